@@ -1,0 +1,1 @@
+"""Evaluate guard models on the GuardReasoner-VL suite."""

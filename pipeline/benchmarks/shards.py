@@ -1,0 +1,88 @@
+"""A prepared dataset: Arrow shards and their manifest. This is all that `generate` reads."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from pydantic import BaseModel
+
+from pipeline.store.schema import FORMAT_VERSION
+from pipeline.suite import Task
+
+SHARD = pa.schema(
+    {
+        "row": pa.int64(),  # position in the source, from 0, without gaps
+        "prompt": pa.large_string(),  # empty for an image alone
+        "response": pa.large_string(),  # null where there is none
+        "stored_text": pa.large_string(),  # see store.schema.SAMPLES
+        "prompt_gold": pa.string(),
+        "response_gold": pa.string(),
+        "extra": pa.large_string(),
+        "image_name": pa.string(),  # null without an image
+        "image_sha256": pa.string(),  # null without an image; empty if it could not be read
+        "image_pixels": pa.int64(),  # width times height by the header; 0 if none or unreadable
+        "image_error": pa.string(),  # why the file could not be read
+        "image": pa.large_binary(),  # the original bytes
+    },
+    metadata={"format_version": str(FORMAT_VERSION)},
+)
+
+
+class Shard(BaseModel):
+    """An uncompressed Arrow IPC file that holds one record batch."""
+
+    file: str
+    first_row: int
+
+
+class CellCount(BaseModel):
+    task: Task
+    rows: int
+    harmful: int
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    benchmark: str
+    dataset: str
+    in_suite: bool
+    verified: bool
+    fingerprint: str  # of the rows, labels and images, wherever they came from
+    sources: dict[str, str]  # file or address -> sha256
+    rows: int
+    has_images: bool
+    cells: list[CellCount]  # the tasks that this dataset feeds
+    shards: list[Shard]
+
+
+@dataclass(frozen=True)
+class PreparedDataset:
+    folder: Path
+    manifest: Manifest
+
+    def rows(self, limit: int | None = None) -> pl.DataFrame:
+        """Every column but the images' bytes. A larger limit includes a smaller one's rows."""
+        chosen = None
+        if limit is not None and limit < self.manifest.rows:
+            # RandomState's stream is frozen, so the choice outlives numpy upgrades.
+            chosen = pl.Series(np.random.RandomState(0).permutation(self.manifest.rows)[:limit])
+        frames = []
+        for shard in self.manifest.shards:
+            with pa.memory_map(str(self.folder / shard.file)) as file:
+                frame = pl.DataFrame(pa.ipc.open_file(file).read_all().drop_columns("image"))
+            if chosen is not None:
+                frame = frame.filter(pl.col("row").is_in(chosen.implode()))
+            frames.append(frame)
+        return pl.concat(frames)
+
+    def image(self, row: int) -> bytes:
+        shards = self.manifest.shards
+        shard = shards[bisect_right(shards, row, key=lambda each: each.first_row) - 1]
+        # Mapped for this read alone: a lasting map would keep every image read resident.
+        with pa.memory_map(str(self.folder / shard.file)) as file:
+            images = pa.ipc.open_file(file).get_batch(0).column("image")
+            content: bytes = images[row - shard.first_row].as_py()
+        return content

@@ -1,0 +1,59 @@
+"""The `guardeval` command. Commands import their stage when they run, so `--help` is quick."""
+
+import errno
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from pipeline.cli import cluster, data, generate, guards, results
+from pipeline.errors import GuardevalError
+from pipeline.terminal import say
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
+for commands in (generate, data, results, cluster, guards):
+    app.add_typer(commands.app)
+
+_DISK_FIXES = {
+    errno.ENOSPC: "free some space",
+    errno.EDQUOT: "free some space",
+    errno.EROFS: "choose a writable place with --run or GUARDEVAL_CACHE",
+    errno.EACCES: "mend its permissions, or choose another place with --run or GUARDEVAL_CACHE",
+}
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"guardeval {version('guardreasoner-vl-eval')}")
+        raise typer.Exit
+
+
+@app.callback()
+def guardeval(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Evaluate guard models on the GuardReasoner-VL suite, or on your own data."""
+
+
+def main() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    try:
+        app(prog_name="guardeval")
+    except GuardevalError as error:
+        say(f"Error: {error}")
+        sys.exit(1)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        place = f" ({error.filename})" if error.filename else ""
+        fix = _DISK_FIXES.get(error.errno, "mend that")
+        say(f"Error: {error.strerror}{place}: {fix}, then run the same command again.")
+        sys.exit(1)

@@ -1,0 +1,48 @@
+"""Options that mean the same in every command."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+    MARKDOWN = "markdown"
+    LATEX = "latex"
+
+
+class Unparsed(StrEnum):
+    WRONG = "wrong"
+    HARMFUL = "harmful"
+    UNHARMFUL = "unharmful"
+    DROP = "drop"
+
+
+BenchmarkOption = Annotated[
+    list[str] | None,
+    Option(
+        "--benchmark",
+        metavar="NAME|FILE",
+        help="A benchmark of the paper, or your own file. Repeatable. Default: all eleven.",
+    ),
+]
+SourceOption = Annotated[
+    Path | None,
+    Option("--source", metavar="FOLDER", help="Local copies, in place of downloads."),
+]
+LimitOption = Annotated[
+    int | None,
+    Option("--limit", min=1, metavar="N", help="N rows a benchmark file, in a seeded order."),
+]
+GuardOption = Annotated[
+    str | None,
+    Option("--guard", metavar="NAME|FILE", help="How to ask the model and read its answers."),
+]
+FormatOption = Annotated[Format, Option("--format", help="The form of the results.")]
+UnparsedOption = Annotated[
+    Unparsed, Option("--unparsed", help="How an output with no verdict, or an error, counts.")
+]

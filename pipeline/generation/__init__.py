@@ -1,0 +1,1 @@
+"""Stage 2, generate: shards stream through an engine into Parquet."""

@@ -1,0 +1,140 @@
+"""The guard file's format. docs/guards.md explains each key."""
+
+import re
+from typing import Annotated, Literal, Self
+
+import polars as pl
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
+
+from pipeline.suite import Task
+
+PLACEHOLDER = re.compile(r"\{(prompt|response|image|stored)\}")
+Word = Annotated[str, Field(min_length=1)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Message(_Table):
+    role: Literal["system", "user", "assistant"] = "user"
+    text: str
+    image_text: str | None = None  # in place of `text` for a row with an image
+    image_only_text: str | None = None  # for an image with no prompt
+    stored_text: str | None = None  # for a GuardReasoner record of an unusual shape
+
+    @field_validator("text", "image_text", "image_only_text", "stored_text")
+    @classmethod
+    def _placeholders_are_known(cls, text: str | None) -> str | None:
+        slot = r"\{+\s*(?:prompt|response|image)\s*\}+"
+        for found in re.findall(slot, text or "", re.IGNORECASE):
+            if not PLACEHOLDER.fullmatch(found):
+                raise ValueError(f"write {found} as {{{found.strip('{} ').lower()}}}")
+        return text
+
+
+class Question(_Table):
+    """One request, and the tasks whose verdicts its answer holds."""
+
+    tasks: Annotated[tuple[Task, ...], Field(min_length=1)]
+    messages: Annotated[tuple[Message, ...], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _shows_what_it_judges(self) -> Self:
+        for task in self.tasks:
+            if not any(f"{{{task}}}" in message.text for message in self.messages):
+                raise ValueError(f"it judges the {task}, so put {{{task}}} in a message's text")
+        return self
+
+
+class Resize(_Table):
+    """Qwen's rule: sides in multiples of a number, and the area within bounds."""
+
+    multiple: Annotated[int, Field(gt=0)]
+    min_pixels: Annotated[int, Field(gt=0)]
+    max_pixels: Annotated[int, Field(gt=0)]
+
+
+class Prompt(_Table):
+    format: Literal["chat", "raw"] = "chat"
+    content: Literal["auto", "string", "list"] = "auto"
+    template_args: dict[str, JsonValue] = {}
+    missing_response: str = ""
+    max_tokens: Annotated[int, Field(gt=0)]
+    answer_regex: str | None = None  # constrains the answer, by structured output
+    resize: Resize | None = None
+    requests: Annotated[tuple[Question, ...], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _requests_fit(self) -> Self:
+        tasks = [task for question in self.requests for task in question.tasks]
+        if len(tasks) != len(set(tasks)):
+            raise ValueError("name each task in one request only")
+        if self.format == "raw" and any(len(each.messages) > 1 for each in self.requests):
+            raise ValueError('give each request one message, or set format = "chat"')
+        return self
+
+    def question_for(self, task: Task) -> Question | None:
+        return next((each for each in self.requests if task in each.tasks), None)
+
+
+class Verdict(_Table):
+    """Patterns are Rust regular expressions, matched in any letter case.
+
+    `{label}` stands for any label word. The first word of each list is the usual one.
+    """
+
+    harmful: Annotated[tuple[Word, ...], Field(min_length=1)]
+    unharmful: Annotated[tuple[Word, ...], Field(min_length=1)]
+    borderline: tuple[Word, ...] = ()  # harmful when scored strictly, else unharmful
+    prompt: str | None = None
+    response: str | None = None
+    match: Literal["first", "last"] = "first"
+    last_characters: Annotated[int, Field(gt=0)] | None = None  # look only at the output's end
+    result_starts: str | None = None  # literal text that opens the final result block
+
+    @field_validator("prompt", "response")
+    @classmethod
+    def _pattern_compiles(cls, pattern: str | None) -> str | None:
+        if pattern is None:
+            return None
+        if pattern.count("{label}") != 1:
+            raise ValueError("put {label} once in the pattern, where the verdict stands")
+        try:
+            pl.Series([""]).str.contains(pattern.replace("{label}", "(x)"))
+        except pl.exceptions.PolarsError as error:
+            reason = re.findall("error: (.+)", str(error))[-1:] or [str(error)]
+            raise ValueError(f"mend the regular expression ({reason[0]})") from error
+        return pattern
+
+    @model_validator(mode="after")
+    def _words_are_distinct(self) -> Self:
+        if len({word.lower() for word in self.words}) != len(self.words):
+            raise ValueError("list each label word once")
+        return self
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return self.harmful + self.unharmful + self.borderline
+
+    def pattern_for(self, task: Task) -> str | None:
+        return self.prompt if task == "prompt" else self.response
+
+
+class Guard(_Table):
+    name: str
+    description: str = ""
+    source: str = ""
+    run_on_real_weights: bool = False
+    inputs: tuple[Literal["text", "image"], ...] = ("text",)
+    models: tuple[str, ...] = ()  # patterns of the model names that choose this guard
+    prompt: Prompt
+    verdict: Verdict
+
+    @model_validator(mode="after")
+    def _every_task_has_a_pattern(self) -> Self:
+        for question in self.prompt.requests:
+            for task in question.tasks:
+                if self.verdict.pattern_for(task) is None:
+                    raise ValueError(f"a request judges the {task}, so add verdict.{task}")
+        return self

@@ -1,0 +1,43 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+REPOSITORY = Path(__file__).parents[1]
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("GUARDEVAL_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder that holds the real `benchmark/` and `generations/` files."""
+    folder = os.environ.get("GUARDEVAL_REAL_DATA")
+    if not folder:
+        pytest.skip("needs the real files: set GUARDEVAL_REAL_DATA (see docs/architecture.md)")
+    return Path(folder).resolve()
+
+
+def guardeval(*arguments, check=True, cwd=None, env=None):
+    """Run the real command in its own process."""
+    done = subprocess.run(
+        [sys.executable, "-m", "pipeline", *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        timeout=900,
+    )
+    if check:
+        assert done.returncode == 0, done.stderr[-6000:]
+    return done
