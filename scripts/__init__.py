@@ -1,0 +1,1 @@
+"""What `make` runs. Nothing is installed yet, so this uses the standard library alone."""
