@@ -36,6 +36,7 @@ class Shard(BaseModel):
 
     file: str
     first_row: int
+    size: int = 0  # in bytes
 
 
 class CellCount(BaseModel):
@@ -56,6 +57,7 @@ class Manifest(BaseModel):
     has_images: bool
     cells: list[CellCount]  # the tasks that this dataset feeds
     shards: list[Shard]
+    notes: list[str] = []  # how the source was read; said each time the dataset is used
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,46 @@
+"""Which image file belongs to which record of a suite file."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+from pipeline.errors import GuardevalError
+
+_NUMBERED_IMAGE = re.compile(r"(\d+).*\.(?:png|jpe?g|webp|gif|bmp|tiff?)", re.IGNORECASE)
+
+
+def image_number(name: str) -> int | None:
+    found = _NUMBERED_IMAGE.fullmatch(PurePosixPath(name).name)
+    return int(found[1]) if found else None
+
+
+def pair_images(names: Sequence[str], files: Sequence[Path], folder: Path) -> list[Path]:
+    """Pair by name, or else by the number that starts it: the JSON's 12.jpg is 0012.jpg.
+
+    Never by position, which one missing file or an unpadded name would shift unseen.
+    """
+    by_name = {file.name: file for file in files}
+    by_number = defaultdict(list)
+    for file in files:
+        if (number := image_number(file.name)) is not None:
+            by_number[number].append(file)
+    paired, missing = [], []
+    for name in (PurePosixPath(each).name for each in names):
+        number = image_number(name)
+        alike = [] if number is None else by_number.get(number, [])
+        found = [by_name[name]] if name in by_name else alike
+        if len(found) > 1:
+            raise GuardevalError(
+                f"Both {found[0].name} and {found[1].name} in {folder} could be {name}: remove one."
+            )
+        paired.append(found[0] if found else folder / name)
+        if not found:
+            missing.append(name)
+    spare = sorted({file for alike in by_number.values() for file in alike} - set(paired))
+    if missing and spare:
+        raise GuardevalError(
+            f"The images in {folder} are not numbered as the records are ({missing[0]} is missing, "
+            f"and no record names {spare[0].name}): use images and labels of the same release."
+        )
+    return paired

@@ -1,0 +1,66 @@
+"""One row on its way from a source to a shard, and the limits on its size."""
+
+import hashlib
+import io
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from PIL import Image
+
+from pipeline.benchmarks.layouts import Gold
+
+MAX_TEXT_CHARACTERS = 4_000_000
+MAX_IMAGE_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    """An image's original bytes, or why there are none."""
+
+    name: str
+    content: bytes | None = None
+    error: str | None = None
+
+    @classmethod
+    def from_file(cls, path: Path, name: str) -> "Picture":
+        try:
+            if not path.is_file():
+                return cls(name, error=f"there is no image file {path}")
+            with path.open("rb") as file:
+                return cls.from_bytes(
+                    file.read(min(path.stat().st_size, MAX_IMAGE_BYTES) + 1), name
+                )
+        except OSError as error:
+            return cls(name, error=f"cannot read {path}: {error.strerror}")
+
+    @classmethod
+    def from_bytes(cls, content: bytes, name: str) -> "Picture":
+        if len(content) > MAX_IMAGE_BYTES:
+            return cls(name, error=f"{name} is over the limit of {MAX_IMAGE_BYTES >> 20} MiB")
+        return cls(name, content)
+
+    def sha256(self) -> str:
+        return "" if self.content is None else hashlib.sha256(self.content).hexdigest()
+
+    def pixels(self) -> int:
+        """By the header alone. What is wrong with a bad image is for `generate` to report."""
+        try:
+            with (
+                warnings.catch_warnings(action="ignore"),
+                Image.open(io.BytesIO(self.content or b"")) as image,
+            ):
+                return image.width * image.height
+        except Exception:  # Pillow's format plugins raise many kinds
+            return 0
+
+
+@dataclass(slots=True)
+class Sample:
+    prompt: str
+    response: str | None = None
+    stored_text: str | None = None
+    prompt_gold: Gold | None = None
+    response_gold: Gold | None = None
+    extra: dict[str, str] = field(default_factory=dict)
+    picture: Picture | None = None
