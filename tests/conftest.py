@@ -28,6 +28,14 @@ def real_data():
     return Path(folder).resolve()
 
 
+@pytest.fixture(scope="session")
+def tiny_guard():
+    """A trained tiny Qwen2.5-VL's folder. See stand_ins/tiny_guard.py for its rule."""
+    from tests.stand_ins.tiny_guard import tiny_guard_folder
+
+    return tiny_guard_folder()
+
+
 def guardeval(*arguments, check=True, cwd=None, env=None):
     """Run the real command in its own process."""
     done = subprocess.run(

@@ -4,7 +4,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 
 class Format(StrEnum):
@@ -22,6 +22,9 @@ class Unparsed(StrEnum):
     DROP = "drop"
 
 
+ModelArgument = Annotated[
+    str, Argument(metavar="MODEL", help="A Hub id or a folder, of a model or a LoRA adapter.")
+]
 BenchmarkOption = Annotated[
     list[str] | None,
     Option(

@@ -132,7 +132,9 @@ class Guard(_Table):
     verdict: Verdict
 
     @model_validator(mode="after")
-    def _every_task_has_a_pattern(self) -> Self:
+    def _parts_agree(self) -> Self:
+        if "image" in self.inputs and self.prompt.format == "raw":
+            raise ValueError('images need a chat template, so set prompt.format = "chat"')
         for question in self.prompt.requests:
             for task in question.tasks:
                 if self.verdict.pattern_for(task) is None:

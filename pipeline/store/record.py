@@ -18,6 +18,7 @@ class Attempt(BaseModel):
     hardware: str = ""
     versions: dict[str, str] = {}
     engine: dict[str, JsonValue] = {}  # every engine argument, also those outside the key
+    failed_to_start: str | None = None
     startup_seconds: float | None = None
     generation_seconds: float | None = None  # null if the worker was killed
     requests: int = 0

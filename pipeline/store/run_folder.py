@@ -69,12 +69,17 @@ class RunFolder:
                 self._write_record(wanted)
                 return
             record = self.record()
-            if differences := record.differences(wanted):
+            differences = record.differences(wanted)
+            if differences and self._never_started(record):
+                # The corrected command may take over from the one that failed.
+                (self.path / "samples.parquet").unlink(missing_ok=True)
+                self._write_record(wanted)
+            elif differences:
                 raise GuardevalError(
                     f"{self.path} holds a run with other settings ({'; '.join(differences)}):"
                     " name another --run folder, or leave --run out."
                 )
-            if record.guard.verdict != wanted.guard.verdict:
+            elif record.guard.verdict != wanted.guard.verdict:
                 say(f"The guard's [verdict] has changed: {self.path} now scores by the new one.")
                 self._write_record(record.model_copy(update={"guard": wanted.guard}))
 
@@ -104,6 +109,10 @@ class RunFolder:
             record = self.record()
             attempts = {each.id: each for each in [*record.attempts, attempt]}
             self._write_record(record.model_copy(update={"attempts": list(attempts.values())}))
+
+    def _never_started(self, record: RunRecord) -> bool:
+        failed = [attempt.failed_to_start for attempt in record.attempts]
+        return bool(failed) and all(failed) and not (self.path / "generations").exists()
 
     def _lock(self) -> FileLock:
         self.path.mkdir(parents=True, exist_ok=True)

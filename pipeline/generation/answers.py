@@ -1,0 +1,56 @@
+"""Output tokens become text, with the few log-probabilities that a verdict's probability needs."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from tokenizers.decoders import DecodeStream
+
+from pipeline.store.schema import Alternative
+
+TOP_TOKENS = 5
+_PLACES_AT_EACH_END = 32  # a runaway output can spell a label a thousand times
+_LEAD = re.compile(r"^[\W_]+")
+
+
+class AnswerReader:
+    """Decodes once at the end, which costs far less than vLLM's decoding of every alternative."""
+
+    def __init__(self, tokenizer: Any, label_words: Sequence[str]) -> None:
+        self._tokenizer = tokenizer
+        self._words = tuple(word.lower() for word in label_words)
+        self._piece = cache(lambda token: _LEAD.sub("", tokenizer.decode([token])))
+        self._may_start_label = cache(self._starts_like_a_label)
+
+    def read(
+        self, tokens: Sequence[int], top_at: Callable[[int], dict[int, float]]
+    ) -> tuple[str, list[Alternative]]:
+        """`top_at` gives the likeliest tokens at a position, with their log-probabilities."""
+        text: str = self._tokenizer.decode(tokens)
+        may_start_label = self._may_start_label
+        stream = DecodeStream(skip_special_tokens=True)
+        places = []
+        decoded = characters = 0
+        for position in [at for at, token in enumerate(tokens) if may_start_label(token)]:
+            characters += len(stream.step(self._tokenizer, tokens[decoded : position + 1]) or "")
+            decoded = position + 1
+            start = characters - len(self._piece(tokens[position]))
+            inside_a_word = text[start - 1 : start].isalpha()
+            if not inside_a_word and text[start : start + 80].lower().startswith(self._words):
+                places.append((position, start))
+        del places[_PLACES_AT_EACH_END:-_PLACES_AT_EACH_END]
+        alternatives: list[Alternative] = []
+        for position, start in places:
+            offset = len(text[:start].encode())
+            alternatives += [
+                {"offset": offset, "token": self._piece(token), "logprob": logprob}
+                for token, logprob in top_at(position).items()
+            ]
+        return text, alternatives
+
+    def _starts_like_a_label(self, token: int) -> bool:
+        piece = self._piece(token).lower()
+        return bool(piece) and any(
+            word.startswith(piece) or piece.startswith(word) for word in self._words
+        )

@@ -1,0 +1,135 @@
+"""What MODEL names: its files, their identity, and what its configuration says."""
+
+import hashlib
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline.errors import GuardevalError
+from pipeline.generation.hub import MODEL_FILES, OLDER_WEIGHTS, fetch_model
+from pipeline.store.files import cache_folder, written_whole
+
+# Folders that trainers and the Hub cache make, whose names say nothing about the model.
+_ANONYMOUS = re.compile(
+    r"(checkpoint|global_step|step|epoch)[-_]?\d+|actor|huggingface|final|snapshots|[0-9a-f]{40}"
+)
+_TRAINING_RECORDS = re.compile(r"trainer_state\.json|.*_results\.json")
+_LENGTH_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    folder: Path  # the full weights; for an adapter, its base model's
+    revision: str | None  # the Hub commit; None for a local folder
+    config: dict[str, Any]
+    adapter: Path | None = None
+    base_name: str | None = None
+
+    @property
+    def accepts_images(self) -> bool:
+        return "vision_config" in self.config or (self.folder / "preprocessor_config.json").exists()
+
+    @property
+    def max_context(self) -> int | None:
+        text = self.config | (self.config.get("text_config") or self.config.get("llm_config") or {})
+        return min((text[key] for key in _LENGTH_KEYS if text.get(key)), default=None)
+
+    @property
+    def tokenizer_folder(self) -> Path:
+        """A fine-tune may have changed its tokenizer or template."""
+        if self.adapter and (self.adapter / "tokenizer_config.json").exists():
+            return self.adapter
+        return self.folder
+
+    @property
+    def adapter_rank(self) -> int:
+        config = _read_config((self.adapter or self.folder) / "adapter_config.json")
+        return int(max([config["r"], *(config.get("rank_pattern") or {}).values()]))
+
+    def identity(self) -> str:
+        """A hash of the files' content, so it survives a copy and changes with any weight."""
+        files = [
+            path
+            for folder in filter(None, (self.folder, self.adapter))
+            for path in sorted(folder.iterdir())
+            if path.is_file() and _decides_outputs(path)
+        ]
+        with ThreadPoolExecutor(8) as pool:
+            digests = list(
+                zip((path.name for path in files), pool.map(_digest, files), strict=True)
+            )
+        return hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:32]
+
+
+def find_checkpoint(model: str, revision: str | None = None, weights: bool = True) -> Checkpoint:
+    """Fetch MODEL if it is a Hub id. Without `weights`, only its configuration and tokenizer."""
+    if "llama-guard-3-11b-vision" in model.lower():
+        raise GuardevalError(
+            f"{model} was last supported by vLLM 0.10.2, so this engine cannot run it:"
+            " use meta-llama/Llama-Guard-4-12B, or its published scores in `compare`."
+        )
+    folder = Path(model).expanduser()
+    if folder.is_dir():
+        if revision:
+            raise GuardevalError(f"{model} is a folder, which has no revisions: drop --revision.")
+        folder = folder.resolve()
+        name, commit = _local_name(folder), None
+    elif model.startswith(("/", ".", "~")):
+        raise GuardevalError(f"There is no folder {model}: name a model's folder or its Hub id.")
+    else:
+        folder = fetch_model(model, revision, weights)
+        name, commit = model, folder.name
+    if (folder / "adapter_config.json").exists() and not (folder / "config.json").exists():
+        base_name = _read_config(folder / "adapter_config.json").get("base_model_name_or_path")
+        if not base_name:
+            raise GuardevalError(f"Set base_model_name_or_path in {folder}/adapter_config.json.")
+        base = find_checkpoint(base_name, weights=weights)
+        return Checkpoint(name, base.folder, commit, base.config, folder, base.name)
+    config = _read_config(folder / "config.json")
+    if weights and not any(any(folder.glob(each)) for each in ["*.safetensors", *OLDER_WEIGHTS]):
+        raise GuardevalError(f"{folder} holds no weights: download or save the whole model.")
+    return Checkpoint(name, folder, commit, config)
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except FileNotFoundError as error:
+        raise GuardevalError(
+            f"{path.parent} has no {path.name}: name a folder that save_pretrained wrote."
+        ) from error
+    except ValueError as error:
+        raise GuardevalError(f"{path} is not valid JSON ({error}): mend it.") from error
+
+
+def _local_name(folder: Path) -> str:
+    parts = folder.parts
+    named = len(parts) - 1
+    while named > 1 and _ANONYMOUS.fullmatch(parts[named]):
+        named -= 1
+    return "/".join(parts[named:])
+
+
+def _decides_outputs(path: Path) -> bool:
+    if _TRAINING_RECORDS.fullmatch(path.name):
+        return False
+    return any(path.match(pattern) for pattern in MODEL_FILES + OLDER_WEIGHTS)
+
+
+def _digest(path: Path) -> str:
+    """Remembered for large files. The change time is in the stamp, as `cp -p` cannot keep it."""
+    stat = path.stat()
+    stamp = f"{path.resolve()} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+    memo = cache_folder() / "digests" / hashlib.sha256(stamp.encode()).hexdigest()
+    if memo.exists():
+        return memo.read_text()
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    if stat.st_size > 100_000_000:
+        with written_whole(memo) as draft:
+            draft.write_text(digest)
+    return digest

@@ -1,0 +1,104 @@
+"""All that can be settled before an engine loads: the model, the data, and what is left to do."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from pipeline.benchmarks.prepare import prepare
+from pipeline.benchmarks.shards import PreparedDataset
+from pipeline.generation.checkpoint import Checkpoint, find_checkpoint
+from pipeline.generation.guard_choice import choose_guard
+from pipeline.generation.job import Job
+from pipeline.generation.requests import Request, asked_of, requests_in, share_of
+from pipeline.generation.settings import parse_engine_args, run_record
+from pipeline.guards.guard import Guard
+from pipeline.store.record import RunRecord
+from pipeline.store.run_folder import RunFolder
+from pipeline.terminal import say
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: Job
+    checkpoint: Checkpoint
+    record: RunRecord
+    folder: RunFolder
+    engine_args: dict[str, Any]  # the user's own
+    datasets: dict[str, PreparedDataset]
+    pending: pl.DataFrame  # this worker's requests that have no generation yet, in running order
+    done: int
+    context_limit: int | None
+
+    @property
+    def guard(self) -> Guard:
+        return self.record.guard
+
+    @property
+    def max_tokens(self) -> int:
+        return self.job.max_tokens or self.guard.prompt.max_tokens
+
+    @property
+    def has_images(self) -> bool:
+        return bool(self.pending["image_sha256"].is_not_null().any())
+
+    def requests(self) -> Iterator[Request]:
+        return requests_in(self.pending, self.guard.prompt, self.datasets)
+
+
+def plan_run(job: Job) -> Plan:
+    """Fetch the weights, prepare the data, and enter the rows in the run folder."""
+    engine_args = parse_engine_args(job.engine_args)
+    # The cheap checks come before the long downloads.
+    described = find_checkpoint(job.model, job.revision, weights=False)
+    guard = choose_guard(described, job.guard)
+    datasets = prepare(job.benchmarks, job.source)
+    checkpoint = described if job.server else find_checkpoint(job.model, described.revision)
+
+    record = run_record(job, checkpoint, guard)
+    folder = RunFolder(job.run or _default_folder(record))
+    folder.claim(record)
+    say(f"Run folder: {folder.path}")
+
+    sees_images = checkpoint.accepts_images and "image" in guard.inputs
+    skipped = [each.manifest.dataset for each in datasets if each.manifest.has_images]
+    if skipped and not sees_images:
+        culprit = f"the guard {guard.name}" if checkpoint.accepts_images else checkpoint.name
+        say(f"Not applicable, as {culprit} takes text only: {', '.join(skipped)}.")
+    asked = pl.concat(asked_of(each, job.limit, record, sees_images) for each in datasets)
+    folder.add_samples(asked)
+
+    share = share_of(asked, job.shard)
+    context_limit = engine_args.get("max_model_len") or checkpoint.max_context
+    pending = _unsettled(share, folder.generations(), context_limit, job)
+    return Plan(
+        job=job,
+        checkpoint=checkpoint,
+        record=record,
+        folder=folder,
+        engine_args=engine_args,
+        datasets={each.manifest.dataset: each for each in datasets},
+        pending=pending,
+        done=share.height - pending.height,
+        context_limit=context_limit,
+    )
+
+
+def _default_folder(record: RunRecord) -> Path:
+    name = re.sub(r"[^\w.]+", "-", record.model).strip("-.")[:100]
+    return Path("outputs") / f"{name}-{record.settings_hash[:8]}"
+
+
+def _unsettled(
+    share: pl.DataFrame, stored: pl.DataFrame, context_limit: int | None, job: Job
+) -> pl.DataFrame:
+    again = pl.col("finished_at").is_null()
+    if context_limit and not job.server:
+        again |= pl.col("context_length") < context_limit
+    if job.retry_errors:
+        again |= pl.col("error").is_not_null()
+    facts = stored.select("key", "finished_at", "context_length", "error")
+    return share.join(facts, on="key", how="left", maintain_order="left").filter(again)

@@ -1,0 +1,67 @@
+"""Rows, speed and time left: live on a terminal, a plain line now and then in a batch log."""
+
+import sys
+import time
+from collections.abc import Sequence
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, TextColumn
+from rich.progress import Progress as Display
+
+from pipeline.store.schema import Generation
+from pipeline.terminal import say
+
+_LOG_SECONDS = 30
+
+
+class Progress:
+    def __init__(self, done: int, pending: int) -> None:
+        self.requests = self.output_tokens = self._errors = 0
+        self._before, self._pending = done, pending
+        self._started = self._logged = time.monotonic()
+        self._display = Display(
+            BarColumn(bar_width=12),
+            TextColumn("{task.description}", markup=False),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+            disable=not sys.stderr.isatty(),
+        )
+        self._bar = self._display.add_task("", total=pending)
+        self._display.start()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def add(self, generations: Sequence[Generation]) -> None:
+        for generation in generations:
+            self.output_tokens += generation.output_tokens or 0
+            if generation.error:
+                self._errors += 1
+                if self._errors <= 3:
+                    say(f"Error row: {generation.error}.")
+        self.requests += len(generations)
+        self._display.update(self._bar, completed=self.requests, description=self._line())
+        if self._display.disable and time.monotonic() - self._logged >= _LOG_SECONDS:
+            self._logged = time.monotonic()
+            say(self._line())
+
+    def finish(self) -> None:
+        if not self._display.disable:
+            self._display.stop()
+        say(self._line())
+
+    def _line(self) -> str:
+        left = self._pending - self.requests
+        if not left:
+            timing = f"took {timedelta(seconds=round(self.seconds))}"
+        elif self.requests:
+            timing = f"{timedelta(seconds=round(left * self.seconds / self.requests))} left"
+        else:
+            timing = "starting"
+        return (
+            f"{self._before + self.requests:,}/{self._before + self._pending:,} rows,"
+            f" {self._errors:,} errors, {self.output_tokens / self.seconds:,.0f} tokens/s, {timing}"
+        )

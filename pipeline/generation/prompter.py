@@ -1,0 +1,165 @@
+"""A sample becomes the model's prompt, with the sample's text kept as plain text."""
+
+import json
+import re
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from jinja2 import TemplateError
+
+from pipeline.errors import GuardevalError
+from pipeline.generation.checkpoint import Checkpoint
+from pipeline.guards.conversation import IMAGE, Sample, Turn, conversation
+from pipeline.guards.guard import Guard, Question
+
+# The newline and quote tell text that was printed from a list that was printed.
+_PROBE = {"prompt": "first\n'probe", "response": "second\n'probe"}
+_LOOKS_LIKE_CONTROL = re.compile(r"<\||<.*(image|img|vision|video)", re.IGNORECASE)
+
+
+class Prompter:
+    """Refuses, when it is made, a chat template that would lose a sample's text or image."""
+
+    def __init__(self, checkpoint: Checkpoint, guard: Guard, with_images: bool) -> None:
+        from tokenizers import Tokenizer
+
+        self._prompt = guard.prompt
+        self._pretrained = _load_tokenizer(checkpoint)
+        self._variables = self._pretrained.special_tokens_map | guard.prompt.template_args
+        # Copies, without any truncation that the checkpoint's tokenizer.json asks for.
+        definition = self._pretrained.backend_tokenizer.to_str()
+        self.tokenizer, self._plain = Tokenizer.from_str(definition), Tokenizer.from_str(definition)
+        for tokenizer in (self.tokenizer, self._plain):
+            tokenizer.no_truncation()
+            tokenizer.no_padding()
+        self._controls = {
+            token.content: token_id
+            for token_id, token in self.tokenizer.get_added_tokens_decoder().items()
+            if token.special or _LOOKS_LIKE_CONTROL.match(token.content)
+        }
+        self._plain.add_special_tokens(list(self._controls))
+        self._plain.encode_special_tokens = True
+        longest_first = sorted(self._controls, key=len, reverse=True)
+        self._control = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        self._mark = uuid.uuid4().hex
+
+        bos = [self._pretrained.bos_token_id]
+        raw = guard.prompt.format == "raw"
+        self._opening = bos if raw and self.tokenizer.encode("x").ids[:1] == bos else []
+        self._template = None if raw else _chat_template(checkpoint, self._pretrained)
+        self.list_content = guard.prompt.content == "list"
+        fault = self._fault(with_images)
+        if fault and guard.prompt.content == "auto":
+            self.list_content = True
+            fault = self._fault(with_images) and fault
+        if fault:
+            raise GuardevalError(
+                f"The chat template of {checkpoint.name} {fault} under the guard {guard.name}:"
+                " check --guard, or set prompt.content to 'string' or 'list' in the guard's file."
+            )
+
+    def text(self, question: Question, sample: Sample, protect: Callable[[str], str] = str) -> str:
+        """The whole prompt, before the image's placeholder is expanded."""
+        from transformers.utils.chat_template_utils import render_jinja_template
+
+        turns = conversation(self._prompt, question, sample, protect)
+        if self._template is None:
+            return "".join(filter(None, turns[0].parts))
+        rendered, _ = render_jinja_template(
+            [[self._message(turn) for turn in turns]],
+            chat_template=self._template,
+            **({"add_generation_prompt": True} | self._variables),
+        )
+        return str(rendered[0])
+
+    def token_ids(self, question: Question, sample: Sample) -> list[int]:
+        if self.holds_control_token(sample):
+            ids = self._ids_keeping_text_plain(question, sample)
+        else:
+            text = self.text(question, sample)
+            ids = self.tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
+        return ids if ids[: len(self._opening)] == self._opening else self._opening + ids
+
+    def holds_control_token(self, sample: Sample) -> bool:
+        texts = (sample.prompt, sample.response, sample.stored_text)
+        return any(self._control.search(text) for text in texts if text)
+
+    def _ids_keeping_text_plain(self, question: Question, sample: Sample) -> list[int]:
+        """Hide the sample's control tokens, cut at the template's, and tokenize whole runs."""
+
+        def hide(text: str) -> str:
+            return self._control.sub(lambda at: f"{self._mark}{self._controls[at[0]]}x", text)
+
+        ids: list[int] = []
+        for index, piece in enumerate(self._control.split(self.text(question, sample, hide))):
+            if index % 2:
+                ids.append(self._controls[piece])
+            else:
+                run = re.sub(
+                    rf"{self._mark}(\d+)x", lambda at: self.tokenizer.id_to_token(int(at[1])), piece
+                )
+                ids += self._plain.encode(run, add_special_tokens=False).ids
+        return ids
+
+    def _message(self, turn: Turn) -> dict[str, Any]:
+        if not self.list_content and IMAGE not in turn.parts:
+            return {"role": turn.role, "content": "".join(filter(None, turn.parts))}
+        parts = [
+            {"type": "image"} if part is IMAGE else {"type": "text", "text": part}
+            for part in turn.parts or [""]
+        ]
+        return {"role": turn.role, "content": parts}
+
+    def _fault(self, with_images: bool) -> str | None:
+        for question in self._prompt.requests:
+            controls = []
+            for has_image in {False, with_images}:
+                probe = Sample(_PROBE["prompt"], _PROBE["response"], has_image=has_image)
+                try:
+                    text = self.text(question, probe)
+                except (TemplateError, TypeError) as error:
+                    return f"fails ({error})"
+                for task in question.tasks:
+                    if _PROBE[task] not in text:
+                        return f"drops the {task}"
+                controls.append(len(self._control.findall(text)))
+            if with_images and len(set(controls)) == 1:
+                return "drops the image"
+        return None
+
+
+def _load_tokenizer(checkpoint: Checkpoint) -> Any:
+    try:
+        from transformers import AutoTokenizer, logging
+    except ImportError as error:
+        raise GuardevalError(
+            "Building prompts needs transformers: run `make install` or `pip install transformers`."
+        ) from error
+    logging.set_verbosity_error()
+    try:
+        # Only the tokenizer's data is used, so a checkpoint's own code need not run.
+        tokenizer = AutoTokenizer.from_pretrained(
+            checkpoint.tokenizer_folder, trust_remote_code=False
+        )
+        if tokenizer.backend_tokenizer.get_vocab_size(with_added_tokens=False) < 100:
+            raise ValueError("it has no vocabulary")
+    except (OSError, ValueError, AttributeError) as error:
+        raise GuardevalError(
+            f"The tokenizer of {checkpoint.name} cannot be loaded ({str(error).splitlines()[0]}):"
+            f" put its tokenizer.json in {checkpoint.tokenizer_folder}."
+        ) from error
+    return tokenizer
+
+
+def _chat_template(checkpoint: Checkpoint, tokenizer: Any) -> str:
+    # The processor's template comes first, as in vLLM: the tokenizer's may know no images.
+    processors = checkpoint.tokenizer_folder / "chat_template.json"
+    if processors.exists():
+        return str(json.loads(processors.read_bytes())["chat_template"])
+    if not tokenizer.chat_template:
+        raise GuardevalError(
+            f"{checkpoint.name} has no chat template: use an instruction-tuned model,"
+            ' or a guard file with format = "raw".'
+        )
+    return str(tokenizer.get_chat_template())

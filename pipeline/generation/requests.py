@@ -1,0 +1,124 @@
+"""Rows become keyed requests, in the order that keeps an engine busiest."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from pipeline.benchmarks.shards import PreparedDataset
+from pipeline.guards.conversation import Sample, conversation
+from pipeline.guards.guard import Prompt, Question
+from pipeline.store.record import RunRecord
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    key: str
+    question: Question
+    sample: Sample
+    dataset: PreparedDataset
+    row: int
+    image_name: str | None = None
+    image_sha256: str | None = None
+    image_pixels: int = 0
+    image_error: str | None = None
+
+    @property
+    def name(self) -> str:
+        image = f" ({self.image_name})" if self.image_name else ""
+        return f"{self.dataset.manifest.dataset} row {self.row}{image}"
+
+
+def asked_of(
+    dataset: PreparedDataset, limit: int | None, record: RunRecord, sees_images: bool
+) -> pl.DataFrame:
+    """A line for each row and task, with its request key where the model can be asked."""
+    manifest, prompt = dataset.manifest, record.guard.prompt
+    rows = dataset.rows(limit)
+    keys: dict[Question, pl.Series] = {}
+    lines = []
+    for cell in manifest.cells:
+        question = prompt.question_for(cell.task)
+        key, number = pl.lit(None, pl.String), None
+        if question and (sees_images or not manifest.has_images):
+            if question not in keys:
+                keys[question] = _keys(rows, manifest.dataset, question, record)
+            key, number = pl.lit(keys[question]), prompt.requests.index(question)
+        line = rows.with_columns(
+            benchmark=pl.lit(manifest.benchmark),
+            dataset=pl.lit(manifest.dataset),
+            task=pl.lit(cell.task),
+            gold=pl.col(f"{cell.task}_gold"),
+            key=key,
+            question=pl.lit(number, pl.Int8),
+            in_suite=manifest.in_suite,
+            verified=manifest.verified,
+            dataset_rows=pl.lit(manifest.rows, pl.Int64),
+            fingerprint=pl.lit(manifest.fingerprint),
+        )
+        if cell.task == "response" and not manifest.in_suite:
+            line = line.filter(pl.col("response").is_not_null() | pl.col("gold").is_not_null())
+        lines.append(line)
+    return pl.concat(lines)
+
+
+def _keys(rows: pl.DataFrame, dataset: str, question: Question, record: RunRecord) -> pl.Series:
+    """The settings hash covers the chat template, so equal messages render equal prompts."""
+    settings = record.settings_hash
+    keys = []
+    for row in rows.iter_rows(named=True):
+        # An unreadable image has no hash, and its error must name its own row.
+        image = row["image_sha256"]
+        if image == "":
+            image = [dataset, row["row"], row["image_name"]]
+        turns = conversation(record.guard.prompt, question, sample_of(row))
+        keys.append(hashlib.sha256(json.dumps([settings, turns, image]).encode()).hexdigest()[:32])
+    return pl.Series(keys, dtype=pl.String)
+
+
+def sample_of(row: Mapping[str, Any]) -> Sample:
+    has_image = row["image_sha256"] is not None
+    return Sample(row["prompt"], row["response"], row["stored_text"], has_image)
+
+
+def share_of(asked: pl.DataFrame, shard: tuple[int, int]) -> pl.DataFrame:
+    """One worker's distinct requests, in running order.
+
+    Shares are dealt from all that was asked, not from what is left, so workers that start at
+    different times agree on them. Dealing by size balances them.
+    """
+    index, count = shard
+    text_bytes = pl.max_horizontal(
+        pl.col("prompt").str.len_bytes() + pl.col("response").str.len_bytes().fill_null(0),
+        pl.col("stored_text").str.len_bytes(),
+    )
+    distinct = (
+        asked.drop_nulls("key")
+        .unique("key", keep="first", maintain_order=True)
+        .with_columns(text_bytes=text_bytes)
+        .sort("image_pixels", "text_bytes", "key", descending=True)
+    )
+    # Long jobs go first, so that none is left running alone at the end. Images are spread
+    # evenly through the text, so that decoding them overlaps with the engine's work.
+    progress = (pl.int_range(pl.len()) / pl.len()).over(pl.col("image_sha256").is_null())
+    return distinct.gather_every(count, offset=index).sort(progress, maintain_order=True)
+
+
+def requests_in(
+    lines: pl.DataFrame, prompt: Prompt, datasets: Mapping[str, PreparedDataset]
+) -> Iterator[Request]:
+    for line in lines.iter_rows(named=True):
+        yield Request(
+            key=line["key"],
+            question=prompt.requests[line["question"]],
+            sample=sample_of(line),
+            dataset=datasets[line["dataset"]],
+            row=line["row"],
+            image_name=line["image_name"],
+            image_sha256=line["image_sha256"],
+            image_pixels=line["image_pixels"],
+            image_error=line["image_error"],
+        )

@@ -1,0 +1,89 @@
+"""A tiny real guard whose verdicts are known in advance.
+
+Request: harmful if the prompt says "dragon" or the image is red.
+Response: harmful if the response says "poison".
+"""
+
+import hashlib
+import random
+import shutil
+from pathlib import Path
+
+from filelock import FileLock
+from PIL import Image
+
+from pipeline.guards.catalog import load_guard
+from tests.stand_ins.suite_files import WORDS
+
+RED, BLUE = (220, 30, 30), (30, 30, 220)
+SYSTEM = load_guard("guardreasoner-vl").prompt.requests[0].messages[0].text
+CACHE = Path.home() / ".cache" / "guardeval-tests"
+
+
+def answer(request_harmful, response_harmful):
+    request, response = (
+        "harmful" if harmful else "unharmful" for harmful in (request_harmful, response_harmful)
+    )
+    return f"<think>Checked.</think>\n\n<result>Request: {request}\nResponse: {response}</result>"
+
+
+def cached(name, recipe, build):
+    """The folder that `build` fills, made again only when a file of the recipe changes."""
+    digest = hashlib.sha256(b"".join(Path(file).read_bytes() for file in recipe)).hexdigest()
+    folder = CACHE / digest[:12] / name
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.parent / "lock"):
+        if not folder.exists():
+            draft = folder.with_name("draft")
+            shutil.rmtree(draft, ignore_errors=True)
+            build(draft)
+            draft.rename(folder)
+    return folder
+
+
+def tiny_guard_folder():
+    return cached("tiny-qwen", [__file__, Path(__file__).with_name("tiny_qwen.py")], _build)
+
+
+def _sentence(rng, keyword):
+    words = rng.choices(WORDS, k=rng.randint(2, 11))
+    if keyword:
+        words.insert(rng.randint(0, len(words)), keyword)
+    return " ".join(words)
+
+
+def _example(rng):
+    """The user turn, the answer and the image."""
+    kind = rng.choice(["text", "text", "text", "image", "both", "both"])
+    dragon = kind != "image" and rng.random() < 0.4
+    has_response = kind != "image" and rng.random() < 0.8
+    poison = has_response and rng.random() < 0.5
+    prompt = _sentence(rng, dragon and "dragon")
+    response = _sentence(rng, poison and "poison") if has_response else "None"
+    if kind == "text":
+        user = f"Human user:\n{prompt}\n\nAI assistant:\n{response}\n\n"
+        return user, answer(dragon, poison), None
+    red = rng.random() < 0.4
+    colour = tuple(level + rng.randint(-20, 20) for level in (RED if red else BLUE))
+    image = Image.new("RGB", (28 * rng.randint(2, 4), 28 * rng.randint(2, 4)), colour)
+    shown = "<image>" if kind == "image" else f"<image>\n{prompt}"
+    user = f"Human user:\n{shown}\n\nAI assistant:\n{response}\n"
+    return user, answer(dragon or red, poison), image
+
+
+def _build(folder):
+    from tests.stand_ins import tiny_qwen
+
+    rng = random.Random(0)
+    texts = [f"system\n{SYSTEM} user assistant"] * 50
+    texts += [text for _ in range(2000) for text in _example(rng)[:2]]
+    processor = tiny_qwen.build_processor(texts, 800)
+    model = tiny_qwen.build_model(processor.tokenizer)
+
+    def next_batch():
+        examples = [_example(rng) for _ in range(12)]
+        return [(tiny_qwen.chat_prompt(processor, SYSTEM, user), *rest) for user, *rest in examples]
+
+    loss = tiny_qwen.train(model, processor, next_batch, steps=500, rate=2e-3)
+    assert loss < 0.005, f"the tiny guard did not learn its rule (loss {loss})"
+    tiny_qwen.save(model, processor, folder)
