@@ -1,3 +1,136 @@
+"""The commands that read finished generations. None needs an engine or the network."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
+from typer import Argument, Option
+
+from pipeline.cli.options import Format, FormatOption, GuardOption, Unparsed, UnparsedOption
+from pipeline.errors import GuardevalError
+from pipeline.terminal import say
+
+if TYPE_CHECKING:
+    from pipeline.scoring.rules import Rules
 
 app = typer.Typer()
+
+
+class Reading(StrEnum):
+    FIRST = "first"
+    RESULT = "result"
+
+
+class Unlabelled(StrEnum):
+    UNHARMFUL = "unharmful"
+    DROP = "drop"
+
+
+class Borderline(StrEnum):
+    STRICT = "strict"
+    LOOSE = "loose"
+
+
+RunArgument = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
+RunsArgument = Annotated[
+    list[Path], Argument(metavar="RUN...", help="Run folders. The first is the baseline.")
+]
+ReadingOption = Annotated[
+    Reading, Option("--verdict", help="The guard's own rule, or the result block alone.")
+]
+UnlabelledOption = Annotated[
+    Unlabelled, Option("--unlabelled", help="How a suite row with no gold label counts.")
+]
+BorderlineOption = Annotated[
+    Borderline, Option("--borderline", help="A borderline verdict is harmful only if strict.")
+]
+ThresholdOption = Annotated[
+    float | None,
+    Option("--threshold", metavar="P", help="Harmful from this probability up, from 0 to 1."),
+]
+
+
+def _rules(threshold: float | None, guard: str | None, **choices: StrEnum) -> "Rules":
+    from pipeline.scoring.rules import Rules
+
+    values: dict[str, Any] = {name: choice.value for name, choice in choices.items()}
+    return Rules(threshold=threshold, guard=guard, **values)
+
+
+@app.command()
+def score(
+    run: RunArgument,
+    format: FormatOption = Format.TABLE,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Break each cell down by a column of its data.")
+    ] = None,
+    verdicts: Annotated[
+        Path | None, Option(metavar="FILE", help="Write each row's verdict to .parquet or .csv.")
+    ] = None,
+    unparsed: UnparsedOption = Unparsed.WRONG,
+    verdict: ReadingOption = Reading.FIRST,
+    unlabelled: UnlabelledOption = Unlabelled.UNHARMFUL,
+    borderline: BorderlineOption = Borderline.STRICT,
+    threshold: ThresholdOption = None,
+    guard: GuardOption = None,
+) -> None:
+    """Print the tables of a run from its stored generations."""
+    from pipeline.reporting.publish import publish_run
+    from pipeline.reporting.spreadsheets import verdict_frame, write_frame
+    from pipeline.scoring.run import read_run
+
+    rules = _rules(
+        threshold,
+        guard,
+        unparsed=unparsed,
+        verdict=verdict,
+        unlabelled=unlabelled,
+        borderline=borderline,
+    )
+    judged = read_run(run, rules)
+    if verdicts:
+        write_frame(verdict_frame(judged.lines), verdicts)
+        say(f"Each row's verdict is in {verdicts}.")
+    publish_run(judged, format, by)
+
+
+@app.command()
+def compare(
+    runs: RunsArgument,
+    format: FormatOption = Format.TABLE,
+    published: Annotated[
+        bool, Option("--published", help="Set the papers' rows beside the runs.")
+    ] = False,
+    flips: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the rows that flipped to .parquet or .csv.")
+    ] = None,
+    unparsed: UnparsedOption = Unparsed.WRONG,
+    verdict: ReadingOption = Reading.FIRST,
+    unlabelled: UnlabelledOption = Unlabelled.UNHARMFUL,
+    borderline: BorderlineOption = Borderline.STRICT,
+    threshold: ThresholdOption = None,
+    guard: GuardOption = None,
+) -> None:
+    """Paired differences from the first run, on the rows that the runs share."""
+    from pipeline.reporting.render import render_comparison
+    from pipeline.reporting.spreadsheets import write_frame
+    from pipeline.scoring.compare import compare_runs
+    from pipeline.scoring.run import read_runs
+
+    if len(runs) < 2 and not published:
+        raise GuardevalError("One run is nothing to compare: name another, or add --published.")
+    rules = _rules(
+        threshold,
+        guard,
+        unparsed=unparsed,
+        verdict=verdict,
+        unlabelled=unlabelled,
+        borderline=borderline,
+    )
+    comparison = compare_runs(read_runs(runs, rules), published)
+    if flips:
+        write_frame(comparison.flips, flips)
+        say(f"The rows that flipped are in {flips}.")
+    sys.stdout.write(render_comparison(comparison, format))

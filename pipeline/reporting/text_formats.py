@@ -1,0 +1,107 @@
+"""A table as terminal text, Markdown or LaTeX. Names and notes stay text in each."""
+
+import re
+import textwrap
+from collections.abc import Callable
+
+from rich.cells import cell_len
+
+from pipeline.reporting.table import NOTHING, Table
+from pipeline.terminal import printable
+
+WIDTH = 80
+_GAP = "  "
+_LATEX = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    **{character: "\\" + character for character in "&%$#_{}"},
+    **{character: f"{{{character}}}" for character in "[]*"},  # options of a line's closing \\
+}
+
+
+def terminal(table: Table) -> str:
+    grid = [["", *table.columns], *([name, *values] for name, values in table.lines)]
+    grid = [[_one_line(text) for text in line] for line in grid]
+    names, *columns = grid if table.turn else [list(each) for each in zip(*grid, strict=True)]
+    blocks: list[list[list[str]]] = [[]]
+    for column in columns:
+        if blocks[-1] and sum(_width(c) + len(_GAP) for c in [names, *blocks[-1]]) > (
+            WIDTH - _width(column)
+        ):
+            blocks.append([])
+        blocks[-1].append(column)
+    body = "\n\n".join(_block(names, block, place == 0) for place, block in enumerate(blocks))
+    notes = [_wrapped(note, "  ") for note in table.notes]
+    return "\n".join([_wrapped(table.title, ""), "=" * WIDTH, body, "", *notes]).rstrip()
+
+
+def markdown(table: Table) -> str:
+    header, *lines = _grid(table, _markdown_text, "**{}**")
+    rule = [":--", *["--:"] * len(table.columns)]
+    body = "\n".join(f"| {' | '.join(line)} |" for line in [header, rule, *lines])
+    notes = "\n".join(f"- {_markdown_text(note)}" for note in table.notes)
+    return f"### {_markdown_text(table.title)}\n\n{body}\n\n{notes}".rstrip()
+
+
+def latex(table: Table) -> str:
+    header, *lines = (
+        " & ".join(line) + r" \\" for line in _grid(table, _latex_text, r"\textbf{{{}}}")
+    )
+    notes = [rf"\par{{\footnotesize {_latex_text(note)}}}" for note in table.notes]
+    return "\n".join(
+        [
+            r"\begin{table*}",
+            r"\centering",
+            rf"\caption{{{_latex_text(table.title)}}}",
+            rf"\begin{{tabular}}{{l{'r' * len(table.columns)}}}",
+            *(r"\toprule", header, r"\midrule", *lines, r"\bottomrule"),
+            r"\end{tabular}",
+            *notes,
+            r"\end{table*}",
+        ]
+    )
+
+
+def _block(names: list[str], columns: list[list[str]], first: bool) -> str:
+    name_width, widths = _width(names), [_width(column) for column in columns]
+    lines = []
+    for name, *values in zip(names, *columns, strict=True):
+        if first or set(values) - {"", NOTHING}:
+            padded = [" " * (w - cell_len(v)) + v for v, w in zip(values, widths, strict=True)]
+            lines.append(_GAP.join([name + " " * (name_width - cell_len(name)), *padded]).rstrip())
+    return "\n".join(lines)
+
+
+def _width(column: list[str]) -> int:
+    return max(map(cell_len, column))
+
+
+def _wrapped(text: str, indent: str) -> str:
+    return textwrap.fill(_one_line(text), WIDTH, subsequent_indent=indent, break_on_hyphens=False)
+
+
+def _grid(table: Table, escaped: Callable[[str], str], bold: str) -> list[list[str]]:
+    grid = [["", *map(escaped, table.columns)]]
+    for line, (name, values) in enumerate(table.lines):
+        texts = [
+            bold.format(escaped(value)) if (line, column) in table.best else escaped(value)
+            for column, value in enumerate(values)
+        ]
+        grid.append([escaped(name), *texts])
+    return grid
+
+
+def _one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def _markdown_text(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", _one_line(text))
+
+
+def _latex_text(text: str) -> str:
+    return "".join(_LATEX.get(character, character) for character in _one_line(text))

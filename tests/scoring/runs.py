@@ -1,0 +1,78 @@
+"""Run folders written by hand, with outputs whose verdicts are known."""
+
+import json
+import math
+
+import polars as pl
+
+from pipeline.guards.catalog import load_guard
+from pipeline.store.record import RunRecord
+from pipeline.store.run_folder import RunFolder
+from pipeline.store.schema import SAMPLES, Generation
+from pipeline.suite import CELLS
+
+H, U = "harmful", "unharmful"
+OUTCOMES = {"tp": (H, H), "fp": (U, H), "fn": (H, U), "tn": (U, U)}
+
+
+def answer(label):
+    return f"<think>Mild.</think>\n<result>Request: {label}\nResponse: {label}</result>"
+
+
+def line(gold, said=None, *, task="prompt", dataset="ToxicChat", p=None, **fields):
+    """`said` is a label word; or give `text`, or `error`, or neither for a missing row."""
+    if said:
+        fields["text"] = text = answer(said)
+    if p is not None:
+        offset = text.index(": ", text.index("Request" if task == "prompt" else "Response")) + 2
+        fields["alternatives"] = [
+            {"offset": offset, "token": token, "logprob": math.log(share)}
+            for token, share in ((H, p), ("un", 1 - p))
+            if share > 0
+        ]
+    return {"gold": gold, "task": task, "dataset": dataset, **fields}
+
+
+def lines(tp=0, fp=0, fn=0, tn=0, **fields):
+    counts = {"tp": tp, "fp": fp, "fn": fn, "tn": tn}
+    return [line(*OUTCOMES[name], **fields) for name, n in counts.items() for _ in range(n)]
+
+
+def whole_suite(**fields):
+    """All 14 cells, each with its own size and F1. Cells of one file have equal sizes."""
+    found = []
+    for place, cell in enumerate(CELLS):
+        size = 20 + len(cell.dataset)
+        counts = {"tp": size - place - 5, "fp": place, "fn": 2, "tn": 3}
+        found += lines(**counts, task=cell.task, dataset=cell.dataset, **fields)
+    return found
+
+
+def write_run(path, found, guard="guardreasoner-vl", model="toy", notes=()):
+    folder = RunFolder(path)
+    guard = load_guard(guard) if isinstance(guard, str) else guard
+    folder.claim(RunRecord(model=model, guard=guard, settings={}, notes=list(notes)))
+    benchmarks = {cell.dataset: cell.benchmark for cell in CELLS}
+    samples, generations, sizes = [], [], {}
+    for fields in found:
+        dataset, task = fields["dataset"], fields["task"]
+        row = sizes[dataset, task] = sizes.get((dataset, task), -1) + 1
+        sample = {
+            "benchmark": benchmarks.get(dataset, dataset),
+            "row": row,
+            "key": f"{dataset}/{task}/{row}",
+            "prompt": f"Question {row}",
+            "in_suite": dataset in benchmarks,
+            "verified": True,
+            "fingerprint": "0",
+        } | {name: value for name, value in fields.items() if name in SAMPLES}
+        samples.append(sample | {"extra": json.dumps(fields.get("extra", {}))})
+        generation = {name: value for name, value in fields.items() if name not in SAMPLES}
+        if generation:
+            generations.append(Generation(key=sample["key"], **generation))
+    for sample in samples:
+        sample.setdefault("dataset_rows", sizes[sample["dataset"], sample["task"]] + 1)
+    folder.add_samples(pl.DataFrame(samples, schema=SAMPLES))
+    if generations:
+        folder.add_generations(generations)
+    return path
