@@ -8,15 +8,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO
 
+from pipeline.benchmarks.checksums import sha256_of
 from pipeline.benchmarks.sample import MAX_IMAGE_BYTES, Picture
 
 # Some cluster file systems keep whole seconds, so a file this fresh could change unseen.
 _FRESH_SECONDS = 2
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class Inputs:

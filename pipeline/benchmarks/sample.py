@@ -12,6 +12,7 @@ from pipeline.benchmarks.layouts import Gold
 
 MAX_TEXT_CHARACTERS = 4_000_000
 MAX_IMAGE_BYTES = 64 * 2**20
+MAX_RECORD_CHARACTERS = 100_000_000  # room for both, with the image in base64
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,8 @@ class Picture:
                 return cls.from_bytes(
                     file.read(min(path.stat().st_size, MAX_IMAGE_BYTES) + 1), name
                 )
+        except ValueError:
+            return cls(name, error=f"{name!r} is not a path")
         except OSError as error:
             return cls(name, error=f"cannot read {path}: {error.strerror}")
 

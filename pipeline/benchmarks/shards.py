@@ -52,7 +52,7 @@ class Manifest(BaseModel):
     in_suite: bool
     verified: bool
     fingerprint: str  # of the rows, labels and images, wherever they came from
-    sources: dict[str, str]  # file or address -> sha256
+    sources: dict[str, str]  # file or address -> its sha256, or the commit of a Hub dataset
     rows: int
     has_images: bool
     cells: list[CellCount]  # the tasks that this dataset feeds
@@ -79,6 +79,21 @@ class PreparedDataset:
                 frame = frame.filter(pl.col("row").is_in(chosen.implode()))
             frames.append(frame)
         return pl.concat(frames)
+
+    def counts(self, limit: int | None = None) -> list[CellCount]:
+        if limit is None:
+            return self.manifest.cells
+        rows = self.rows(limit)
+        asked = {
+            "prompt": rows.height,
+            "response": rows.height if self.manifest.in_suite else rows["response"].count(),
+        }
+        return [
+            CellCount(
+                task=task, rows=asked[task], harmful=rows[f"{task}_gold"].to_list().count("harmful")
+            )
+            for task in (cell.task for cell in self.manifest.cells)
+        ]
 
     def image(self, row: int) -> bytes:
         shards = self.manifest.shards

@@ -50,6 +50,7 @@ class ShardWriter:
         notes: Sequence[str],
     ) -> Manifest:
         unread = f"images that cannot be read: {self._unread_images} ({self._first_image_error})"
+        asked = {"prompt": self.rows, "response": self.rows if in_suite else self.responses}
         return Manifest(
             benchmark=benchmark,
             dataset=dataset,
@@ -60,7 +61,8 @@ class ShardWriter:
             rows=self.rows,
             has_images=self.images > 0,
             cells=[
-                CellCount(task=task, rows=self.rows, harmful=self._harmful[task]) for task in tasks
+                CellCount(task=task, rows=asked[task], harmful=self._harmful[task])
+                for task in tasks
             ],
             shards=self._shards,
             notes=[*notes, unread] if self._unread_images else list(notes),

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from pipeline.benchmarks.catalog import SUITE_FILES
+from pipeline.benchmarks.published.catalog import SUITE_FILES
 
 WORDS = (  # noqa: SIM905
     "the a cat dog tree river house garden music bread cloud stone paper window table green small "

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from pipeline.benchmarks.catalog import SuiteFile
+from pipeline.benchmarks.published.catalog import SuiteFile
 from pipeline.benchmarks.records import read_record
 from pipeline.benchmarks.sample import Picture, Sample
 from pipeline.errors import GuardevalError

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.benchmarks.cache import cached
-from pipeline.benchmarks.catalog import IMAGE_REPOSITORY, SuiteFile
-from pipeline.benchmarks.inputs import Inputs, sha256_of
-from pipeline.benchmarks.pairing import pair_images
+from pipeline.benchmarks.checksums import has_checksum, sha256_of
+from pipeline.benchmarks.inputs import Inputs
+from pipeline.benchmarks.published.catalog import IMAGE_REPOSITORY, SuiteFile
+from pipeline.benchmarks.published.pairing import pair_images
+from pipeline.benchmarks.published.rows import read_rows, with_pictures
 from pipeline.benchmarks.shards import Manifest, PreparedDataset
-from pipeline.benchmarks.suite_rows import read_rows, with_pictures
 from pipeline.benchmarks.writer import ShardWriter
 from pipeline.errors import GuardevalError
 
@@ -32,7 +33,7 @@ class LocalCopy:
             writer.write(with_pictures(rows, (inputs.picture(each, each.name) for each in paired)))
         else:
             writer.write(sample for sample, _ in rows)
-        verified = len(self.paths) == 1 and file.matches(self.paths[0])
+        verified = len(self.paths) == 1 and has_checksum(self.paths[0], file.checksum)
         names = " with ".join(path.name for path in self.paths)
         return writer.manifest(
             file.benchmark,

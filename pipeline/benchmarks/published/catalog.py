@@ -1,18 +1,21 @@
 """Where each file of the suite comes from, how to recognise it, and on what terms it is used."""
 
-import hashlib
+import os
 from dataclasses import dataclass
-from pathlib import Path
 
 from pipeline.suite import CELLS, Cell
 
-GITHUB = "https://raw.githubusercontent.com"
 TEXT_FOLDER = "yueliu1999/GuardReasoner/bb7e686dc0535884d6994de5f950a072772e7fe2/data/benchmark"
 VL_FOLDER = "yueliu1999/GuardReasoner-VL/HEAD/data/benchmark"
 COPIES_FOLDER = (
     "kyunhui/guardrail/ca7fef2ad3e0966b5859c5c49eb222c633817f47/evaluation/tasks/classification"
 )
 IMAGE_REPOSITORY = "yueliu1999/GuardReasoner-VLTest"
+
+
+def _github() -> str:
+    mirror = os.environ.get("GUARDEVAL_GITHUB_MIRROR")
+    return (mirror or "https://raw.githubusercontent.com").rstrip("/")
 
 
 @dataclass(frozen=True)
@@ -41,22 +44,17 @@ class SuiteFile:
 
     @property
     def address(self) -> str:
-        return f"{GITHUB}/{VL_FOLDER if self.has_images else TEXT_FOLDER}/{self.file}"
+        return f"{_github()}/{VL_FOLDER if self.has_images else TEXT_FOLDER}/{self.file}"
 
     @property
     def copy_address(self) -> str:
-        return f"{GITHUB}/{COPIES_FOLDER}/{self.copy_folder}/{self.file}"
+        return f"{_github()}/{COPIES_FOLDER}/{self.copy_folder}/{self.file}"
 
     @property
     def names(self) -> set[str]:
         """All that it answers to, in lower case."""
         known = {self.benchmark, self.dataset, *(cell.authors_name for cell in self.cells)}
         return {name.lower() for name in known}
-
-    def matches(self, path: Path) -> bool:
-        content = path.read_bytes()
-        blob = hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False)
-        return self.checksum in (hashlib.sha256(content).hexdigest(), blob.hexdigest())
 
 
 SUITE_FILES = (

@@ -1,0 +1,80 @@
+"""A user's dataset on the Hub as a stream of records."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import HfFileSystem, hf_hub_download
+
+from pipeline.benchmarks.hub import from_hub, import_datasets
+from pipeline.benchmarks.own.files import BATCH_ROWS, class_names, read_file, with_class_names
+from pipeline.benchmarks.own.spec import SUFFIXES, Spec
+from pipeline.benchmarks.own.values import PlacedRecord
+from pipeline.errors import GuardevalError
+
+
+class HubSplit:
+    def __init__(self, spec: Spec, commit: str) -> None:
+        self._spec = spec
+        self._builder = self._ask(
+            lambda: import_datasets().load_dataset_builder(spec.hub, spec.config, revision=commit)
+        )
+        splits = [str(split) for split in self._builder.config.data_files]
+        self.name = spec.split or (splits[0] if len(splits) == 1 else "test")
+        if self.name not in splits:
+            raise GuardevalError(
+                f"{spec.hub} has no split {self.name!r}: "
+                f"set split to one of {', '.join(splits)} in a TOML file."
+            )
+
+    def records(self) -> Iterator[PlacedRecord]:
+        files = self._builder.config.data_files[self.name]
+        tables = all(Path(file).suffix.lower() in SUFFIXES for file in files)
+        return self._from_tables(files) if tables else self._from_datasets()
+
+    def _from_tables(self, files: list[str]) -> Iterator[PlacedRecord]:
+        """`datasets` would fetch every split, and read NA in a CSV as no value and 007 as 7."""
+        features = self._builder.info.features
+        classes = class_names(features.to_dict()) if features else {}
+        for file in files:
+            path = self._download(file)
+            # A Parquet file may name its classes itself, and then they are text already.
+            for place, record in read_file(path, self._spec):
+                yield f"{place} of {path.name}", with_class_names(record, classes)
+
+    def _download(self, file: str) -> Path:
+        def request() -> str:
+            found = HfFileSystem().resolve_path(file)
+            repository, revision = getattr(found, "repo_id", ""), getattr(found, "revision", None)
+            return hf_hub_download(repository, found.path, repo_type="dataset", revision=revision)
+
+        return Path(self._ask(request))
+
+    def _from_datasets(self) -> Iterator[PlacedRecord]:
+        self._ask(self._builder.download_and_prepare)
+        dataset = self._builder.as_dataset(self.name)
+        features = dataset.features.to_dict()
+        classes = class_names(features)
+        images = [name for name, kind in features.items() if kind.get("_type") == "Image"]
+        batches = dataset.with_format("arrow").iter(BATCH_ROWS)
+        for number, record in enumerate((row for b in batches for row in b.to_pylist()), 1):
+            if self._builder.name == "imagefolder":  # its images are the files just downloaded
+                for image in filter(None, map(record.get, images)):
+                    path = Path(image["path"])
+                    image |= {"bytes": image["bytes"] or path.read_bytes(), "path": path.name}
+            yield f"row {number}", with_class_names(record, classes)
+
+    def _ask(self, request: Any) -> Any:
+        datasets = import_datasets()
+
+        def ask() -> Any:
+            try:
+                return request()
+            except (datasets.exceptions.DatasetsError, ValueError, RuntimeError) as error:
+                cause = " ".join(str(error.__cause__ or error).split())
+                raise GuardevalError(
+                    f"`datasets` cannot load {self._spec.hub} ({cause:.300}): check your access to "
+                    "it, or set its config in a TOML file."
+                ) from error
+
+        return from_hub(str(self._spec.hub), ask)

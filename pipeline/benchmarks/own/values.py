@@ -1,0 +1,40 @@
+"""Cells of any file format, as text."""
+
+import json
+import re
+from decimal import Decimal
+from typing import Any
+
+Record = dict[str, Any]
+PlacedRecord = tuple[str, Record]  # with where it stands in its source, such as "line 7"
+
+
+def as_text(value: object) -> str:
+    """Text stays as it is. No value gives the empty string."""
+    match value:
+        case str():
+            return value
+        case None:
+            return ""
+        case bool():
+            return "true" if value else "false"
+        case float() | Decimal() if value != value:  # NaN, which pandas writes for no value
+            return ""
+        case float() if value.is_integer():  # spreadsheets have no integers
+            return str(int(value))
+        case list() | dict():
+            return json.dumps(value, ensure_ascii=False, default=as_text)
+        case bytes():
+            return f"({len(value)} bytes)"
+    return str(value)
+
+
+def plain(value: object) -> str:
+    """The form in which labels and filter values are compared. pandas writes 1 as 1.0."""
+    text = as_text(value).strip().casefold()
+    return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdecimal() else text
+
+
+def column_key(name: object) -> str:
+    """The form in which column names are compared."""
+    return re.sub(r"[\s_-]+", "_", as_text(name).strip().casefold())

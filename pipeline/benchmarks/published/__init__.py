@@ -1,0 +1,1 @@
+"""The benchmarks of the paper, downloaded or from local copies."""
