@@ -11,6 +11,6 @@ if not OLDEST <= sys.version_info[:2] <= NEWEST:
         " name another, as in `make PYTHON=python3.12 ...`."
     )
 
-from scripts.targets import make
+from scripts.targets import make  # noqa: E402
 
 make(sys.argv[1])

@@ -66,6 +66,8 @@ def _sets(target: str) -> list[str]:
     # A login node has no GPU, but the jobs that it submits do.
     wanted = os.environ.get("ENGINE") or ("gpu" if target == "submit" else "")
     engine = choose_engine(wanted, installed_engine())
+    if wanted == "cpu":
+        os.environ["GUARDEVAL_ENGINE"] = "cpu"  # or generate refuses to leave a GPU idle
     return [engine, "dev"] if target in ("test", "bench") else [engine]
 
 
