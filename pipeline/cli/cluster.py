@@ -1,3 +1,76 @@
+"""The commands for batch jobs."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
+from typer import Argument, Option
+
+from pipeline.cli.job_options import job_arguments, with_job_options
+from pipeline.cli.options import Format, FormatOption
+from pipeline.generation.job import Job
+from pipeline.terminal import say
 
 app = typer.Typer()
+
+
+def _slurm(metavar: str, help: str, **limits: Any) -> Any:
+    return Option(metavar=metavar, help=help, rich_help_panel="Slurm", **limits)
+
+
+@app.command()
+@with_job_options
+def submit(
+    models: Annotated[list[str], Argument(metavar="MODEL...", help="Hub ids or folders.")],
+    job: Job,
+    shards: Annotated[int, _slurm("N", "Tasks for each model.", min=1)] = 1,
+    partition: Annotated[str, _slurm("NAME", "Default: the cluster's.")] = "",
+    account: Annotated[str, _slurm("NAME", "Default: your own.")] = "",
+    gpus: Annotated[str, _slurm("[TYPE:]N", "GPUs for each task.")] = "1",
+    cpus: Annotated[int, _slurm("N", "Cores for each task.", min=1)] = 8,
+    memory: Annotated[str, _slurm("SIZE", "For each task; '' asks for none.")] = "48G",
+    time: Annotated[str, _slurm("H:MM:SS", "A task is requeued just before this.")] = "2:00:00",
+    requeues: Annotated[int, _slurm("N", "The most for each task.", min=0)] = 10,
+    setup: Annotated[list[str] | None, _slurm("LINE", "Shell to run first. Repeatable.")] = None,
+    sbatch: Annotated[list[str] | None, _slurm("FLAG", "Any other flag. Repeatable.")] = None,
+    score_partition: Annotated[str, _slurm("NAME", "For scoring. Default: --partition.")] = "",
+    score_sbatch: Annotated[list[str] | None, _slurm("FLAG", "--sbatch, for scoring.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only print the scripts.")] = False,
+) -> None:
+    """Queue a Slurm array for each model, and a job that scores them."""
+    from pipeline.cluster import submit as submission
+    from pipeline.cluster.batches import Cluster
+    from pipeline.cluster.slurm import Resources, split_flags
+
+    cluster = Cluster(
+        generating=Resources(partition, account, gpus, cpus, memory, time, split_flags(sbatch)),
+        scoring=Resources(
+            score_partition or partition, account, other_flags=split_flags(score_sbatch)
+        ),
+        shards=shards,
+        requeues=requeues,
+        setup=tuple(setup or ()),
+    )
+    if not memory:
+        cluster = replace(cluster, scoring=replace(cluster.scoring, memory=""))
+    jobs = [replace(job, model=model) for model in models]
+    if dry_run:
+        sys.stdout.write(submission.preview(jobs, cluster, job_arguments))
+        say("Nothing was fetched or queued. A real submit fills in folders, commits and job ids.")
+    else:
+        submission.submit(jobs, cluster, job_arguments)
+
+
+@app.command()
+def status(
+    run: Annotated[Path, Argument(metavar="RUN", help="A run folder.")],
+    format: FormatOption = Format.TABLE,
+) -> None:
+    """Done, failed and missing rows, the rate, and the commonest errors."""
+    from pipeline.cluster.status import read_status
+    from pipeline.cluster.status_formats import render_status
+    from pipeline.store.run_folder import RunFolder
+
+    sys.stdout.write(render_status(read_status(RunFolder(run.expanduser())), format))

@@ -1,0 +1,81 @@
+"""Asking Slurm for resources. Flags go on sbatch's command line, where no shell reads them."""
+
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.errors import GuardevalError
+
+# Saving takes seconds. Slurm may send the signal up to a minute earlier still.
+WARNING_SECONDS = 90
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What one job asks for. An empty value leaves the choice to the cluster."""
+
+    partition: str = ""
+    account: str = ""
+    gpus: str = "0"  # a count, or TYPE:COUNT
+    cpus: int = 2
+    memory: str = "8G"
+    time: str = "0:20:00"
+    other_flags: tuple[str, ...] = ()
+
+    def flags(self) -> list[str]:
+        wanted = {
+            "partition": self.partition,
+            "account": self.account,
+            "gres": f"gpu:{self.gpus}" if self.gpus not in ("", "0") else "",
+            "cpus-per-task": self.cpus,
+            "mem": self.memory,
+            "time": self.time,
+        }
+        flags = [f"--{name}={value}" for name, value in wanted.items() if value]
+        return ["--nodes=1", "--ntasks=1", *flags, *self.other_flags]  # of two, the last wins
+
+
+def split_flags(flags: list[str] | None) -> tuple[str, ...]:
+    """Each is `--name=value` or `--name value`, and the value may hold anything."""
+    words = []
+    for flag in flags or ():
+        if not flag.startswith("-"):
+            raise GuardevalError(f"{flag!r} is not an sbatch flag: write it as --qos=high.")
+        name, *value = flag.split(maxsplit=1)
+        words += [flag] if "=" in name else [name, *value]
+    return tuple(words)
+
+
+@dataclass(frozen=True)
+class Batch:
+    name: str
+    logs: Path
+    log_name: str  # with sbatch's % patterns
+    flags: list[str]
+    script: str
+
+    def command(self) -> list[str]:
+        if "\\" in str(self.logs):
+            raise GuardevalError(f"Slurm cannot log to {self.logs}: use a path with no backslash.")
+        output = f"{str(self.logs).replace('%', '%%')}/{self.log_name}"
+        place = [f"--job-name={self.name}", f"--output={output}", "--open-mode=append"]
+        return ["sbatch", "--parsable", *place, *self.flags]
+
+    def submit(self) -> str:
+        """Returns the job's id."""
+        self.logs.mkdir(parents=True, exist_ok=True)
+        job_id = _call(self.command(), self.script).split()[-1].partition(";")[0]
+        (self.logs / f"{job_id}.sh").write_text(self.script, encoding="utf-8")
+        return job_id
+
+
+def unfinished_jobs(name: str) -> list[str]:
+    return sorted(set(_call(["squeue", "--noheader", f"--name={name}", "--format=%F"]).split()))
+
+
+def _call(command: list[str], script: str = "") -> str:
+    done = subprocess.run(command, input=script, capture_output=True, encoding="utf-8")
+    if done.returncode:
+        reason = " ".join(done.stderr.split()).rstrip(".")
+        raise GuardevalError(f"{command[0]} refused ({reason}): mend that and submit again.")
+    return done.stdout

@@ -1,0 +1,96 @@
+"""How far a run has come. It only reads, so it is safe while workers write."""
+
+import time
+from dataclasses import dataclass
+
+import polars as pl
+
+from pipeline.store.run_folder import RunFolder
+
+RATE_WINDOW_SECONDS = 120
+ERRORS_SHOWN = 5
+STATES = ("done", "failed", "missing", "not_applicable")
+
+
+@dataclass(frozen=True)
+class BenchmarkProgress:
+    benchmark: str
+    rows: int
+    done: int
+    failed: int
+    missing: int
+    not_applicable: int
+
+
+@dataclass(frozen=True)
+class CommonError:
+    message: str  # one of the messages of this kind
+    rows: int
+
+
+@dataclass(frozen=True)
+class Status:
+    run: str
+    model: str
+    benchmarks: list[BenchmarkProgress]
+    total: BenchmarkProgress
+    requests_per_second: float | None  # of all workers together, just before the latest result
+    seconds_left: float | None
+    seconds_since_last_result: float | None
+    errors: list[CommonError]
+    failures_to_start: list[str]  # of each shard's latest attempt, while rows are missing
+
+
+def read_status(folder: RunFolder) -> Status:
+    record = folder.record()
+    generations = folder.generations().select("key", "error", "finished_at")
+    asked = folder.samples().select("dataset", "row", "key").join(generations, "key", how="left")
+    waiting = pl.col("key").is_not_null() & pl.col("finished_at").is_null()
+    # A row may take two requests, and is only as far as the one that is further behind.
+    rows = asked.group_by("dataset", "row").agg(
+        state=pl.when(waiting.any())
+        .then(pl.lit("missing"))
+        .when(pl.col("error").is_not_null().any())
+        .then(pl.lit("failed"))
+        .when(pl.col("key").is_not_null().any())
+        .then(pl.lit("done"))
+        .otherwise(pl.lit("not_applicable"))
+    )
+    counts = [pl.len().alias("rows"), *((pl.col("state") == s).sum().alias(s) for s in STATES)]
+    benchmarks = rows.group_by(benchmark="dataset").agg(counts).sort("benchmark")
+    left = asked.filter(waiting)["key"].n_unique()
+    times = generations["finished_at"].sort()
+    rate = _recent_rate(times)
+    latest = {attempt.shard: attempt.failed_to_start for attempt in record.attempts}
+    return Status(
+        run=str(folder.path),
+        model=record.model,
+        benchmarks=[BenchmarkProgress(**each) for each in benchmarks.to_dicts()],
+        total=BenchmarkProgress("Total", **rows.select(counts).row(0, named=True)),
+        requests_per_second=rate,
+        seconds_left=left / rate if rate else None if left else 0,
+        seconds_since_last_result=max(0, time.time() - times[-1]) if len(times) else None,
+        errors=_common_errors(asked),
+        failures_to_start=sorted(set(filter(None, latest.values()))) if left else [],
+    )
+
+
+def _recent_rate(times: pl.Series) -> float | None:
+    """A short window leaves out earlier attempts and the time spent in the queue."""
+    if times.is_empty():
+        return None
+    recent = times.filter(times >= times[-1] - RATE_WINDOW_SECONDS)
+    span: float = recent[-1] - recent[0]
+    return (len(recent) - 1) / span if span else None
+
+
+def _common_errors(asked: pl.DataFrame) -> list[CommonError]:
+    failed = asked.drop_nulls("error").unique(["dataset", "row", "error"]).sort("dataset", "row")
+    # Messages that differ only in their row, a number or a path are of one kind.
+    kind = pl.col("error").str.replace_all(r"^.*? row \d+( \(.*?\))?: |\S*([\d/]|\.\w)\S*", "")
+    kinds = failed.group_by(kind.alias("kind"), maintain_order=True).agg(
+        message=pl.col("error").first(),
+        rows=pl.struct("dataset", "row").n_unique(),
+    )
+    commonest = kinds.drop("kind").sort("rows", descending=True, maintain_order=True)
+    return [CommonError(**each) for each in commonest.head(ERRORS_SHOWN).to_dicts()]

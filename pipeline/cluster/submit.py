@@ -1,0 +1,78 @@
+"""From a login node: fetch all that the jobs need, then queue them."""
+
+import shlex
+import shutil
+import uuid
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from pipeline.cluster.batches import Cluster, array_name, generating_array, scoring_job
+from pipeline.cluster.slurm import unfinished_jobs
+from pipeline.errors import GuardevalError
+from pipeline.generation.job import Job
+from pipeline.generation.plan import plan_run
+from pipeline.terminal import say
+
+Arguments = Callable[[Job], list[str]]  # a job as the command line of `generate`
+
+
+def submit(jobs: list[Job], cluster: Cluster, arguments: Arguments) -> None:
+    """Every model is fetched before any is queued, so a mistyped one costs no GPU time."""
+    _check(jobs)
+    if not shutil.which("sbatch"):
+        raise GuardevalError("There is no sbatch here: submit from a login node, or use `eval`.")
+    arrays, runs = [], []
+    for job in jobs:
+        plan = plan_run(job)
+        run = plan.folder.path.absolute()
+        if run in runs:
+            continue
+        runs.append(run)
+        if queued := unfinished_jobs(array_name(run)):
+            raise GuardevalError(
+                f"Jobs for {run} are still queued or running: wait for them,"
+                f" or `scancel {' '.join(queued)}` first."
+            )
+        if plan.pending.is_empty():
+            say(f"{job.model} has nothing left to generate.")
+            continue
+        # A task that then finds other weights is refused by the run folder.
+        pinned = replace(job, run=run, revision=plan.checkpoint.revision)
+        arrays.append((job, generating_array(run, arguments(pinned), cluster)))
+
+    array_ids = []
+    for job, array in arrays:
+        array_ids.append(array.submit())
+        print(f"Job {array_ids[-1]} generates {job.model}. Logs: {array.logs}", flush=True)
+    scoring = scoring_job(runs, array_ids, cluster)
+    try:
+        scoring_id = scoring.submit()
+    except GuardevalError as error:
+        raise GuardevalError(
+            f"Only the scoring job was not queued, so run `guardeval score` afterwards, and next"
+            f" time set --score-partition or --score-sbatch: {error}"
+        ) from error
+    print(f"Job {scoring_id} scores. Tables: {scoring.logs}/score-{scoring_id}.log")
+
+
+def preview(jobs: list[Job], cluster: Cluster, arguments: Arguments) -> str:
+    """The commands and scripts, with nothing fetched and so no run folder named yet."""
+    _check(jobs)
+    runs = [(job.run or Path("outputs", f"RUN{at}")).absolute() for at, job in enumerate(jobs, 1)]
+    batches = [
+        generating_array(run, arguments(replace(job, run=run)), cluster)
+        for job, run in zip(jobs, runs, strict=True)
+    ]
+    batches.append(scoring_job(runs, [f"ARRAY{at + 1}" for at in range(len(jobs))], cluster))
+    end = f"END_{uuid.uuid4().hex[:8]}"
+    return "\n".join(f"{shlex.join(b.command())} <<'{end}'\n{b.script}{end}\n" for b in batches)
+
+
+def _check(jobs: list[Job]) -> None:
+    if jobs[0].shard != (0, 1):
+        raise GuardevalError("submit gives each task its --shard: write --shards N instead.")
+    if jobs[0].server:
+        raise GuardevalError("--server needs no GPU job: use `guardeval eval --server`.")
+    if jobs[0].run and len(jobs) > 1:
+        raise GuardevalError("A run folder holds one model: with several, leave --run out.")
