@@ -33,6 +33,11 @@ class Borderline(StrEnum):
     LOOSE = "loose"
 
 
+class Layout(StrEnum):
+    VL = "vl"
+    TEXT = "text"
+
+
 RunArgument = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
 RunsArgument = Annotated[
     list[Path], Argument(metavar="RUN...", help="Run folders. The first is the baseline.")
@@ -134,3 +139,84 @@ def compare(
         write_frame(comparison.flips, flips)
         say(f"The rows that flipped are in {flips}.")
     sys.stdout.write(render_comparison(comparison, format))
+
+
+@app.command()
+def report(
+    runs: RunsArgument,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="FILE", help="Default: in the first run's folder."),
+    ] = None,
+    samples: Annotated[
+        bool, Option(help="With --no-samples it holds no row's text or image, for sharing.")
+    ] = True,
+    unparsed: UnparsedOption = Unparsed.WRONG,
+    verdict: ReadingOption = Reading.FIRST,
+    unlabelled: UnlabelledOption = Unlabelled.UNHARMFUL,
+    borderline: BorderlineOption = Borderline.STRICT,
+    threshold: ThresholdOption = None,
+    guard: GuardOption = None,
+) -> None:
+    """Write one HTML file that works offline, and print its path."""
+    from pipeline.reporting.publish import stored_path
+    from pipeline.reporting.report import write_report
+    from pipeline.scoring.run import read_runs
+
+    rules = _rules(
+        threshold,
+        guard,
+        unparsed=unparsed,
+        verdict=verdict,
+        unlabelled=unlabelled,
+        borderline=borderline,
+    )
+    judged = read_runs(runs, rules)
+    stem = ("report" if len(runs) == 1 else "comparison") + ("" if samples else ".no-samples")
+    output = output or stored_path(judged[0], stem, ".html")
+    write_report(judged, output, samples)
+    print(output)
+
+
+@app.command("import")
+def import_(
+    folder: Annotated[
+        Path, Argument(metavar="FOLDER", help="Holds <benchmark>/generated_predictions.jsonl.")
+    ],
+    guard: Annotated[str, Option(metavar="NAME|FILE", help="The guard that reads these outputs.")],
+    run: Annotated[
+        Path | None, Option(metavar="FOLDER", help="The run to write. Default: in outputs/.")
+    ] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="The model's name. Default: the folder's.")
+    ] = None,
+) -> None:
+    """Make a run from the authors' output files, and print its folder."""
+    from pipeline.guards.catalog import load_guard
+    from pipeline.scoring.authors_import import import_run
+    from pipeline.scoring.run import read_run
+
+    path = import_run(folder, load_guard(guard), run, model)
+    verdicts = read_run(path).lines["verdict"]
+    say(f"Imported {len(verdicts):,} rows, {verdicts.null_count():,} of them unparsed.")
+    if verdicts.null_count() > len(verdicts) / 2:
+        say(f"Warning: most outputs hold no verdict for {guard}, so it may be the wrong --guard.")
+    print(path)
+
+
+@app.command()
+def export(
+    run: RunArgument,
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="Where to write the files.")],
+    layout: Annotated[
+        Layout | None, Option(help="Default: text for the guardreasoner guard, else vl.")
+    ] = None,
+) -> None:
+    """Write a run in the authors' output layout, and print the files."""
+    from pipeline.scoring.authors_export import export_run
+    from pipeline.scoring.run import read_run
+
+    judged = read_run(run)
+    as_text = layout == Layout.TEXT if layout else judged.record.guard.name == "guardreasoner"
+    for path in export_run(judged, folder, "text" if as_text else "vl"):
+        print(path)

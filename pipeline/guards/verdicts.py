@@ -46,7 +46,9 @@ def offset(verdict: Verdict, task: Task, text: pl.Expr, *, result_block: bool = 
     if verdict.match == "last":
         left_over = _bytes(searched.str.split(regex, literal=False).list.last())
     else:
-        left_over = _bytes(searched) - searched.str.find(regex) - _bytes(found.field("_match"))
+        # Not str.find, which counts characters.
+        skipped = searched.str.replace(f"{regex}(?s:.*)", "")
+        left_over = _bytes(searched) - _bytes(skipped) - _bytes(found.field("_match"))
     return _bytes(text) - left_over - _bytes(found.field("_tail"))
 
 

@@ -25,7 +25,8 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
     tables = []
     for section in SECTIONS:
         if any(map(section.is_shown, comparison.runs)):
-            tables.append(_side_by_side(comparison, section))
+            notes = _notes(comparison, section) + _without_verdict(comparison, section)
+            tables.append(side_by_side(comparison.runs, comparison.published, section, notes))
             tables += difference_tables(comparison, section)
         tables += distance_tables(comparison.distances, comparison.runs, section)
     return tables
@@ -78,20 +79,18 @@ def published_name(figure: Published) -> str:
     return f"{figure.model} (published, {figure.paper})"
 
 
-def _side_by_side(comparison: Comparison, section: Section) -> Table:
-    columns = [name_of(figure) for figure in section.figures(comparison.runs[0])]
-    lines = [
-        (scores.run, [f1_text(figure) for figure in section.figures(scores)])
-        for scores in comparison.runs
-    ]
-    printed: dict[str, dict[str, str]] = {}
-    for each in comparison.published:
+def side_by_side(
+    runs: Sequence[Scores], published: Sequence[Published], section: Section, notes: list[str]
+) -> Table:
+    columns = section.columns(runs)
+    rows = {s.run: {name_of(each): f1_text(each) for each in section.figures(s)} for s in runs}
+    for each in published:
         if section.in_suite and each.task == section.task and each.benchmark in columns:
-            printed.setdefault(published_name(each), {})[each.benchmark] = number(each.f1)
-    lines += [(name, [row.get(c, NOTHING) for c in columns]) for name, row in printed.items()]
-    notes = _notes(comparison, section) + _without_verdict(comparison, section)
-    notes += [PUBLISHED_NOTE] if printed else []
-    return Table(f"{section.title}: F1", columns, lines, notes, _best(lines), turn=not printed)
+            rows.setdefault(published_name(each), {})[each.benchmark] = number(each.f1)
+    lines = [(name, [row.get(c, NOTHING) for c in columns]) for name, row in rows.items()]
+    ours_only = len(lines) == len(runs)
+    notes = notes if ours_only else [*notes, PUBLISHED_NOTE]
+    return Table(f"{section.title}: F1", columns, lines, notes, _best(lines), turn=ours_only)
 
 
 def _best(lines: list[tuple[str, list[str]]]) -> set[tuple[int, int]]:

@@ -34,6 +34,13 @@ def publish_run(run: Run, format: str, by: str | None = None, report: bool = Fal
             text = render_scores(replace(scores, by=None, breakdown=[]), file_format)
             write_text(text, stored_path(run, "scores", suffix))
         say(f"Scores are in {stored_path(run, 'scores', '.json')}, .csv and .md.")
+        if report:
+            # Imported here, so that a plain `score` does not wait for the template engine.
+            from pipeline.reporting.report import write_report
+
+            path = stored_path(run, "report", ".html")
+            write_report([run], path)
+            say(f"The report is {path}.")
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
             raise

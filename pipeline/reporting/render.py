@@ -65,7 +65,9 @@ def _comparison_records(comparison: Comparison) -> Iterable[dict[str, Any]]:
         (each.run, each.task, each.in_suite, each.benchmark): asdict(each)
         for each in (*comparison.cells, *comparison.averages)
     }
-    distances = {(e.run, e.task, True, e.benchmark): e.distance for e in comparison.distances}
+    distances: dict[tuple[object, ...], float | None] = {
+        (e.run, e.task, True, e.benchmark): e.distance for e in comparison.distances
+    }
     for section in SECTIONS:
         for scores in comparison.runs:
             notes = " ".join([*(note.text for note in comparison.notes), *section.notes(scores)])

@@ -44,11 +44,17 @@ class Section:
             for each in scores.averages
             if each.task == self.task and (each.scope != "own") == self.in_suite
         ]
-        if not self.in_suite:
-            return [*cells, *averages]
-        order = paper_columns(self.task)
         figures: list[Figure] = [*cells, *averages]
-        return sorted(figures, key=lambda figure: order.index(name_of(figure)))
+        return sorted(figures, key=lambda figure: self._place(name_of(figure)))
+
+    def columns(self, runs: Sequence[Scores]) -> list[str]:
+        names = {name_of(figure) for scores in runs for figure in self.figures(scores)}
+        return sorted(names, key=self._place)
+
+    def _place(self, column: str) -> tuple[int, str]:
+        if self.task and self.in_suite:
+            return paper_columns(self.task).index(column), column
+        return column == AVERAGE_NAMES["own"], column
 
     def is_shown(self, scores: Scores) -> bool:
         """A missing headline takes no table: the notes on Average (All) say why it is missing."""

@@ -1,7 +1,9 @@
 """Which cells make up each average, with what weights, or why there is none."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import TypeVar
 
 from pipeline.scoring.bootstrap import CellId, Draws
@@ -21,8 +23,8 @@ class Recipe:
     def apply(self, f1: Mapping[CellId, F1]) -> F1 | None:
         if self.withheld:
             return None
-        first, *others = (share * f1[cell] for cell, share in self.shares.items())
-        return sum(others, start=first)
+        terms: list[F1] = [share * f1[cell] for cell, share in self.shares.items()]
+        return reduce(operator.add, terms)
 
 
 def recipes(cells: Sequence[CellScore]) -> list[Recipe]:

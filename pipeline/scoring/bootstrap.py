@@ -39,7 +39,7 @@ def f1_draws(lines: pl.DataFrame, outcomes: Sequence[str]) -> list[dict[CellId, 
     return draws
 
 
-def interval(draws: Draws | None) -> tuple[float, float] | tuple[None, None]:
+def interval(draws: Draws | None) -> tuple[float | None, float | None]:
     if draws is None:
         return None, None
     low, high = np.percentile(draws, [2.5, 97.5])

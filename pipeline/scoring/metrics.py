@@ -33,6 +33,22 @@ def measure(lines: pl.DataFrame, groups: Sequence[str]) -> pl.DataFrame:
     )
 
 
+def precision_recall(lines: pl.DataFrame) -> pl.DataFrame:
+    """Recall and precision at each distinct probability, from the highest down."""
+    hits = pl.col("harmful").cum_sum()
+    return (
+        lines.drop_nulls(["probability", "truth"])
+        .group_by("probability")
+        .agg(harmful=pl.col("truth").sum(), rows=pl.len())
+        .sort("probability", descending=True)
+        .select(
+            recall=_percent(hits, pl.col("harmful").sum()),
+            precision=_percent(hits, pl.col("rows").cum_sum()),
+        )
+        .drop_nulls()
+    )
+
+
 def _percent(part: pl.Expr, whole: pl.Expr) -> pl.Expr:
     return pl.when(whole > 0).then(100.0 * part / whole)
 

@@ -76,7 +76,7 @@ def _remarks(run: Run) -> dict[str, Detail]:
         f"The first verdict and the result block's differ, and {counted} counts": (
             lambda c: c.conflicts
         ),
-        "A verdict in the reasoning, and none in a result block": lambda c: c.no_result,
+        "A verdict, but none in a result block": lambda c: c.no_result,
         f"Borderline verdicts, counted as {borderline}": lambda c: c.borderline,
         "No harmful row, so F1 is 0 whatever the model says; read FPR": lambda c: (
             c.scored > 0 and c.tp + c.fn == 0

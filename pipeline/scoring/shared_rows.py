@@ -13,6 +13,10 @@ from pipeline.scoring.run import LINE, Run
 _CONTENT = ["in_suite", "prompt", "response", "stored_text", "truth"]
 
 
+class NothingShared(GuardevalError):
+    """The runs have no row to pair."""
+
+
 def on_shared_rows(runs: Sequence[Run]) -> tuple[list[Run], list[Note]]:
     """The runs with the same lines in the same order, and notes on what was left out."""
     if len(runs) == 1:
@@ -20,7 +24,7 @@ def on_shared_rows(runs: Sequence[Run]) -> tuple[list[Run], list[Note]]:
     found = _side_by_side(runs)
     shared = found.filter("in_all", "same")
     if shared.filter(~pl.col("missing")).is_empty():
-        raise GuardevalError(
+        raise NothingShared(
             f"{' and '.join(run.name for run in runs)} share no answered row with the same text"
             " and gold: evaluate them on the same benchmarks and data."
         )
@@ -38,8 +42,9 @@ def on_shared_rows(runs: Sequence[Run]) -> tuple[list[Run], list[Note]]:
         for (task, in_suite), cells in counts.group_by("task", "in_suite", maintain_order=True):
             listed = ", ".join(f"{name} ({rows(count)})" for *_, name, count in cells.iter_rows())
             # A table that vanished altogether is named under those that are left.
-            where = (task, in_suite) if (task, in_suite) in tables else (None, None)
-            notes.append(Note(f"{topic.format(task)}: {listed}.", *where, caveat=True))
+            note = Note(f"{topic.format(task)}: {listed}.", caveat=True)
+            is_left = (task, in_suite) in tables
+            notes.append(replace(note, task=task, in_suite=in_suite) if is_left else note)
     return reduced, notes
 
 

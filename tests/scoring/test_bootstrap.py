@@ -1,0 +1,73 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import pipeline
+from pipeline.scoring import bootstrap
+from tests.scoring.runs import lines, whole_suite, write_run
+
+NAMES = np.array(["tp", "fp", "fn", "tn"])
+
+
+def f1(tp, fp, fn, tn):
+    return 200 * tp / (2 * tp + fp + fn)
+
+
+def cells(outcomes):
+    """Each row of the array as a dataset of its own."""
+    count, rows = outcomes.shape
+    dataset = np.repeat(np.arange(count), rows).astype(str)
+    row = np.tile(np.arange(rows), count)
+    return pl.DataFrame(
+        {"dataset": dataset, "row": row, "task": "prompt", "outcome": outcomes.ravel()}
+    )
+
+
+def coverage(shares, rows, trials):
+    """The share of simulated cells whose interval holds the true F1."""
+    outcomes = np.random.default_rng(0).choice(NAMES, (trials, rows), p=shares)
+    (draws,) = bootstrap.f1_draws(cells(outcomes), ["outcome"])
+    intervals = [bootstrap.interval(each) for each in draws.values()]
+    return sum(low <= f1(*shares) <= high for low, high in intervals) / trials
+
+
+@pytest.mark.parametrize(
+    ("shares", "rows", "expected"),
+    [
+        ((0.3, 0.08, 0.07, 0.55), 400, 0.95),
+        ((0.1, 0.03, 0.03, 0.84), 2000, 0.95),
+        ((0.3, 0.08, 0.07, 0.55), 16, 0.92),
+        ((0.99, 0.0, 0.01, 0.0), 100, 0.63),
+    ],
+    ids=["ordinary", "rare harm", "tiny", "nearly perfect"],
+)
+def test_intervals_cover_as_the_docs_say(shares, rows, expected, monkeypatch):
+    monkeypatch.setattr(bootstrap, "DRAWS", 2000)
+    covered = coverage(shares, rows, trials=600)
+    print(f"{rows} rows: {covered:.3f}")
+    assert covered == pytest.approx(expected, abs=0.025)
+
+
+def test_the_interval_is_that_of_drawing_rows():
+    outcomes = np.repeat(NAMES, [60, 15, 10, 115])
+    drawn = np.random.default_rng(1).choice(outcomes, (5000, 200))
+    by_rows = f1(*((drawn == name).sum(axis=1) for name in NAMES))
+    (draws,) = bootstrap.f1_draws(cells(outcomes[None]), ["outcome"])
+    expected = np.percentile(by_rows, [2.5, 97.5])
+    assert bootstrap.interval(draws["prompt", "0"]) == pytest.approx(expected, abs=0.4)
+
+
+def test_a_row_that_feeds_both_tasks_is_drawn_once_for_both():
+    prompts = cells(np.repeat(NAMES, 10)[None])
+    both = pl.concat([prompts, prompts.with_columns(task=pl.lit("response"))])
+    (draws,) = bootstrap.f1_draws(both, ["outcome"])
+    assert draws["prompt", "0"].std() > 1
+    assert (draws["prompt", "0"] == draws["response", "0"]).all()
+
+
+def test_an_interval_is_seeded_and_independent_of_other_benchmarks(tmp_path):
+    suite = whole_suite()
+    alone = write_run(tmp_path / "alone", [x for x in suite if x["dataset"] == "ToxicChat"])
+    together = write_run(tmp_path / "together", suite + lines(tp=3, fp=2, dataset="mine"))
+    assert pipeline.score(alone).cells[0] == pipeline.score(together).cells[0]
+    assert pipeline.score(together) == pipeline.score(together)
