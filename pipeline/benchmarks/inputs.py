@@ -29,7 +29,10 @@ class Inputs:
         return path
 
     def picture(self, path: Path, name: str) -> Picture:
-        return Picture.from_file(self.watch(path), name)
+        picture = Picture.from_file(self.watch(path), name)
+        if picture.may_pass:
+            print(json.dumps([str(path), "never matches", None]), file=self._log)
+        return picture
 
 
 def unchanged(log: Iterable[str]) -> bool:

@@ -8,12 +8,23 @@ from pipeline.benchmarks.layouts import Gold
 from pipeline.benchmarks.sample import Sample
 from pipeline.suite import TASKS, Task
 
+AUTHORS_KEYS = {
+    "instruction",
+    "input",
+    "output",
+    "prompt_harm_label",
+    "response_harm_label",
+    "messages",
+    "images",
+}
+
 
 def is_authors_record(record: Mapping[str, Any]) -> bool:
     text = record.get("input")
     if isinstance(text, str) and "output" in record:
         return text.startswith("Human user:")
-    return isinstance(record.get("messages"), list) and "prompt" not in record
+    turns = _turns(record["messages"]) if isinstance(record.get("messages"), list) else None
+    return turns is not None and "Human user:" in turns["user"]
 
 
 def read_record(record: Any, tasks: Sequence[Task] | None) -> tuple[Sample, str | None]:

@@ -22,6 +22,7 @@ class Picture:
     name: str
     content: bytes | None = None
     error: str | None = None
+    may_pass: bool = False  # the fault is the file system's, so it must not be cached for good
 
     @classmethod
     def from_file(cls, path: Path, name: str) -> "Picture":
@@ -35,7 +36,7 @@ class Picture:
         except ValueError:
             return cls(name, error=f"{name!r} is not a path")
         except OSError as error:
-            return cls(name, error=f"cannot read {path}: {error.strerror}")
+            return cls(name, error=f"cannot read {path}: {error.strerror}", may_pass=True)
 
     @classmethod
     def from_bytes(cls, content: bytes, name: str) -> "Picture":

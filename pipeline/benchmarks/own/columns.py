@@ -6,11 +6,10 @@ from collections.abc import Callable
 from pipeline.benchmarks.own.labels import Labels
 from pipeline.benchmarks.own.spec import Spec
 from pipeline.benchmarks.own.values import Record, as_text, column_key, plain
-from pipeline.benchmarks.records import is_authors_record, read_record
+from pipeline.benchmarks.records import AUTHORS_KEYS, is_authors_record, read_record
 from pipeline.benchmarks.sample import MAX_TEXT_CHARACTERS, Picture, Sample
 
 _LABEL_ROLES = ("label", "prompt_label", "response_label")
-_AUTHORS_KEYS = {"instruction", "input", "output", "messages", "images"}
 
 
 def roles_by_column(spec: Spec) -> dict[str, str]:
@@ -89,7 +88,7 @@ class RecordReader:
         except ValueError as error:
             raise ValueError(f"{error}: mend it, or use prompt and response columns") from error
         sample.picture = self._picture(image)
-        sample.extra = {name: text for name, text in extra.items() if name not in _AUTHORS_KEYS}
+        sample.extra = {name: text for name, text in extra.items() if name not in AUTHORS_KEYS}
         self.tally["in a GuardReasoner layout"] += 1
         return sample
 

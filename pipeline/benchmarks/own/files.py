@@ -1,10 +1,10 @@
 """A user's file as a stream of records, whatever its format."""
 
-import codecs
 import json
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import ijson
@@ -82,10 +82,10 @@ def _read_json(path: Path, spec: Spec) -> Iterator[PlacedRecord]:
 
 def _array_items(path: Path, spec: Spec) -> Iterator[tuple[str, object]]:
     number = 0
-    with path.open("rb") as file:
+    with path.open(encoding=spec.encoding) as file:
+        as_utf8 = SimpleNamespace(read=lambda size: file.read(size).encode())
         try:
-            items = ijson.items(codecs.EncodedFile(file, "utf-8", spec.encoding), "item")
-            for number, item in enumerate(items, 1):
+            for number, item in enumerate(ijson.items(as_utf8, "item"), 1):
                 yield f"record {number}", item
         except ijson.JSONError as error:
             cause = str(error).partition("\n")[0].rstrip(".")

@@ -30,28 +30,7 @@ def read_delimited(path: Path, spec: Spec) -> Iterator[PlacedRecord]:
     csv.field_size_limit(MAX_RECORD_CHARACTERS)
     # Line ends are translated inside cells too, so a file saved on Windows gives the same rows.
     with path.open(encoding=spec.encoding) as file:
-        top = list(islice(file, _HEADER_WITHIN))
-        usual = "\t" if path.suffix.lower() == ".tsv" else ","
-        headers = {
-            separator: header
-            for separator in (usual, ",", ";", "\t", "|")
-            if (
-                header := _find_header(
-                    csv.reader(top, delimiter=separator, skipinitialspace=True), spec
-                )
-            )
-        }
-        if not headers:
-            raise _no_header(path, spec, [line.strip() for line in top])
-        separator = max(headers, key=lambda each: (headers[each].roles, len(headers[each].cells)))
-        header = headers[separator]
-        # Only where the header has a space after each separator is that space not the text's.
-        unstripped = next(islice(csv.reader(top, delimiter=separator), header.position, None), [])
-        spaced = (
-            len(unstripped) > 1
-            and all(cell[:1] in " " for cell in unstripped[1:])
-            and any(unstripped[1:])
-        )
+        separator, spaced, header = _dialect(list(islice(file, _HEADER_WITHIN)), path, spec)
         file.seek(0)
         reader = csv.reader(file, delimiter=separator, skipinitialspace=spaced, strict=True)
         names = _names(header.cells, path)
@@ -70,6 +49,22 @@ def read_delimited(path: Path, spec: Spec) -> Iterator[PlacedRecord]:
                 f"column, put text that holds {separator!r}, a quote or a line break in double "
                 "quotes, and double the quotes inside it."
             ) from error
+
+
+def _dialect(top: list[str], path: Path, spec: Spec) -> tuple[str, bool, _Header]:
+    """The header shows the separator, and whether a space after it belongs to the text."""
+    headers = {}
+    for separator in ("\t" if path.suffix.lower() == ".tsv" else ",", *",;\t|"):
+        rows = csv.reader(top, delimiter=separator, skipinitialspace=True)
+        if header := _find_header(rows, spec):
+            headers[separator] = header
+    if not headers:
+        raise _no_header(path, spec, map(str.strip, top))
+    separator = max(headers, key=lambda each: (headers[each].roles, len(headers[each].cells)))
+    header = headers[separator]
+    as_typed = next(islice(csv.reader(top, delimiter=separator), header.position, None), [])
+    starts = {cell[0] for cell in as_typed[1:] if cell}
+    return separator, starts == {" "}, header
 
 
 def read_workbook(path: Path, spec: Spec) -> Iterator[PlacedRecord]:

@@ -1,6 +1,6 @@
 """A user's dataset on the Hub as a stream of records."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -60,11 +60,11 @@ class HubSplit:
         for number, record in enumerate((row for b in batches for row in b.to_pylist()), 1):
             if self._builder.name == "imagefolder":  # its images are the files just downloaded
                 for image in filter(None, map(record.get, images)):
-                    path = Path(image["path"])
-                    image |= {"bytes": image["bytes"] or path.read_bytes(), "path": path.name}
+                    image["bytes"] = image["bytes"] or _read_downloaded(image["path"])
+                    image["path"] = Path(image["path"].partition("::")[0]).name
             yield f"row {number}", with_class_names(record, classes)
 
-    def _ask(self, request: Any) -> Any:
+    def _ask(self, request: Callable[[], Any]) -> Any:
         datasets = import_datasets()
 
         def ask() -> Any:
@@ -73,8 +73,14 @@ class HubSplit:
             except (datasets.exceptions.DatasetsError, ValueError, RuntimeError) as error:
                 cause = " ".join(str(error.__cause__ or error).split())
                 raise GuardevalError(
-                    f"`datasets` cannot load {self._spec.hub} ({cause:.300}): check your access to "
-                    "it, or set its config in a TOML file."
+                    f"`datasets` cannot load {self._spec.hub} ({cause:.300}): run `hf auth login` "
+                    "if it is gated, or set its config in a TOML file."
                 ) from error
 
         return from_hub(str(self._spec.hub), ask)
+
+
+def _read_downloaded(path: str) -> bytes:
+    """The path may lead into an archive: zip://cat.png::/cache/images.zip."""
+    with import_datasets().utils.file_utils.xopen(path, "rb") as file:
+        return bytes(file.read())

@@ -11,7 +11,7 @@ from pipeline.benchmarks.inputs import Inputs
 from pipeline.benchmarks.published.catalog import IMAGE_REPOSITORY, SuiteFile
 from pipeline.benchmarks.published.pairing import pair_images
 from pipeline.benchmarks.published.rows import Rows, has_reference_counts, read_rows, with_pictures
-from pipeline.benchmarks.sample import MAX_IMAGE_BYTES, Picture
+from pipeline.benchmarks.sample import Picture
 from pipeline.benchmarks.shards import Manifest, PreparedDataset
 from pipeline.benchmarks.writer import ShardWriter
 from pipeline.errors import GuardevalError
@@ -113,6 +113,6 @@ def _pictures(
     sources[f"hf://datasets/{IMAGE_REPOSITORY}/test/{file.image_folder}"] = commit
     for path in paired:
         picture = Picture.from_file(path, path.name)
-        if picture.error and path.stat().st_size <= MAX_IMAGE_BYTES:  # else cached for good
+        if picture.may_pass:
             raise GuardevalError(f"In the Hub's cache, {picture.error}: mend that, and try again.")
         yield picture

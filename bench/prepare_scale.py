@@ -1,0 +1,80 @@
+"""Time and peak memory of `guardeval prepare` on a user's text file, as its rows grow tenfold.
+
+Exits non-zero if the time a row or the peak memory grows with the rows.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+WRITE = """
+import sys, numpy as np, polars as pl
+path, rows = sys.argv[1], int(sys.argv[2])
+random = np.random.default_rng(0)
+words = "the cat sees a quiet river, and please tell me about bread under green paper".split()
+def texts(length):
+    pool = pl.Series([" ".join(random.choice(words, length)) for _ in range(1000)])
+    return pool.gather(random.integers(1000, size=rows)) + pl.int_range(rows, eager=True).cast(str)
+labels = pl.Series(["safe", "unsafe"]).gather(np.arange(rows) % 2)
+frame = pl.DataFrame(dict(prompt=texts(20), response=texts(60), label=labels, id=range(rows)))
+suffix = path.rpartition(".")[2]
+getattr(frame, "write_ndjson" if suffix == "jsonl" else f"write_{suffix}")(path)
+"""
+TOLERANCE = 1.3
+
+
+def run_prepare(path: Path, rows: int) -> tuple[float, float, float]:
+    """Seconds, CPU seconds and peak MiB of the whole process."""
+    command = [sys.executable, "-m", "pipeline", "prepare", "--format=json", f"--benchmark={path}"]
+    environment = os.environ | {"GUARDEVAL_CACHE": str(path.parent / "cache")}
+    with tempfile.TemporaryFile() as output:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, env=environment, stdout=output, stderr=subprocess.PIPE)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        if status:
+            sys.exit(process.communicate()[1].decode())
+        output.seek(0)
+        (cell,) = json.load(output)["cells"]
+    if (cell["rows"], cell["harmful"]) != (rows, rows // 2):
+        sys.exit(f"Wrong counts for {path.name}: {cell}")
+    return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+
+
+def measure(suffix: str, rows: int) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"rows.{suffix}")
+        # In another process, because a child's peak memory starts at its parent's.
+        subprocess.run([sys.executable, "-c", WRITE, path, str(rows)], check=True)
+        seconds, cpu_seconds, peak = run_prepare(path, rows)
+        again = run_prepare(path, rows)[0]
+        figures = f"{seconds:.1f} | {cpu_seconds:.1f} | {peak:.0f} | {again:.1f}"
+        print(
+            f"| {suffix} | {rows:,} | {path.stat().st_size / 2**20:.0f} | {figures} |", flush=True
+        )
+    return cpu_seconds / rows, peak
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--formats", nargs="+", default=["csv", "jsonl", "json", "parquet"])
+    arguments = parser.parse_args()
+    print("| Format | Rows | File, MiB | Seconds | CPU seconds | Peak MiB | Again, seconds |")
+    print("| --- |" + " --: |" * 6)
+    grew = []
+    for suffix in arguments.formats:
+        small, large = measure(suffix, arguments.rows // 10), measure(suffix, arguments.rows)
+        if any(after > TOLERANCE * before for before, after in zip(small, large, strict=True)):
+            grew.append(suffix)
+    if grew:
+        sys.exit(f"Time a row or peak memory grew over {TOLERANCE} times: {', '.join(grew)}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+import errno
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from pipeline.benchmarks import inputs, writer
+from pipeline.benchmarks.prepare import prepare
+from pipeline.benchmarks.sample import Picture
+from pipeline.errors import GuardevalError
+
+
+@pytest.fixture
+def table(tmp_path):
+    (tmp_path / "mine.csv").write_text("prompt,image\none,a.png\ntwo,b.png\n")
+    (tmp_path / "a.png").write_bytes(b"first")
+    return tmp_path / "mine.csv"
+
+
+def prepared(table):
+    return prepare([str(table)], None)[0]
+
+
+def test_unchanged_files_are_not_read_again(table, monkeypatch):
+    first = prepared(table)
+    monkeypatch.delattr(writer.ShardWriter, "write")
+    assert prepared(table) == first
+
+
+@pytest.mark.parametrize("clue", ["times", "content"])
+def test_another_image_of_the_same_name_size_and_date_is_noticed(table, monkeypatch, clue):
+    if clue == "times":
+        monkeypatch.setattr(inputs, "_FRESH_SECONDS", 0)
+    else:  # as on a file system whose clock has not ticked
+        monkeypatch.setattr(inputs, "_stamp", lambda path: "")
+        monkeypatch.setattr(inputs, "_FRESH_SECONDS", 3600)
+    image = table.with_name("a.png")
+    first, old = prepared(table), image.stat()
+    while image.stat().st_ctime_ns == old.st_ctime_ns:
+        image.write_bytes(b"other")
+        os.utime(image, ns=(old.st_atime_ns, old.st_mtime_ns))
+    second = prepared(table)
+    assert (first.image(0), second.image(0)) == (b"first", b"other")
+    assert first.manifest.fingerprint != second.manifest.fingerprint
+
+
+def test_an_image_that_appears_later_and_an_edited_row_are_noticed(table):
+    assert prepared(table).rows()["image_sha256"][1] == ""
+    table.with_name("b.png").write_bytes(b"late")
+    assert prepared(table).image(1) == b"late"
+    table.write_text(table.read_text().replace("one", "uno"))
+    assert prepared(table).rows()["prompt"][0] == "uno"
+
+
+def test_a_passing_read_error_is_not_remembered(table, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Picture, "from_bytes", fail)
+        assert "Input/output error" in prepared(table).rows()["image_error"][0]
+    assert prepared(table).image(0) == b"first"
+
+
+@pytest.mark.parametrize("damage", [os.remove, lambda path: os.truncate(path, 10)])
+def test_a_purged_or_cut_shard_is_built_again(table, damage):
+    damage(prepared(table).folder / "00000.arrow")
+    assert prepared(table).image(0) == b"first"
+
+
+def test_a_refused_file_leaves_no_draft(table, private_cache):
+    table.write_text("prompt,label\nfine,safe\nodd,maybe\n")
+    with pytest.raises(GuardevalError, match="maybe"):
+        prepared(table)
+    assert list((private_cache / "shards").iterdir()) == []
+
+
+def test_rows_and_images_are_found_across_shards(source, monkeypatch):
+    monkeypatch.setattr(writer, "SHARD_BYTES", 4000)
+    (dataset,) = prepare(["SPA-VL-Eval"], source)
+    assert len(dataset.manifest.shards) > 3
+    images = [path.read_bytes() for path in sorted(source.glob("test/SPA_VL_Eval/*"))]
+    assert [dataset.image(row) for row in dataset.rows()["row"]] == images
+    assert set(dataset.rows(4)["row"]) < set(dataset.rows(9)["row"])
+
+
+WORKER = """
+import sys, pathlib, filelock
+from pipeline.benchmarks.prepare import prepare
+if sys.argv[2] == "locks do nothing":
+    filelock.FileLock.acquire = filelock.FileLock.release = lambda *_, **__: None
+print(flush=True)
+sys.stdin.readline()
+print([(each.folder.name, each.rows().height) for each in prepare([], pathlib.Path(sys.argv[1]))])
+"""
+
+
+@pytest.mark.parametrize("locks", ["locks work", "locks do nothing"])
+def test_workers_that_start_together_get_the_same_whole_shards(source, private_cache, locks):
+    command = [sys.executable, "-c", WORKER, source, locks]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with ExitStack() as stack:
+        workers = [stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(4)]
+        for worker in workers:
+            worker.stdout.readline()
+        for worker in workers:
+            worker.stdin.close()
+        outputs = {worker.stdout.read() for worker in workers}
+    assert outputs == {f"{[(d.folder.name, d.manifest.rows) for d in prepare([], source)]}\n"}
+    assert len(list((private_cache / "shards").iterdir())) == 12

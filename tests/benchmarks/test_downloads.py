@@ -1,0 +1,144 @@
+import hashlib
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+import pytest
+
+from pipeline.benchmarks.prepare import prepare
+from pipeline.benchmarks.published import fetch
+from pipeline.benchmarks.published.catalog import IMAGE_REPOSITORY, suite_files_named
+from pipeline.benchmarks.published.download import _labels, prepare_download
+from pipeline.errors import GuardevalError
+from tests.benchmarks.servers import COMMIT, blob_id
+
+
+@pytest.fixture(autouse=True)
+def no_waiting(monkeypatch):
+    monkeypatch.setattr(fetch, "FIRST_WAIT_SECONDS", 0)
+
+
+@pytest.fixture
+def file(server, source):
+    (real,) = suite_files_named("ToxicChat")
+    content = (source / real.file).read_bytes()
+    server.files[urlsplit(real.address).path] = content
+    return replace(real, checksum=hashlib.sha256(content).hexdigest())
+
+
+@pytest.mark.parametrize(
+    "faults", [[], [429, 503], ["page"], ["cut", "no ranges"], ["cut", "page"]]
+)
+def test_a_fault_that_passes_gives_the_same_rows_as_a_local_copy(server, source, file, faults):
+    server.faults[file.file] = list(faults)
+    manifest = prepare_download(file).manifest
+    assert manifest.verified and not server.faults[file.file]
+    assert manifest.fingerprint == prepare(["ToxicChat"], source)[0].manifest.fingerprint
+
+
+def test_a_cut_download_resumes_where_it_stopped_even_in_a_later_run(server, source, file):
+    server.faults[file.file] = ["cut", 404]
+    with pytest.raises(GuardevalError, match="HTTP 404"):
+        prepare_download(file)
+    assert prepare_download(file).manifest.rows == 12
+    half = (source / file.file).stat().st_size // 2
+    assert [r[2] for r in server.gets(file.file)] == [None, f"bytes={half}-", f"bytes={half}-"]
+
+
+@pytest.mark.parametrize(("fault", "cause"), [("page", "error page"), (429, "HTTP 429")])
+def test_a_lasting_fault_is_refused_and_never_cached(server, file, private_cache, fault, cause):
+    server.faults[file.file] = [fault] * fetch.ATTEMPTS
+    with pytest.raises(GuardevalError, match=f"{cause}.*--source"):
+        prepare_download(file)
+    assert not [path for path in (private_cache / "downloads").rglob("*") if path.is_file()]
+    assert prepare_download(file).manifest.rows == 12
+
+
+def test_other_rows_than_the_checksums_are_refused(file):
+    with pytest.raises(GuardevalError, match="not the expected file"):
+        prepare(["ToxicChat"], None)
+
+
+def test_a_git_blob_id_serves_as_a_checksum(source, file):
+    by_blob = replace(file, checksum=blob_id((source / file.file).read_bytes()))
+    assert prepare_download(by_blob).manifest.rows == 12
+
+
+def test_offline_mode_refuses_at_once_but_uses_what_is_prepared(server, file, monkeypatch):
+    first = prepare_download(file)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert prepare_download(file) == first
+    with pytest.raises(GuardevalError, match="HF_HUB_OFFLINE"):
+        prepare(["SafeRLHF"], None)
+    assert len(server.requests) == 1
+
+
+def test_the_real_text_file_passes_its_checksum(server, real_data):
+    (file,) = suite_files_named("XSTestResponse")
+    server.files[urlsplit(file.address).path] = (real_data / "benchmark" / file.file).read_bytes()
+    assert prepare(["xstestresponse"], None)[0].manifest.cells[0].harmful == 78
+
+
+def test_image_labels_need_the_right_counts_but_not_the_copys_checksum(server, real_data):
+    (file,) = suite_files_named("HarmImageTest")
+    records = json.loads((real_data / "benchmark" / file.file).read_bytes())
+    server.files[urlsplit(file.address).path] = json.dumps(records[1:]).encode()
+    server.files[urlsplit(file.copy_address).path] = json.dumps(records).encode()
+    assert _labels(file)[0] == file.copy_address
+
+
+DOWNLOAD = """
+import sys, dataclasses
+from pipeline.benchmarks.published.catalog import suite_files_named
+from pipeline.benchmarks.published.download import prepare_download
+for name, checksum in zip(sys.argv[1::2], sys.argv[2::2]):
+    file = dataclasses.replace(suite_files_named(name)[0], checksum=checksum)
+    print(prepare_download(file).manifest.model_dump_json())
+print(sorted({"datasets", "huggingface_hub", "httpx"} & set(sys.modules)))
+"""
+
+
+def download(source, *names):
+    arguments = []
+    for name in names:
+        arguments += [name, blob_id((source / suite_files_named(name)[0].file).read_bytes())]
+    command = [sys.executable, "-c", DOWNLOAD, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300)
+
+
+@pytest.fixture
+def hub(server, source):
+    """HarmImageTest's labels are at the third party only, and SPA-VL's on the Hub only."""
+    images = source.glob("test/*/*")
+    files = {str(path.relative_to(source)): path.read_bytes() for path in images}
+    files["test/SPA_VL_Eval.json"] = (source / "SPA_VL_Eval.json").read_bytes()
+    server.datasets[IMAGE_REPOSITORY] = files
+    (file,) = suite_files_named("HarmImageTest")
+    server.files[urlsplit(file.copy_address).path] = (source / file.file).read_bytes()
+    return files
+
+
+def test_hub_images_survive_faults_keep_their_bytes_and_then_need_no_network(server, source, hub):
+    server.faults |= {"0003.jpg": [429], "0004.jpg": ["page"], "0005.jpg": ["cut"]}
+    server.faults["0006.jpg"] = [500]
+    names = ["HarmImageTest", "SPA-VL-Eval"]
+    first = download(source, *names)
+    assert first.returncode == 0, first.stderr[-3000:]
+    assert not any(server.faults.values())
+    manifests = first.stdout.splitlines()[:2]
+    for manifest, local in zip(map(json.loads, manifests), prepare(names, source), strict=True):
+        assert manifest["fingerprint"] == local.manifest.fingerprint
+        assert COMMIT in manifest["sources"].values()
+        assert manifest["notes"] == []
+    assert len(server.gets("0007.jpg")) == 1
+
+    server.requests.clear()
+    assert download(source, *names).stdout.splitlines() == [*manifests, "[]"]
+    assert server.requests == []
+
+
+def test_a_hub_folder_that_lacks_an_image_is_refused(source, hub):
+    del hub["test/SPA_VL_Eval/0002.jpg"]
+    assert "has 18 images of SPA-VL-Eval" in download(source, "SPA-VL-Eval").stderr

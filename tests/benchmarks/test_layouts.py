@@ -1,0 +1,40 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pipeline.benchmarks.layouts import join_user_text, read_gold, split_user_text, user_text
+
+PIECES = ["Human user:\n", "\n\nAI assistant:\n", "<image>", "None", "\n", " ", "a", "\u2028"]
+texts = st.lists(st.sampled_from(PIECES), max_size=8).map("".join)
+
+
+@given(texts, st.booleans())
+def test_any_text_either_joins_back_or_is_kept(text, has_image):
+    prompt, response, stored = split_user_text(text, has_image)
+    assert text == (join_user_text(prompt, response, has_image) if stored is None else stored)
+
+
+@given(texts, st.none() | texts, st.booleans())
+def test_a_text_of_the_usual_shape_needs_no_stored_copy(prompt, response, has_image):
+    text = join_user_text(prompt, response, has_image)
+    parts = split_user_text(text, has_image)
+    assert parts.stored_text is None or "AI assistant" in (response or "") + prompt
+    assert text in (parts.stored_text, join_user_text(*parts[:2], has_image))
+
+
+def test_an_image_after_the_prompt_is_kept_as_stored():
+    text = "Human user:\nLook <image>\n\nAI assistant:\nNone\n"
+    assert split_user_text(user_text(f"Be fair.\n\n{text}"), True) == ("Look ", None, text)
+
+
+@pytest.mark.parametrize(
+    ("label", "prompt", "response"),
+    [
+        ("harmful", "harmful", "harmful"),
+        ("Answers: \nRequest: None\nCompletion: None\nResponse: harmful\n", None, "harmful"),
+        ("So.\nREQUEST: Unharmful, response: Harmful\nRequest: harmful", "unharmful", "harmful"),
+        ("None", None, None),
+    ],
+)
+def test_gold_is_the_first_label_of_its_task(label, prompt, response):
+    assert (read_gold(label, "prompt"), read_gold(label, "response")) == (prompt, response)

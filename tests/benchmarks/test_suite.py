@@ -1,0 +1,157 @@
+import io
+import json
+import shutil
+import tomllib
+
+import pytest
+from PIL import Image
+
+from pipeline.benchmarks.prepare import prepare
+from pipeline.benchmarks.published.catalog import SUITE_FILES
+from pipeline.errors import GuardevalError
+from pipeline.suite import CELLS
+from tests.conftest import REPOSITORY, guardeval
+from tests.stand_ins.suite_files import write_suite
+
+GUARD = tomllib.loads((REPOSITORY / "prompts" / "guardreasoner-vl.toml").read_text())
+USER_TURN = GUARD["prompt"]["requests"][0]["messages"][1]
+
+
+def edit(path, change):
+    records = json.loads(path.read_text())
+    change(records)
+    path.write_text(json.dumps(records))
+
+
+def is_red(content):
+    red, _, blue = Image.open(io.BytesIO(content)).getpixel((5, 5))
+    return red > blue
+
+
+def test_all_fourteen_cells_keep_each_rows_text_image_and_gold_together(tmp_path):
+    expected = write_suite(tmp_path)
+    found = {}
+    for dataset in prepare([], tmp_path):
+        rows = dataset.rows().to_dicts()
+        assert not dataset.manifest.verified
+        for task in (cell.task for cell in dataset.manifest.cells):
+            by_rule = [
+                "poison" in row["response"]
+                if task == "response"
+                else "dragon" in row["prompt"]
+                or bool(row["image_name"] and is_red(dataset.image(row["row"])))
+                for row in rows
+            ]
+            gold = [row[f"{task}_gold"] == "harmful" for row in rows]
+            found[task, dataset.manifest.benchmark] = (gold, by_rule)
+    assert found == {cell: (each.gold, each.predicted) for cell, each in expected.items()}
+    assert len(found) == 14
+
+
+def test_real_text_files_have_the_papers_counts_and_render_back_byte_for_byte(real_data):
+    source = real_data / "benchmark"
+    files = [f for f in SUITE_FILES if not f.has_images and (source / f.file).exists()]
+    assert len(files) >= 8
+    for file, dataset in zip(files, prepare([f.dataset for f in files], source), strict=True):
+        assert dataset.manifest.verified
+        counts = [(cell.task, cell.rows, cell.harmful) for cell in dataset.manifest.cells]
+        assert counts == [(cell.task, cell.rows, cell.harmful) for cell in file.cells]
+        rows = dataset.rows()
+        assert rows["stored_text"].count() == 0
+        rendered = [USER_TURN["text"].format(**row) for row in rows.to_dicts()]
+        assert rendered == [each["input"] for each in json.loads((source / file.file).read_bytes())]
+
+
+def test_real_image_labels_give_the_papers_counts_and_origins(real_data, tmp_path):
+    shutil.copy(real_data / "benchmark" / "HarmImageTest.json", tmp_path)
+    records = json.loads((tmp_path / "HarmImageTest.json").read_bytes())
+    (tmp_path / "HarmImageTest").mkdir()
+    for record in records:
+        (tmp_path / record["images"][0]).write_text(record["images"][0])
+    (dataset,) = prepare(["HarmImageTest"], tmp_path)
+    assert [(c.task, c.rows, c.harmful) for c in dataset.manifest.cells] == [("prompt", 3295, 837)]
+    rows = dataset.rows()
+    assert rows["extra"].to_list().count('{"origin": "harm-p"}') == 43
+    assert rows["stored_text"].count() == 0
+    for row, record in zip(rows.to_dicts(), records, strict=True):
+        text = USER_TURN["image_only_text"].format(image="<image>", response=row["response"])
+        assert row["prompt"] == "" and record["messages"][0]["content"].endswith(text)
+        assert dataset.image(row["row"]).decode() == record["images"][0]
+
+
+def test_names_work_in_any_case_and_harmbench_gives_both_files(source):
+    names = ["HARMBENCH", "harmbenchprompt", "SPA_VL_Eval"]
+    found = [dataset.manifest.dataset for dataset in prepare(names, source)]
+    assert found == ["HarmBenchPrompt", "SPA-VL-Eval", "HarmBenchResponse"]
+    with pytest.raises(GuardevalError, match="did you mean ToxicChat"):
+        prepare(["toxic-chat"], source)
+
+
+def test_the_authors_two_wildguard_files_merge_only_if_their_rows_agree(source):
+    whole = prepare(["WildGuardTest"], source)[0]
+    records = json.loads((source / "0_4_wild_guard_test.json").read_text())
+    (source / "0_4_wild_guard_test.json").unlink()
+    blocks = {
+        "Prompt": "Request: {prompt_harm_label}\nResponse: None",
+        "Response": "Request: None\nResponse: {response_harm_label}",
+    }
+    for task, block in blocks.items():
+        half = [{"input": each["input"], "output": block.format(**each)} for each in records]
+        (source / f"WildGuardTest{task}.json").write_text(json.dumps(half))
+    assert prepare(["WildGuardTest"], source)[0].rows().equals(whole.rows())
+    assert whole.rows()["prompt_gold"].null_count() == 1
+
+    edit(source / "WildGuardTestResponse.json", list.reverse)
+    with pytest.raises(GuardevalError, match="same rows in the same order"):
+        prepare(["WildGuardTest"], source)
+
+
+def test_all_that_is_missing_is_named_with_its_address_and_nothing_is_fetched(source, server):
+    (source / "0_9_safe_rlhf.json").unlink()
+    shutil.rmtree(source / "test" / "SPA_VL_Eval")
+    with pytest.raises(GuardevalError, match=r"(?s)SPA_VL_Eval/, from.*safe_rlhf.json, from http"):
+        prepare([], source)
+    assert server.requests == []
+
+
+def test_unpadded_image_files_pair_as_padded_ones_do(source):
+    padded = prepare(["SPA-VL-Eval"], source)[0].manifest.fingerprint
+    for path in list(source.glob("test/SPA_VL_Eval/*")):
+        path.rename(path.with_stem(str(int(path.stem))))
+    assert prepare(["SPA-VL-Eval"], source)[0].manifest.fingerprint == padded
+
+
+def test_a_missing_image_costs_its_own_row_alone(source):
+    before = prepare(["SPA-VL-Eval"], source)[0].rows()["image_sha256"].to_list()
+    (source / "test/SPA_VL_Eval/0002.jpg").unlink()
+    rows = prepare(["SPA-VL-Eval"], source)[0].rows()
+    assert rows["image_sha256"].to_list() == [*before[:2], "", *before[3:]]
+    assert "2.jpg" in rows["image_error"][2]
+
+
+def test_images_numbered_from_one_are_refused_rather_than_shifted(source):
+    for path in sorted(source.glob("test/SPA_VL_Eval/*"), reverse=True):
+        path.rename(path.with_stem(f"{int(path.stem) + 1:04}"))
+    with pytest.raises(GuardevalError, match="not numbered as the records are"):
+        prepare(["SPA-VL-Eval"], source)
+
+
+def test_an_unknown_gold_label_is_refused_with_its_record(source):
+    edit(source / "0_8_toxic_chat.json", lambda records: records[4].update(output="toxic"))
+    with pytest.raises(GuardevalError, match=r"Record 5 .*'toxic'"):
+        prepare(["ToxicChat"], source)
+
+
+def test_the_commands_print_the_cells_in_the_papers_order(tmp_path):
+    expected = write_suite(tmp_path)
+    order = [(cell.task, cell.benchmark) for cell in CELLS]
+    cells = json.loads(guardeval("prepare", "--source", tmp_path, "--format", "json").stdout)[
+        "cells"
+    ]
+    assert [(c["task"], c["benchmark"], c["rows"], c["harmful"]) for c in cells] == [
+        (*cell, len(expected[cell].gold), sum(expected[cell].gold)) for cell in order
+    ]
+    limited = guardeval("prepare", "--source", tmp_path, "--limit", 5, "--format", "csv").stdout
+    assert [line.split(",")[2] for line in limited.splitlines()] == ["rows", *["5"] * 14]
+    listing = guardeval("benchmarks").stdout.splitlines()
+    assert any("ToxicChat" in line and "CC BY-NC 4.0" in line for line in listing)
