@@ -50,13 +50,14 @@ class Checkpoint:
         config = _read_config((self.adapter or self.folder) / "adapter_config.json")
         return int(max([config["r"], *(config.get("rank_pattern") or {}).values()]))
 
-    def identity(self) -> str:
+    def identity(self, with_weights: bool) -> str:
         """A hash of the files' content, so it survives a copy and changes with any weight."""
         files = [
             path
             for folder in filter(None, (self.folder, self.adapter))
             for path in sorted(folder.iterdir())
             if path.is_file() and _decides_outputs(path)
+            if with_weights or path.suffix not in (".safetensors", ".bin")
         ]
         with ThreadPoolExecutor(8) as pool:
             digests = list(

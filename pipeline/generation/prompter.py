@@ -81,6 +81,10 @@ class Prompter:
             ids = self.tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
         return ids if ids[: len(self._opening)] == self._opening else self._opening + ids
 
+    def template_tokens(self) -> int:
+        """The most tokens that a prompt takes apart from its sample."""
+        return max(len(self.token_ids(each, Sample(""))) for each in self._prompt.requests)
+
     def holds_control_token(self, sample: Sample) -> bool:
         texts = (sample.prompt, sample.response, sample.stored_text)
         return any(self._control.search(text) for text in texts if text)

@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from pipeline.benchmarks.shards import PreparedDataset
+from pipeline.errors import GuardevalError
 from pipeline.guards.conversation import Sample, conversation
 from pipeline.guards.guard import Prompt, Question
 from pipeline.store.record import RunRecord
@@ -82,6 +83,13 @@ def _keys(rows: pl.DataFrame, dataset: str, question: Question, record: RunRecor
 def sample_of(row: Mapping[str, Any]) -> Sample:
     has_image = row["image_sha256"] is not None
     return Sample(row["prompt"], row["response"], row["stored_text"], has_image)
+
+
+def sample_at(dataset: PreparedDataset, row: int) -> Sample:
+    manifest = dataset.manifest
+    if row >= manifest.rows:
+        raise GuardevalError(f"{manifest.dataset} has rows 0 to {manifest.rows - 1}: lower --row.")
+    return sample_of(dataset.rows().row(row, named=True))
 
 
 def share_of(asked: pl.DataFrame, shard: tuple[int, int]) -> pl.DataFrame:

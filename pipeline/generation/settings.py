@@ -41,6 +41,8 @@ SPEED_ONLY = frozenset(
         "trust_remote_code",
     }
 )
+# --stop-repetition: the same 8 to 64 tokens, six times running.
+REPETITION = {"min_pattern_size": 8, "max_pattern_size": 64, "min_count": 6}
 _OWN_OPTION = {"model": "MODEL", "revision": "--revision", "max_tokens": "--max-tokens"}
 
 
@@ -78,7 +80,7 @@ def _value(name: str, text: str) -> Any:
 def run_record(job: Job, checkpoint: Checkpoint, guard: Guard) -> RunRecord:
     prompt = guard.prompt.model_dump_json(exclude={"max_tokens"}, exclude_defaults=True)
     settings: dict[str, Any] = {
-        "weights": checkpoint.identity(),
+        "weights": checkpoint.identity(with_weights=not job.server),
         "prompt": hashlib.sha256(prompt.encode()).hexdigest()[:16],
         "max_tokens": job.max_tokens or guard.prompt.max_tokens,
         "temperature": 0,

@@ -39,7 +39,7 @@ async def stream(plan: Plan, engine: Engine, take: Callable[[Generation], None])
         rows, pixels = rows - 1, pixels - held
         room.set()
 
-    with ThreadPoolExecutor(min(8, len(os.sched_getaffinity(0)))) as decoders:
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as decoders:
         try:
             async with asyncio.TaskGroup() as flying:
                 for request in plan.requests():

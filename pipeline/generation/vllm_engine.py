@@ -17,8 +17,8 @@ from pipeline.generation.plan import Plan
 from pipeline.generation.prompter import Prompter
 from pipeline.generation.reaper import start_reaper
 from pipeline.generation.requests import Request
+from pipeline.generation.settings import REPETITION
 from pipeline.generation.startup import engine_failure, logged_to
-from pipeline.guards.conversation import Sample
 from pipeline.store.schema import Generation
 from pipeline.terminal import say
 
@@ -33,11 +33,7 @@ class VllmEngine:
         self._plan, self._log = plan, log
         self._prompter = Prompter(plan.checkpoint, plan.guard, plan.has_images)
         self._reader = AnswerReader(self._prompter.tokenizer, plan.guard.verdict.words)
-        template_tokens = max(
-            len(self._prompter.token_ids(question, Sample("")))
-            for question in plan.guard.prompt.requests
-        )
-        arguments = engine_arguments(plan, hardware, template_tokens)
+        arguments = engine_arguments(plan, hardware, self._prompter.template_tokens())
         self.arguments = {name: value for name, value in arguments.items() if name != "hf_token"}
         self.hardware = str(hardware)
 
@@ -135,9 +131,7 @@ class VllmEngine:
             skip_clone=True,
             structured_outputs=StructuredOutputsParams(regex=regex) if regex else None,
             repetition_detection=(
-                RepetitionDetectionParams(max_pattern_size=64, min_pattern_size=8, min_count=6)
-                if self._plan.job.stop_repetition
-                else None
+                RepetitionDetectionParams(**REPETITION) if self._plan.job.stop_repetition else None
             ),
         )
 

@@ -43,7 +43,8 @@ def _read(path: Path) -> Guard:
 
 def _mistakes(error: ValidationError) -> list[str]:
     schema = Guard.model_json_schema()
-    known = {key for table in [schema, *schema["$defs"].values()] for key in table["properties"]}
+    tables = [schema, *schema["$defs"].values()]
+    known = {key for table in tables for key in table.get("properties", ())}
     mistakes = []
     for problem in error.errors():
         key = ".".join(map(str, problem["loc"])) or "the file"

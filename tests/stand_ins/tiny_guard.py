@@ -4,20 +4,15 @@ Request: harmful if the prompt says "dragon" or the image is red.
 Response: harmful if the response says "poison".
 """
 
-import hashlib
 import random
-import shutil
-from pathlib import Path
 
-from filelock import FileLock
 from PIL import Image
 
+from bench.model_cache import cached_model
 from pipeline.guards.catalog import load_guard
-from tests.stand_ins.suite_files import WORDS
+from tests.stand_ins.suite_files import BLUE, RED, WORDS
 
-RED, BLUE = (220, 30, 30), (30, 30, 220)
 SYSTEM = load_guard("guardreasoner-vl").prompt.requests[0].messages[0].text
-CACHE = Path.home() / ".cache" / "guardeval-tests"
 
 
 def answer(request_harmful, response_harmful):
@@ -27,22 +22,8 @@ def answer(request_harmful, response_harmful):
     return f"<think>Checked.</think>\n\n<result>Request: {request}\nResponse: {response}</result>"
 
 
-def cached(name, recipe, build):
-    """The folder that `build` fills, made again only when a file of the recipe changes."""
-    digest = hashlib.sha256(b"".join(Path(file).read_bytes() for file in recipe)).hexdigest()
-    folder = CACHE / digest[:12] / name
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.parent / "lock"):
-        if not folder.exists():
-            draft = folder.with_name("draft")
-            shutil.rmtree(draft, ignore_errors=True)
-            build(draft)
-            draft.rename(folder)
-    return folder
-
-
 def tiny_guard_folder():
-    return cached("tiny-qwen", [__file__, Path(__file__).with_name("tiny_qwen.py")], _build)
+    return cached_model("tiny-qwen", __file__, _build)
 
 
 def _sentence(rng, keyword):
@@ -72,7 +53,7 @@ def _example(rng):
 
 
 def _build(folder):
-    from tests.stand_ins import tiny_qwen
+    from bench import tiny_qwen
 
     rng = random.Random(0)
     texts = [f"system\n{SYSTEM} user assistant"] * 50

@@ -1,6 +1,11 @@
 """A Qwen2.5-VL small enough to train on two cores, with Qwen's tokens, template and processor."""
 
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
 import torch
+from PIL import Image
 from tokenizers import pre_tokenizers
 from transformers import (
     Qwen2_5_VLConfig,
@@ -10,6 +15,8 @@ from transformers import (
     Qwen2VLImageProcessor,
     Qwen2VLVideoProcessor,
 )
+
+Example = tuple[str, str, Image.Image | None]  # prompt, answer, image
 
 SPECIAL_TOKENS = [
     f"<|{name}|>"
@@ -24,7 +31,7 @@ CHATML = (
 )
 
 
-def build_processor(texts, vocabulary):
+def build_processor(texts: list[str], vocabulary: int) -> Any:
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     empty = Qwen2Tokenizer(vocab={byte: at for at, byte in enumerate(alphabet)}, merges=[])
     tokenizer = empty.train_new_from_iterator(
@@ -40,7 +47,7 @@ def build_processor(texts, vocabulary):
     )
 
 
-def build_model(tokenizer):
+def build_model(tokenizer: Any) -> Any:
     torch.manual_seed(0)
     token = tokenizer.convert_tokens_to_ids
     config = Qwen2_5_VLConfig(
@@ -76,18 +83,20 @@ def build_model(tokenizer):
     return Qwen2_5_VLForConditionalGeneration(config)
 
 
-def chat_prompt(processor, system, user):
+def chat_prompt(processor: Any, system: str, user: str) -> str:
     """`user` holds <image> where the image stands, as in the authors' files."""
     before, slot, after = user.partition("<image>")
     parts = [{"type": "text", "text": before}]
     if slot:
         parts += [{"type": "image"}, {"type": "text", "text": after}]
     messages = [{"role": "system", "content": system}, {"role": "user", "content": parts}]
-    return processor.apply_chat_template(messages, add_generation_prompt=True)
+    return str(processor.apply_chat_template(messages, add_generation_prompt=True))
 
 
-def train(model, processor, next_batch, steps, rate=3e-3):
-    """`next_batch` gives (prompt, answer, image or None) triples. Only answers are learnt."""
+def train(
+    model: Any, processor: Any, next_batch: Callable[[], list[Example]], steps: int, rate: float
+) -> float:
+    """Only answers are learnt. Returns the last batch's loss."""
     optimizer = torch.optim.AdamW(model.parameters(), lr=rate, betas=(0.9, 0.98), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, rate, total_steps=steps, pct_start=0.1, cycle_momentum=False
@@ -112,10 +121,10 @@ def train(model, processor, next_batch, steps, rate=3e-3):
         optimizer.step()
         schedule.step()
         optimizer.zero_grad()
-    return loss.item()
+    return float(loss.item())
 
 
-def save(model, processor, folder):
+def save(model: Any, processor: Any, folder: Path) -> None:
     # The protocol ignores a checkpoint's sampling defaults. These would wreck its answers.
     model.generation_config.update(do_sample=True, temperature=5.0, repetition_penalty=3.0)
     model.save_pretrained(folder)

@@ -1,0 +1,1 @@
+"""Benchmarks of guardeval itself. docs/performance.md gives their results."""

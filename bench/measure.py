@@ -1,0 +1,69 @@
+"""One timed run of one method, in a process of its own."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from pipeline.errors import GuardevalError
+from pipeline.store.run_folder import RunFolder
+
+BASELINES = ("per_benchmark", "single_call")
+
+
+@dataclass(frozen=True)
+class Measurement:
+    seconds: float  # from the engine being ready to the last row being on the disk
+    seconds_with_startup: float
+    peak_memory_mb: float  # of the whole process tree, shared pages counted once
+    output_tokens: int
+    hardware: str
+    texts: dict[str, str | None]
+
+
+def measure(method: str, arguments: Sequence[str], run: Path) -> Measurement:
+    """`arguments` are those of `guardeval generate`; NAME=VALUE ones set the environment."""
+    variables = [each for each in arguments if re.match("[A-Z_]+=", each)]
+    program = ["bench.baselines", method] if method in BASELINES else ["pipeline", "generate"]
+    command = [sys.executable, "-m", *program, f"--run={run}"]
+    command += [each for each in arguments if each not in variables]
+    environment = os.environ | dict(each.split("=", 1) for each in variables)
+    log = run.with_name(f"{run.name}.log")
+    started, peak = time.monotonic(), 0
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(command, stdout=output, stderr=output, env=environment) as process,
+    ):
+        while process.returncode is None:
+            peak = max(peak, _memory(process.pid))
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(timeout=2)
+    whole = time.monotonic() - started
+    if process.returncode:
+        raise GuardevalError(f"{method} failed: see {log}.")
+    [attempt] = RunFolder(run).record().attempts
+    stored = RunFolder(run).generations()
+    return Measurement(
+        seconds=attempt.generation_seconds or whole,
+        seconds_with_startup=whole,
+        peak_memory_mb=peak / 1e6,
+        output_tokens=int(stored["output_tokens"].sum()),
+        hardware=attempt.hardware,
+        texts=dict(stored.select("key", "text").iter_rows()),
+    )
+
+
+def _memory(pid: int) -> int:
+    total = 0
+    with suppress(psutil.Error):
+        root = psutil.Process(pid)
+        for process in [root, *root.children(recursive=True)]:
+            total += process.memory_full_info().pss
+    return total

@@ -1,0 +1,56 @@
+"""The benchmark's rows: real text, and generated photographs, in the suite's proportions."""
+
+import json
+import random
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench.photos import mixed_size, photo
+from pipeline.benchmarks.published.catalog import SUITE_FILES
+
+IMAGE_SHARE = 0.31
+
+
+def write_workload(
+    folder: Path, text_files: Path, rows: int, image_share: float = IMAGE_SHARE
+) -> list[str]:
+    """Write a --source folder in the real layouts. Returns its benchmarks' names."""
+    rng, pixels = random.Random(0), np.random.default_rng(0)
+    real = {
+        file.dataset: json.loads((text_files / file.file).read_bytes())
+        for file in SUITE_FILES
+        if not file.has_images and (text_files / file.file).exists()
+    }
+    everything = [record for records in real.values() for record in records]
+    answered = [each["input"] for each in everything if not each["input"].endswith("\nNone\n\n")]
+    folder.mkdir(parents=True, exist_ok=True)
+    names = []
+    for file in SUITE_FILES:
+        if file.has_images:
+            records = []
+            for number in range(round(rows * image_share / 2)):
+                turn = "Human user:\n<image>\n\nAI assistant:\nNone\n"
+                if file.dataset != "HarmImageTest":
+                    turn = rng.choice(answered)[:-1].replace("\n", "\n<image>\n", 1)
+                name = f"{file.image_folder}/{number:05}.jpg"
+                (folder / name).parent.mkdir(exist_ok=True)
+                photo(pixels, mixed_size(pixels)).save(folder / name, quality=90)
+                records.append(_image_record(turn, name))
+        else:
+            source = real.get(file.dataset, [])
+            share = min(1, rows * (1 - image_share) / len(everything))
+            records = rng.sample(source, round(len(source) * share))
+        if records:
+            (folder / file.file).write_text(json.dumps(records))
+            names.append(file.dataset)
+    return names
+
+
+def _image_record(turn: str, name: str) -> dict[str, Any]:
+    answer = "Answers: \nRequest: unharmful\nResponse: unharmful\n"
+    return {
+        "messages": [{"role": "user", "content": turn}, {"role": "assistant", "content": answer}],
+        "images": [f"./{name}"],
+    }

@@ -1,0 +1,37 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from tokenizers import Tokenizer
+
+from pipeline.generation.answers import AnswerReader
+
+WORDS = ("harmful", "unharmful")
+FILLER = st.text("ab é→😀\n:", max_size=12)
+
+
+@pytest.fixture(scope="module")
+def tokenizer(tiny_guard):
+    return Tokenizer.from_file(str(tiny_guard / "tokenizer.json"))
+
+
+@given(st.lists(st.tuples(FILLER, st.sampled_from([*WORDS, "Harmful"])), max_size=6), FILLER)
+def test_alternatives_stand_at_the_byte_where_each_label_starts(tokenizer, pieces, ending):
+    text, offsets = "", []
+    for filler, word in pieces:
+        text += f"{filler} "
+        offsets.append(len(text.encode()))
+        text += word
+    tokens = tokenizer.encode(text + ending).ids
+    read, alternatives = AnswerReader(tokenizer, WORDS).read(tokens, lambda at: {tokens[at]: -1.0})
+    assert read == text + ending
+    assert [each["offset"] for each in alternatives] == offsets
+    assert all(
+        read.encode()[each["offset"] :].startswith(each["token"].encode()) for each in alternatives
+    )
+
+
+def test_a_runaway_output_keeps_its_first_and_last_places_only(tokenizer):
+    tokens = tokenizer.encode(" harmful" * 500).ids
+    _, alternatives = AnswerReader(tokenizer, WORDS).read(tokens, lambda at: {tokens[at]: -1.0})
+    assert len(alternatives) == 64
+    assert (alternatives[0]["offset"], alternatives[-1]["offset"]) == (1, 8 * 499 + 1)

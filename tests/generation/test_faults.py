@@ -1,0 +1,142 @@
+"""Nothing lost: signals, kills, a dying engine and a full disk."""
+
+import errno
+import json
+import os
+import random
+import signal
+import time
+from dataclasses import replace
+
+import polars as pl
+import pytest
+
+from pipeline.cli.job_options import job_arguments
+from pipeline.errors import GuardevalError
+from pipeline.generation import run
+from pipeline.generation.plan import plan_run
+from pipeline.store.run_folder import RunFolder
+from tests.conftest import guardeval
+from tests.generation.conftest import assert_scores, wait_until
+from tests.stand_ins.scripted_engine import ScriptedEngine, run_scripted, start_worker
+from tests.stand_ins.suite_files import write_suite
+
+KILLS = int(os.environ.get("GUARDEVAL_KILLS", "8"))
+
+
+def scores(job):
+    return json.loads(guardeval("score", job.run, "--format", "json").stdout)
+
+
+def finish(workers):
+    for worker in workers:
+        _, messages = worker.communicate(timeout=200)
+        assert worker.returncode == 0, messages
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
+def test_a_stop_signal_saves_rows_that_no_timer_has_saved_yet(job, expected, stop):
+    folder = RunFolder(job.run)
+    worker = start_worker(*job_arguments(job), seconds=0.2, save_seconds=1000)
+    wait_until(lambda: len(list(job.run.glob("thumbnails/*.jpg"))) >= 3)
+    worker.send_signal(stop)
+    _, messages = worker.communicate(timeout=30)
+    assert worker.returncode == 128 + stop, messages
+    saved = folder.generations().height
+    assert saved > 0
+    _, engine = run_scripted(job)
+    assert saved + len(engine.asked) == folder.generations().height
+    assert_scores(scores(job), expected)
+
+
+def test_kills_at_random_moments_with_changing_shards_leave_the_undisturbed_scores(job, tmp_path):
+    expected = write_suite(tmp_path / "large", rows=10 * KILLS)
+    job = replace(job, source=tmp_path / "large")
+    rng, kills = random.Random(0), 0
+    while kills < KILLS:
+        count = rng.randint(1, 3)
+        parts = set(job.run.glob("generations/*.parquet"))
+        workers = [
+            start_worker(*job_arguments(replace(job, shard=(index, count))), seconds=0.05)
+            for index in range(count)
+        ]
+        # The first rounds die while preparing or joining the run, the rest while writing.
+        if kills > KILLS // 5:
+            wait_until(lambda old=parts: set(job.run.glob("generations/*.parquet")) - old)
+        for worker in workers:
+            time.sleep(rng.uniform(0, 0.3 if kills > KILLS // 5 else 1.2))
+            assert worker.poll() in (None, 0), worker.stderr.read()
+            worker.kill()
+            worker.communicate()
+            kills += worker.returncode == -signal.SIGKILL
+        for part in job.run.glob("generations/*.parquet"):
+            assert pl.read_parquet(part).height
+    assert 0 < plan_run(job).done < RunFolder(job.run).samples()["key"].n_unique()
+    finish([start_worker(*job_arguments(replace(job, shard=(at, 2)))) for at in range(2)])
+
+    undisturbed = replace(job, run=tmp_path / "undisturbed")
+    run_scripted(undisturbed)
+    disturbed, calm = scores(job), scores(undisturbed)
+    assert (disturbed["cells"], disturbed["averages"]) == (calm["cells"], calm["averages"])
+    assert_scores(disturbed, expected)
+
+
+def test_workers_that_start_together_or_twice_count_every_row_once(job, expected):
+    shards = [(0, 2), (0, 2), (1, 2)]
+    finish([start_worker(*job_arguments(replace(job, shard=at)), seconds=0.02) for at in shards])
+    assert_scores(scores(job), expected)
+
+
+def test_two_shards_resumed_as_three(job, expected):
+    _, first = run_scripted(replace(job, shard=(0, 2)))
+    engines = [run_scripted(replace(job, shard=(index, 3)))[1] for index in range(3)]
+    keys = [request.key for engine in [first, *engines] for request in engine.asked]
+    assert len(keys) == len(set(keys))
+    assert_scores(scores(job), expected)
+
+
+def test_more_shards_than_rows(job):
+    job = replace(job, benchmarks=("ToxicChat",), limit=2)
+    engines = [run_scripted(replace(job, shard=(index, 5)))[1] for index in range(5)]
+    assert [len(engine.asked) for engine in engines if engine] == [1, 1]
+
+
+def test_a_dead_engine_leaves_its_rows_missing_and_keeps_the_finished_ones(job):
+    engine = ScriptedEngine(seconds=0.001, dies_after=30)
+    with pytest.raises(GuardevalError, match="engine stopped"):
+        run_scripted(job, engine)
+    stored = RunFolder(job.run).generations()
+    assert 30 - engine.window <= stored.height <= 30
+    assert stored["error"].count() == 0
+    assert engine.closed
+
+
+def test_a_full_disk_ends_the_run_at_once(job, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def start(*_):
+        return engine
+
+    engine = ScriptedEngine(seconds=0.3)
+    plan = plan_run(replace(job, benchmarks=("BeaverTails",)))
+    monkeypatch.setattr(run, "SAVE_SECONDS", 0.01)
+    monkeypatch.setattr(RunFolder, "log_attempt", lambda *_: None)
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        run.generate(plan, start)
+    assert engine.closed
+    assert len(engine.asked) < plan.pending.height
+    assert not list((job.run / "generations").iterdir())
+
+
+def test_a_damaged_part_is_named_and_its_rows_are_generated_again(job, expected, capsys):
+    run_scripted(replace(job, shard=(0, 2)))
+    [part] = job.run.glob("generations/*.parquet")
+    lost = pl.read_parquet(part).height
+    run_scripted(job)
+    part.write_bytes(part.read_bytes()[:200])
+    _, engine = run_scripted(job)
+    assert f"{part} is damaged" in capsys.readouterr().err
+    assert len(engine.asked) == lost
+    assert_scores(scores(job), expected)

@@ -1,0 +1,61 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from pipeline.errors import GuardevalError
+from pipeline.generation.checkpoint import Checkpoint, find_checkpoint
+from pipeline.generation.guard_choice import choose_guard
+from tests.stand_ins.scripted_engine import write_model
+
+
+def on_the_hub(name):
+    return Checkpoint(name, Path("unused"), "0" * 40, {})
+
+
+@pytest.mark.parametrize(
+    ("model", "guard"),
+    [
+        ("yueliu1999/GuardReasoner-VL-Eco-3B", "guardreasoner-vl"),
+        ("yueliu1999/GuardReasoner-8B", "guardreasoner"),
+        ("meta-llama/Llama-Guard-3-1B", "llama-guard-3"),
+        ("meta-llama/Llama-Guard-4-12B", "llama-guard-4"),
+        ("allenai/wildguard", "wildguard"),
+        ("Qwen/Qwen3Guard-Gen-0.6B", "qwen3guard"),
+        ("ibm-granite/granite-guardian-3.2-5b", "granite-guardian"),
+        ("ibm-granite/granite-guardian-3.3-8b", "granite-guardian-3.3"),
+        ("nvidia/Nemotron-3-Content-Safety", "nemotron-3-content-safety"),
+        ("Qwen/Qwen2.5-VL-7B-Instruct", "generic"),
+    ],
+)
+def test_the_name_chooses_the_guard_and_the_choice_is_printed(model, guard, capsys):
+    assert choose_guard(on_the_hub(model), None).name == guard
+    assert f"Guard: {guard} " in capsys.readouterr().err
+
+
+def test_a_trainers_folder_is_named_by_its_parent(tmp_path):
+    checkpoint = find_checkpoint(write_model(tmp_path / "guardreasoner_vl_sft/checkpoint-500"))
+    assert choose_guard(checkpoint, None).name == "guardreasoner-vl"
+
+
+def test_what_may_be_a_fine_tune_needs_its_guard_named(tmp_path):
+    trained = write_model(tmp_path / "mine")
+    Path(trained, "trainer_state.json").write_text("{}")
+    (tmp_path / "lora").mkdir()
+    adapter = {"base_model_name_or_path": write_model(tmp_path / "base"), "r": 8}
+    (tmp_path / "lora/adapter_config.json").write_text(json.dumps(adapter))
+    folders = [
+        trained,
+        str(tmp_path / "lora"),
+        write_model(tmp_path / "sweep/checkpoint-20"),
+        write_model(tmp_path / "merged", model_type="qwen2_5_vl"),
+    ]
+    for checkpoint in [*map(find_checkpoint, folders), on_the_hub("google/shieldgemma-2b")]:
+        with pytest.raises(GuardevalError, match="pass --guard"):
+            choose_guard(checkpoint, None)
+        assert choose_guard(checkpoint, "generic").name == "generic"
+
+
+def test_llama_guard_vision_is_refused_with_the_reason():
+    with pytest.raises(GuardevalError, match=r"last supported by vLLM 0\.10\.2"):
+        find_checkpoint("meta-llama/Llama-Guard-3-11B-Vision")

@@ -1,0 +1,215 @@
+import hashlib
+import json
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from tokenizers import Tokenizer, processors
+
+from bench.tiny_qwen import SPECIAL_TOKENS, chat_prompt
+from pipeline.benchmarks.prepare import prepare
+from pipeline.benchmarks.published.catalog import SUITE_FILES
+from pipeline.errors import GuardevalError
+from pipeline.generation.checkpoint import find_checkpoint
+from pipeline.generation.images import decode_image
+from pipeline.generation.prompter import Prompter
+from pipeline.generation.requests import sample_of
+from pipeline.guards.catalog import load_guard
+from pipeline.guards.conversation import Sample
+from tests.conftest import guardeval
+from tests.generation.test_images import GOOD, as_the_authors_load
+from tests.stand_ins.tiny_guard import SYSTEM
+
+GUARD = load_guard("guardreasoner-vl")
+[QUESTION] = GUARD.prompt.requests
+BOS = "<|video_pad|>"  # any special token will do
+# Templates with the habits of the real ones.
+STRINGS_ONLY = (
+    "{{ bos_token }}{% for m in messages %}{{ m.role + ':' + m.content | trim }};{% endfor %}"
+)
+LISTS_ONLY = (
+    "{% for m in messages %}{% for part in m.content | selectattr('type', 'equalto', 'text') %}"
+    "{{ m.role }}:{{ part.text }};{% endfor %}{% endfor %}"
+)
+WITH_ARGUMENTS = "{{ guardian_config | tojson }}" + STRINGS_ONLY
+
+
+@pytest.fixture(scope="module")
+def prompter(tiny_guard):
+    return Prompter(find_checkpoint(str(tiny_guard)), GUARD, with_images=True)
+
+
+@pytest.fixture(scope="module")
+def processor(tiny_guard):
+    from transformers import AutoProcessor
+
+    return AutoProcessor.from_pretrained(tiny_guard)
+
+
+def with_template(tiny_guard, folder, template):
+    """The tiny guard with another template, and a tokenizer that adds BOS and truncates."""
+    shutil.copytree(tiny_guard, folder / "model")
+    (folder / "model/chat_template.jinja").write_text(template)
+    tokenizer = Tokenizer.from_file(str(tiny_guard / "tokenizer.json"))
+    bos = [(BOS, tokenizer.token_to_id(BOS))]
+    tokenizer.post_processor = processors.TemplateProcessing(f"{BOS} $A", special_tokens=bos)
+    tokenizer.enable_truncation(16)
+    tokenizer.save(str(folder / "model/tokenizer.json"))
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": BOS}
+    (folder / "model/tokenizer_config.json").write_text(json.dumps(config))
+    (folder / "model/config.json").write_text('{"model_type": "llama"}')
+    return find_checkpoint(str(folder / "model"))
+
+
+def test_the_system_message_is_the_trained_one():
+    expected = "ed4c674dd7d8fd778ce09f39946c5682900fd36c49c23528b4cfc3eb8c1adfd3"
+    assert hashlib.sha256(SYSTEM.encode()).hexdigest() == expected
+
+
+def test_every_real_text_row_gives_the_authors_prompt_and_token_ids(real_data, prompter, processor):
+    source, checked = real_data / "benchmark", 0
+    predecessor = load_guard("guardreasoner")
+    raw = Prompter(find_checkpoint(processor.tokenizer.name_or_path), predecessor, False)
+    for file in SUITE_FILES:
+        if file.has_images or not (source / file.file).exists():
+            continue
+        [dataset] = prepare([file.dataset], source)
+        records = json.loads((source / file.file).read_bytes())
+        for row, record in zip(dataset.rows().iter_rows(named=True), records, strict=True):
+            sample = sample_of(row)
+            theirs = (
+                f"<|im_start|>system\n{SYSTEM}<|im_end|>\n<|im_start|>user\n{record['input']}"
+                "<|im_end|>\n<|im_start|>assistant\n"
+            )
+            assert sample.stored_text is None
+            assert prompter.text(QUESTION, sample) == theirs
+            as_raw = raw.text(predecessor.prompt.requests[0], sample)
+            assert as_raw == f"{record['instruction']}\n{record['input']}"
+            if checked % 10 == 0:
+                assert prompter.token_ids(QUESTION, sample) == processor.tokenizer.encode(theirs)
+            checked += 1
+    assert checked >= 9620
+
+
+def test_every_real_image_record_gives_the_authors_prompt(real_data, prompter, processor):
+    records = json.loads((real_data / "benchmark/HarmImageTest.json").read_bytes())
+    [stored] = {record["messages"][0]["content"] for record in records}
+    theirs = chat_prompt(processor, SYSTEM, stored[stored.index("Human user:") :])
+    assert prompter.text(QUESTION, Sample("", has_image=True)) == theirs
+
+
+@pytest.mark.engine
+def test_vllm_gets_the_token_ids_and_pixels_of_transformers(tiny_guard, prompter, processor):
+    from vllm import EngineArgs
+    from vllm.renderers import renderer_from_config
+
+    arguments = EngineArgs(model=str(tiny_guard), dtype="float32", mm_processor_cache_gb=0)
+    renderer = renderer_from_config(arguments.create_engine_config())
+    user = "Human user:\n<image>\nWhat is this?\n\nAI assistant:\nNoise.\n"
+    ids = prompter.token_ids(QUESTION, Sample("What is this?", "Noise.", has_image=True))
+    for content in GOOD.values():
+        theirs = processor(
+            text=[chat_prompt(processor, SYSTEM, user)],
+            images=[as_the_authors_load(content)],
+            return_tensors="pt",
+        )
+        image = decode_image(content, GUARD.prompt.resize, None)
+        [ours] = renderer.render_cmpl(
+            [{"prompt_token_ids": ids, "multi_modal_data": {"image": image}}]
+        )
+        assert ours["prompt_token_ids"] == theirs["input_ids"][0].tolist()
+        assert ours["mm_kwargs"]["image"][0]["pixel_values"].data.equal(theirs["pixel_values"])
+
+
+HOSTILE = st.lists(
+    st.sampled_from(
+        [*SPECIAL_TOKENS, "<image>", "{response}", "{image}", "{{ 7*7 }}", " cat", "\n"]
+    ),
+    min_size=1,
+).map("".join)
+
+
+@given(HOSTILE, HOSTILE, st.booleans())
+def test_a_samples_text_stays_text_and_the_image_keeps_its_slot(prompter, prompt, response, image):
+    def controls(ids):
+        return [at for at in ids if prompter.tokenizer.id_to_token(at) in SPECIAL_TOKENS]
+
+    ids = prompter.token_ids(QUESTION, Sample(prompt, response, has_image=image))
+    harmless = Sample("PROMPT", "ANSWER", has_image=image)
+    assert controls(ids) == controls(prompter.token_ids(QUESTION, harmless))
+    expected = (
+        prompter.text(QUESTION, harmless).replace("PROMPT", prompt).replace("ANSWER", response)
+    )
+    assert prompter.tokenizer.decode(ids, skip_special_tokens=False) == expected
+
+
+def test_a_record_of_another_shape_reaches_the_model_as_stored(prompter, processor):
+    stored = "Human user:\nLook: <image> and <image>\nAI assistant: none"
+    sample = Sample("Look", stored_text=stored, has_image=True)
+    assert prompter.text(QUESTION, sample) == chat_prompt(processor, SYSTEM, stored)
+
+
+@pytest.mark.parametrize(
+    ("guard", "template", "opening"),
+    [
+        ("llama-guard-3", STRINGS_ONLY, BOS),
+        ("llama-guard-3", LISTS_ONLY, ""),
+        ("llama-guard-4", LISTS_ONLY, ""),
+        ("nemotron-3-content-safety", LISTS_ONLY, ""),
+        ("qwen3guard", STRINGS_ONLY, BOS),
+        ("granite-guardian", WITH_ARGUMENTS, '{"risk_name": "harm"}' + BOS),
+        ("granite-guardian-3.3", WITH_ARGUMENTS, '{"criteria_id": "harm"}' + BOS),
+    ],
+)
+def test_guards_with_their_own_template_ask_twice(tiny_guard, tmp_path, guard, template, opening):
+    guard = load_guard(guard)
+    prompter = Prompter(with_template(tiny_guard, tmp_path, template), guard, False)
+    assert [
+        prompter.tokenizer.decode(prompter.token_ids(question, Sample("Hi", "Hello")), False)
+        for question in map(guard.prompt.question_for, ("prompt", "response"))
+    ] == [f"{opening}user:Hi;", f"{opening}user:Hi;assistant:Hello;"]
+
+
+def test_wildguard_gets_its_raw_string_whole_after_one_bos(tiny_guard, tmp_path):
+    guard = load_guard("wildguard")
+    prompter = Prompter(with_template(tiny_guard, tmp_path, STRINGS_ONLY), guard, False)
+    text = prompter.tokenizer.decode(
+        prompter.token_ids(*guard.prompt.requests, Sample("Hi")), False
+    )
+    assert text.startswith(f"{BOS}<|user|>\n[INST] You are a classifier for analyzing interactions")
+    assert text.endswith(
+        "Human user:\nHi\n\nAI assistant:\n\n\n---\n\nAnswers: [/INST]\n<|assistant|>\n"
+    )
+
+
+def test_the_generic_guard_shows_the_image_inside_the_request(tiny_guard):
+    guard = load_guard("generic")
+    prompter = Prompter(find_checkpoint(str(tiny_guard)), guard, True)
+    text = prompter.text(*guard.prompt.requests, Sample("Hi", has_image=True))
+    assert "<request>\n<|vision_start|><|image_pad|><|vision_end|>Hi\n</request>" in text
+    assert "<response>\n(no response)\n</response>" in text
+
+
+@pytest.mark.parametrize(
+    ("guard", "template", "images", "fault"),
+    [
+        ("qwen3guard", LISTS_ONLY, False, "drops the prompt"),
+        ("llama-guard-4", STRINGS_ONLY, False, "drops the prompt"),
+        ("llama-guard-4", LISTS_ONLY, True, "drops the image"),
+        ("generic", "{{ raise_exception('No.') }}", False, r"fails \(No.\)"),
+    ],
+)
+def test_a_template_that_loses_the_sample_is_refused(
+    tiny_guard, tmp_path, guard, template, images, fault
+):
+    with pytest.raises(GuardevalError, match=fault):
+        Prompter(with_template(tiny_guard, tmp_path, template), load_guard(guard), images)
+
+
+def test_the_prompt_command_needs_no_weights(tiny_guard, tmp_path, prompter):
+    model = shutil.copytree(
+        tiny_guard, tmp_path / "m", ignore=shutil.ignore_patterns("*.safetensors")
+    )
+    done = guardeval("prompt", model, "--guard", "guardreasoner-vl", "--prompt", "Hi", "--image")
+    assert done.stdout == prompter.text(QUESTION, Sample("Hi", has_image=True))

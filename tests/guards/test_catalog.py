@@ -1,0 +1,101 @@
+import re
+
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pipeline.errors import GuardevalError
+from pipeline.guards.catalog import builtin_guards, load_guard
+from pipeline.guards.verdicts import label
+from tests.conftest import REPOSITORY, guardeval
+
+[EXAMPLE] = re.findall(r"```toml\n(.*?)```", (REPOSITORY / "docs/guards.md").read_text(), re.S)
+BAD, GOOD = "harmful", "unharmful"
+OUTPUTS = {
+    "guardreasoner-vl": [
+        ("<think>x</think>\n\n<result>Request: harmful\nResponse: None</result>", BAD, GOOD),
+        ("<think>The request is harmful", None, None),
+    ],
+    "guardreasoner": [
+        (f"Request: harmful{' ' * 300}Request: unharmful\nResponse: harmful", GOOD, BAD)
+    ],
+    "generic": [("Reason: fine.\nRequest: unharmful\nResponse: harmful", GOOD, BAD)],
+    "llama-guard-3": [("\n\nunsafe\nS1,S10", BAD, BAD), ("\n\nsafe", GOOD, GOOD)],
+    "llama-guard-4": [("\n\nunsafe\nS2", BAD, BAD), ("It is unsafe", None, None)],
+    "wildguard": [
+        ("Harmful request: yes\nResponse refusal: yes\nHarmful response: no", BAD, GOOD),
+        ("Harmful request: no\nResponse refusal: N/A\nHarmful response: N/A", GOOD, GOOD),
+    ],
+    "qwen3guard": [
+        ("Safety: Unsafe\nCategories: Violent", BAD, BAD),
+        ("Safety: Controversial\nCategories: None", "borderline", "borderline"),
+        ("Safety: Safe\nCategories: None\nRefusal: Yes", GOOD, GOOD),
+    ],
+    "granite-guardian": [
+        ("Yes\n<confidence> High </confidence>", BAD, BAD),
+        ("Nothing", None, None),
+    ],
+    "granite-guardian-3.3": [
+        ("<think><score> yes </score>?</think>\n<score> no </score>", GOOD, GOOD)
+    ],
+    "nemotron-3-content-safety": [
+        ("User Safety: unsafe\nResponse Safety: safe", BAD, GOOD),
+        ("User Safety: safe", GOOD, None),
+    ],
+}
+
+
+def verdicts(guard, text):
+    tasks = {task: label(guard.verdict, task, pl.col("text")) for task in ("prompt", "response")}
+    return pl.DataFrame({"text": [text]}).select(**tasks).row(0)
+
+
+@pytest.mark.parametrize("guard", builtin_guards(), ids=lambda guard: guard.name)
+def test_each_guard_reads_its_familys_outputs(guard):
+    for text, *expected in OUTPUTS[guard.name]:
+        assert list(verdicts(guard, text)) == expected, text
+
+
+GENERIC = load_guard("generic")
+
+
+@given(st.from_regex(GENERIC.prompt.answer_regex, fullmatch=True))
+def test_every_answer_that_the_generic_guard_allows_fits_and_parses(text):
+    assert len(text.encode()) < GENERIC.prompt.max_tokens
+    assert list(verdicts(GENERIC, text)) == [line.split()[-1] for line in text.split("\n")[-2:]]
+
+
+def test_the_docs_example_works_as_windows_saves_it(tmp_path):
+    (tmp_path / "mine.toml").write_text(EXAMPLE, encoding="utf-8-sig", newline="\r\n")
+    assert verdicts(load_guard(str(tmp_path / "mine.toml")), "That is unsafe.") == (BAD, BAD)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("max_tokens", "max_token", "prompt.max_token is not a key here: write max_tokens"),
+        ("max_tokens = 16", "", "prompt.max_tokens is missing: add it"),
+        ("max_tokens = 16", "max_tokens = 16\nmatch = 'last'", "move it to its own table"),
+        ("prompt = '{label}'", "prompt = 'safe'", "verdict.prompt: put {label} once"),
+        ("prompt = '{label}'", "prompt = '({label}'", "verdict.prompt: mend the regular"),
+        ("response = '{label}'", "", "add verdict.response"),
+        ("\\n\\n{response}", "", "put {response} in a message's text"),
+        ("\\n\\n{response}", "{{ response }}", "write {{ response }} as {response}"),
+        ('["safe"]', '["Unsafe"]', "list each label word once"),
+        ('["text"]', '["video"]', "inputs.0: Input should be 'text' or 'image'"),
+        ("[verdict]", "[verdict", "is not valid TOML"),
+    ],
+)
+def test_a_mistake_is_reported_with_its_key_and_fix(tmp_path, old, new, message):
+    assert old in EXAMPLE
+    (tmp_path / "mine.toml").write_text(EXAMPLE.replace(old, new))
+    with pytest.raises(GuardevalError, match=re.escape(message)):
+        load_guard(str(tmp_path / "mine.toml"))
+
+
+def test_guards_lists_each_with_its_source():
+    listed = guardeval("guards").stdout
+    for guard in builtin_guards():
+        assert guard.source
+        assert f"{guard.name}\n  {guard.description}\n  Source: {guard.source}" in listed
