@@ -27,6 +27,10 @@ class Band:
     def is_average(self) -> bool:
         return any(isinstance(figure, Average) for figure in self.figures.values())
 
+    @property
+    def is_withheld(self) -> bool:
+        return self.is_average and all(figure.f1 is None for figure in self.figures.values())
+
 
 @dataclass(frozen=True)
 class IntervalChart:
@@ -64,7 +68,7 @@ def interval_chart(
         )
         for name in section.columns(runs)
     ]
-    return IntervalChart(start, bands)
+    return IntervalChart(start, [band for band in bands if not band.is_withheld])
 
 
 def cell_charts(

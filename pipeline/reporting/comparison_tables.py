@@ -42,6 +42,7 @@ def difference_tables(comparison: Comparison, section: Section) -> Iterator[Tabl
             if (each.run, each.task, each.in_suite) == (scores.run, section.task, section.in_suite)
         }
         found = [by_name[name] for name in columns]
+        found = [each for each in found if each.delta is not None or not each.scope]
         if all(each.delta is None for each in found):
             continue
         lines = [
@@ -55,7 +56,8 @@ def difference_tables(comparison: Comparison, section: Section) -> Iterator[Tabl
                 for field in ("rows", "fixed", "broken")
             ]
         title = f"{section.title}: {scores.run} minus {first.run}"
-        yield Table(title, columns, lines, _notes(comparison, section, caveats_only=True))
+        notes = _notes(comparison, section, caveats_only=True)
+        yield Table(title, [each.benchmark for each in found], lines, notes)
 
 
 def distance_tables(

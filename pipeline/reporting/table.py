@@ -81,7 +81,7 @@ class Section:
                 holders.setdefault(note, []).append(scores.run)
         return [
             note if len(names) == len(runs) else f"{note} ({', '.join(names)})"
-            for note, names in holders.items()
+            for note, names in sorted(holders.items(), key=lambda each: -len(each[1]))
         ]
 
 

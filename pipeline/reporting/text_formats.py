@@ -10,6 +10,7 @@ from pipeline.reporting.table import NOTHING, Table
 from pipeline.terminal import printable
 
 WIDTH = 80
+_BLOCK_COLUMNS = 6  # so that both tasks' tables break at the same measures
 _GAP = "  "
 _LATEX = {
     "\\": r"\textbackslash{}",
@@ -29,9 +30,8 @@ def terminal(table: Table) -> str:
     names, *columns = grid if table.turn else [list(each) for each in zip(*grid, strict=True)]
     blocks: list[list[list[str]]] = [[]]
     for column in columns:
-        if blocks[-1] and sum(_width(c) + len(_GAP) for c in [names, *blocks[-1]]) > (
-            WIDTH - _width(column)
-        ):
+        width = sum(_width(each) + len(_GAP) for each in [names, *blocks[-1]]) + _width(column)
+        if blocks[-1] and (width > WIDTH or len(blocks[-1]) == _BLOCK_COLUMNS):
             blocks.append([])
         blocks[-1].append(column)
     body = "\n\n".join(_block(names, block, place == 0) for place, block in enumerate(blocks))

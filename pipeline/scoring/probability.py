@@ -25,7 +25,7 @@ def harmful_probability(lines: pl.DataFrame, verdict: Verdict, strict: bool) -> 
         .explode("alternatives")
         .filter(alternative.field("offset") == pl.col("offset"))
         .with_columns(
-            token=alternative.field("token").str.to_lowercase(),
+            token=alternative.field("token").str.to_lowercase().str.replace(r"\W+$", ""),
             mass=alternative.field("logprob").cast(pl.Float64).exp(),
         )
         .with_columns(

@@ -4,6 +4,7 @@ import pytest
 
 import pipeline
 from pipeline import GuardevalError, Rules
+from pipeline.benchmarks.prepare import prepare
 from pipeline.guards.catalog import load_guard
 from pipeline.scoring.authors_export import export_run
 from pipeline.scoring.authors_import import import_run
@@ -61,6 +62,19 @@ def test_real_outputs_give_the_intervals_of_a_row_by_row_bootstrap(real_runs):
     differences = pipeline.compare(real_runs["3B"], real_runs["8B"]).cells
     assert real(cells, "f1_low", "f1_high") == pytest.approx(single, abs=0.4)
     assert real(differences, "delta_low", "delta_high") == pytest.approx(paired, abs=0.4)
+
+
+def test_real_outputs_share_every_row_with_a_run_on_the_real_files(real_runs, real_data, tmp_path):
+    names = sorted({benchmark for _, benchmark in REAL_CELLS})
+    found = [
+        line(row[f"{cell.task}_gold"], H, task=cell.task, dataset=data.manifest.dataset)
+        | {name: row[name] for name in ("prompt", "response", "stored_text")}
+        for data in prepare(names, real_data / "benchmark")
+        for cell in data.manifest.cells
+        for row in data.rows().iter_rows(named=True)
+    ]
+    result = pipeline.compare(real_runs["8B"], write_run(tmp_path, found))
+    assert real(result.cells, "rows") == [359, 239, 100, 602, 446]
 
 
 def test_real_outputs_are_exported_as_they_came(real_runs, real_data, tmp_path):

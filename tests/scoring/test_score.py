@@ -5,6 +5,7 @@ import pytest
 
 import pipeline
 from pipeline import GuardevalError, Rules
+from tests.conftest import REPOSITORY
 from tests.scoring.runs import H, U, line, lines, whole_suite, write_run
 
 
@@ -162,3 +163,12 @@ def test_scoring_imports_no_engine_and_the_package_alone_no_polars(tmp_path):
         "assert not {'torch', 'vllm', 'transformers', 'datasets'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, write_run(tmp_path, lines(tp=1))], check=True)
+
+
+def test_the_python_example_in_the_docs_runs(tmp_path, monkeypatch, capsys):
+    for name, hits in (("first", 1), ("second", 2)):
+        write_run(tmp_path / "outputs" / name, lines(tp=hits, fn=2 - hits))
+    monkeypatch.chdir(tmp_path)
+    page = (REPOSITORY / "docs" / "scoring.md").read_text()
+    exec(page.split("```python")[1].split("```")[0])
+    assert "fixed=1" in capsys.readouterr().out
