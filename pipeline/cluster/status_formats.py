@@ -29,6 +29,7 @@ def render_status(status: Status, format: str) -> str:
         columns=[name.replace("_", " ").capitalize() for name in counts],
         lines=[(each.benchmark, [f"{getattr(each, n):,}" for n in counts]) for each in lines],
         notes=_notes(status),
+        turn=False,
     )
     writers = {"markdown": text_formats.markdown, "latex": text_formats.latex}
     return writers.get(format, text_formats.terminal)(table) + "\n"

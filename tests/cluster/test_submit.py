@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import polars as pl
@@ -150,13 +151,17 @@ def test_three_shards_and_a_requeue_give_the_known_scores(slurm, tiny_guard, tmp
     # Two tasks at a time, each on a core of its own.
     job += ["--setup=export VLLM_CPU_OMP_THREADS_BIND=$((SLURM_ARRAY_TASK_ID % 2))", "--cpus=1"]
     job += ["--setup=export VLLM_ENABLE_V1_MULTIPROCESSING=0", "--no-speculate"]
-    array, log = submit_on(slurm, folder, *job, "--shards=3", "--window=1")
+    array, log = submit_on(slurm, folder, *job, "--shards=3", "--window=3")
     run = RunFolder(folder / "run")
 
     def logs():
         return "".join(path.read_text() for path in log.parent.glob("*.log"))
 
-    wait_until(lambda: any(each.startup_seconds for each in run.record().attempts), 300, logs)
+    def first_task_is_generating():
+        return any(each.startup_seconds for each in run.record().attempts if each.shard == "0/3")
+
+    wait_until(first_task_is_generating, 400, logs)
+    time.sleep(0.5)  # for its first rows
     slurm.run("scancel", "--batch", "--signal=USR1", f"{array}_0")
     slurm.wait_for_all_jobs(900)
 
