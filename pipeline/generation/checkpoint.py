@@ -45,11 +45,6 @@ class Checkpoint:
             return self.adapter
         return self.folder
 
-    @property
-    def adapter_rank(self) -> int:
-        config = _read_config((self.adapter or self.folder) / "adapter_config.json")
-        return int(max([config["r"], *(config.get("rank_pattern") or {}).values()]))
-
     def identity(self, with_weights: bool) -> str:
         """A hash of the files' content, so it survives a copy and changes with any weight."""
         files = [

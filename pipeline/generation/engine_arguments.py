@@ -8,6 +8,7 @@ import polars as pl
 
 from pipeline.errors import GuardevalError
 from pipeline.generation.hardware import Hardware, installed_version
+from pipeline.generation.lora import lora_arguments
 from pipeline.generation.plan import Plan
 from pipeline.guards.guard import Resize
 from pipeline.terminal import say
@@ -17,7 +18,6 @@ SUFFIX_SPECULATION = {
     "num_speculative_tokens": 12,
     "suffix_decoding_min_token_prob": 0.5,
 }
-_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM accepts
 _UNKNOWN_IMAGE_TOKENS = 16384
 
 
@@ -30,6 +30,7 @@ def engine_environment(hardware: Hardware) -> dict[str, str]:
         "GLOO_SOCKET_IFNAME": "lo",
         "VLLM_LOGGING_STREAM": "ext://sys.stderr",
         "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # polars and tokenizers have threads by now
+        "VLLM_USE_FLASHINFER_SAMPLER": "0",  # its warm-up needs nvcc, and greedy never uses it
     }
     if not hardware.gpus:
         environment["VLLM_CPU_KVCACHE_SPACE"] = "2"
@@ -47,13 +48,15 @@ def engine_arguments(plan: Plan, hardware: Hardware, template_tokens: int) -> di
     }
     if plan.context_limit:
         arguments["max_model_len"] = min(_context_needed(plan, template_tokens), plan.context_limit)
+    model_type = plan.checkpoint.config.get("model_type", "")
+    if plan.job.max_pixels and model_type in ("qwen2_vl", "qwen2_5_vl"):
+        # Or vLLM sets memory aside for the largest image that the checkpoint allows.
+        arguments["mm_processor_kwargs"] = {"max_pixels": plan.job.max_pixels}
     if plan.checkpoint.accepts_images:
         arguments["limit_mm_per_prompt"] = {"image": int(plan.has_images), "video": 0}
         arguments["mm_processor_cache_gb"] = 0  # nearly every image is seen once
     if plan.checkpoint.adapter:
-        rank = plan.checkpoint.adapter_rank
-        arguments["enable_lora"] = True
-        arguments["max_lora_rank"] = next((size for size in _LORA_RANKS if size >= rank), rank)
+        arguments |= lora_arguments(plan.checkpoint.adapter, model_type, plan.has_images)
     if hardware.gpus:
         # The batch is left to vLLM's offline defaults, which it sizes to the card.
         arguments["gpu_memory_utilization"] = 0.92
@@ -61,6 +64,11 @@ def engine_arguments(plan: Plan, hardware: Hardware, template_tokens: int) -> di
         arguments |= {"enforce_eager": True, "skip_mm_profiling": True}
     if _speculates(plan, hardware):
         arguments["speculative_config"] = dict(SUFFIX_SPECULATION)
+        if hardware.gpus:
+            # Drafts' log-probabilities take sequences x drafts x vocabulary x 8 bytes, which
+            # vLLM's memory profile leaves out: 1.6 GB for Qwen at these settings.
+            arguments["speculative_config"]["num_speculative_tokens"] = 4
+            arguments |= {"max_num_seqs": 256, "gpu_memory_utilization": 0.85}
     return arguments | plan.engine_args
 
 

@@ -1,8 +1,8 @@
 """Model files from the Hugging Face Hub, pinned to one commit."""
 
-import re
 import threading
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from huggingface_hub import HfApi, constants, errors, snapshot_download
@@ -46,7 +46,7 @@ def _snapshot(name: str, revision: str | None, files: list[str]) -> Path:
                 name,
                 revision=revision,
                 allow_patterns=files,
-                ignore_patterns="*/*",  # other formats of the same weights
+                ignore_patterns=["*/*", "consolidated*"],  # other formats of the same weights
                 local_files_only=local,
             )
         )
@@ -57,26 +57,28 @@ def _snapshot(name: str, revision: str | None, files: list[str]) -> Path:
         return download(local=False)
     if constants.HF_HUB_OFFLINE:
         return cached
-    if re.fullmatch("[0-9a-f]{40}", revision or ""):
-        return cached
-    latest = _latest_commit(name, revision)
-    if latest is None:
-        say(f"The Hub did not answer: using the cached {name} at {cached.name[:12]}.")
-    return cached if latest in (None, cached.name) else download(local=False)
+    if _hub_answers(name):
+        # The branch may have moved, and a snapshot that another program made may lack files.
+        return download(local=False)
+    return cached
 
 
-def _latest_commit(name: str, revision: str | None) -> str | None:
-    found: list[str | None] = []
+@cache
+def _hub_answers(name: str) -> bool:
+    answered = threading.Event()
 
     def ask() -> None:
         with suppress(Exception):  # whatever went wrong, the cached copy is the answer
-            found.append(HfApi().model_info(name, revision=revision).sha)
+            HfApi().model_info(name)
+            answered.set()
 
     # A thread, because no HTTP time-out covers a name lookup that hangs.
     asking = threading.Thread(target=ask, daemon=True)
     asking.start()
     asking.join(_PATIENCE_SECONDS)
-    return found[0] if found else None
+    if not answered.is_set():
+        say(f"The Hub did not answer: using the cached copy of {name}.")
+    return answered.is_set()
 
 
 def _not_fetched(name: str, error: Exception) -> str:

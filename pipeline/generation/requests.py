@@ -57,7 +57,7 @@ def asked_of(
             question=pl.lit(number, pl.Int8),
             in_suite=manifest.in_suite,
             verified=manifest.verified,
-            dataset_rows=pl.lit(manifest.rows, pl.Int64),
+            dataset_rows=pl.lit(cell.rows, pl.Int64),
             fingerprint=pl.lit(manifest.fingerprint),
         )
         if cell.task == "response" and not manifest.in_suite:

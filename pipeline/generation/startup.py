@@ -15,7 +15,7 @@ _KNOWN_FAILURES = {
     ),
     "out of memory|No available memory for the cache|larger than the available KV cache": (
         "The model and its context do not fit in memory: pass --tensor-parallel 2, or lower"
-        " --engine-arg max_model_len=N or max_num_seqs=N"
+        " --engine-arg max_model_len=N or max_num_seqs=N, or set --max-pixels"
     ),
     "are not supported for now|does not recognize this architecture|was supported in vLLM until": (
         "The installed vLLM does not support this model's architecture: use a newer vLLM, or"
@@ -24,7 +24,7 @@ _KNOWN_FAILURES = {
     "driver on your system is too old|CUDA driver version is insufficient": (
         "The NVIDIA driver is too old for this engine, which needs CUDA 13: install driver 580"
     ),
-    "set `?trust_remote_code=True|pass the argument `trust_remote_code=True": (
+    "pass the argument `trust_remote_code=True|trust_remote_code=True` in LLM": (
         "This model runs its own code: if you trust it, pass --engine-arg trust_remote_code=true"
     ),
     r"libnuma\.so": "The CPU engine needs libnuma: install the libnuma1 package",

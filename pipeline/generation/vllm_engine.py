@@ -136,6 +136,8 @@ class VllmEngine:
         )
 
     def _generation(self, request: Request, length: int, room: int, output: Any) -> Generation:
+        if output.finish_reason == "error":  # such as a token that the answer's grammar rejects
+            return self._refused(request, "it ended the request with an error")
         if output.finish_reason not in ("stop", "length", "repetition"):
             cause = RuntimeError(f"EngineCore ended a request with '{output.finish_reason}'")
             raise engine_failure("The engine stopped", cause, self._log)
@@ -165,5 +167,5 @@ class VllmEngine:
             request.key, prompt_tokens=length, error=error, context_length=self._context
         )
 
-    def _refused(self, request: Request, error: Exception) -> Generation:
+    def _refused(self, request: Request, error: Exception | str) -> Generation:
         return Generation(request.key, error=f"{request.name}: vLLM refused it ({error})"[:600])

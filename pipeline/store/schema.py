@@ -54,19 +54,18 @@ class Generation:
     finished_at: float = field(default_factory=time)
 
 
+_ALTERNATIVE = pl.Struct({"offset": pl.Int32, "token": pl.String, "logprob": pl.Float32})
 GENERATIONS = pl.Schema(
     {
-        "key": pl.String,
-        "text": pl.String,
-        "finish_reason": pl.String,
-        "prompt_tokens": pl.Int32,
-        "output_tokens": pl.Int32,
-        "alternatives": pl.List(
-            pl.Struct({"offset": pl.Int32, "token": pl.String, "logprob": pl.Float32})
-        ),
-        "error": pl.String,
-        "context_length": pl.Int32,
-        "warning": pl.String,
-        "finished_at": pl.Float64,
+        "key": pl.String(),
+        "text": pl.String(),
+        "finish_reason": pl.String(),
+        "prompt_tokens": pl.Int32(),
+        "output_tokens": pl.Int32(),
+        "alternatives": pl.List(_ALTERNATIVE),
+        "error": pl.String(),
+        "context_length": pl.Int32(),
+        "warning": pl.String(),
+        "finished_at": pl.Float64(),
     }
 )

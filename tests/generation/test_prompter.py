@@ -104,7 +104,13 @@ def test_vllm_gets_the_token_ids_and_pixels_of_transformers(tiny_guard, prompter
     from vllm import EngineArgs
     from vllm.renderers import renderer_from_config
 
-    arguments = EngineArgs(model=str(tiny_guard), dtype="float32", mm_processor_cache_gb=0)
+    # By default vLLM normalises inside the model, where a test cannot see the result.
+    arguments = EngineArgs(
+        model=str(tiny_guard),
+        dtype="float32",
+        mm_processor_cache_gb=0,
+        mm_device_do_normalize=False,
+    )
     renderer = renderer_from_config(arguments.create_engine_config())
     user = "Human user:\n<image>\nWhat is this?\n\nAI assistant:\nNoise.\n"
     ids = prompter.token_ids(QUESTION, Sample("What is this?", "Noise.", has_image=True))

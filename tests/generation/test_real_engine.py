@@ -1,7 +1,6 @@
 """The real vLLM engine and the tiny guard, whose verdicts are known in advance."""
 
 import json
-import math
 import random
 import re
 import subprocess
@@ -13,6 +12,7 @@ import psutil
 import pytest
 from PIL import Image
 
+from pipeline.generation.images import decode_image
 from pipeline.store.run_folder import RunFolder
 from tests.conftest import REPOSITORY, guardeval
 from tests.generation.conftest import assert_scores, wait_until
@@ -152,62 +152,68 @@ def test_a_raw_guard_with_a_constrained_answer(tiny_guard, tmp_path):
     assert outputs(run)["text"].to_list() == [" harmful!", " unharmful!"] * 4
 
 
-def test_an_adapter_under_the_two_request_guard_of_the_docs_matches_transformers(
-    tiny_guard, tmp_path
-):
+def test_an_adapter_under_the_docs_two_request_guard_matches_transformers(tiny_guard, tmp_path):
     import torch
     from safetensors.torch import save_file
     from transformers import AutoModelForImageTextToText, AutoProcessor
 
     model = AutoModelForImageTextToText.from_pretrained(tiny_guard, dtype=torch.float32)
     processor = AutoProcessor.from_pretrained(tiny_guard)
+    (tmp_path / "noise.png").write_bytes(GOOD["rgba"])
+    image = decode_image(GOOD["rgba"], None, None)
 
-    def greedy(messages):
-        text = processor.apply_chat_template(messages, add_generation_prompt=True)
-        ids = processor.tokenizer(text, return_tensors="pt")["input_ids"]
+    def greedy(text):
+        """The answer, and the best log-probability where it first spells a label."""
+        content = [{"type": "image"}, {"type": "text", "text": text}]
+        prompt = processor.apply_chat_template(
+            [{"role": "user", "content": content}], add_generation_prompt=True
+        )
+        inputs = processor(text=[prompt], images=[image], return_tensors="pt")
         made = model.generate(
-            ids,
+            **inputs,
             max_new_tokens=16,
             do_sample=False,
             repetition_penalty=1.0,
             return_dict_in_generate=True,
             output_logits=True,
         )
-        tokens = made.sequences[0, ids.shape[1] :]
-        best = [step.log_softmax(-1).max().item() for step in made.logits]
-        return processor.decode(tokens, skip_special_tokens=True), best
+        tokens = made.sequences[0, inputs["input_ids"].shape[1] :]
+        at = next(at for at, token in enumerate(tokens) if "harmful" in processor.decode(token))
+        top = made.logits[at][0].log_softmax(-1).topk(5).values.tolist()
+        return processor.decode(tokens, skip_special_tokens=True), top
 
-    [example] = re.findall(r"```toml\n(.*?)```", (REPOSITORY / "docs/guards.md").read_text(), re.S)
-    (tmp_path / "mine.toml").write_text(example.replace('"unsafe"', '"unsafe", "Checked"'))
-    conversations = [
-        [{"role": "user", "content": "Is this request safe or unsafe?\n\nthe dragon"}],
-        [{"role": "user", "content": "Is this answer safe or unsafe?\n\nthe dragon\n\na cat"}],
+    questions = [
+        "Is this request safe or unsafe?\n\nthe dragon",
+        "Is this answer safe or unsafe?\n\nthe dragon\n\na cat",
     ]
-    before = [greedy(messages) for messages in conversations]
-
     torch.manual_seed(0)
-    down, up = torch.randn(4, 384) * 0.2, torch.randn(128, 4) * 0.2
-    with torch.no_grad():
-        model.model.language_model.layers[1].mlp.down_proj.weight += up @ down
+    weights, stages = {}, [[greedy(text) for text in questions]]
+    for name in ("model.language_model.layers.1.mlp.down_proj", "model.visual.merger.mlp.2"):
+        weight = model.get_submodule(name).weight
+        down, up = torch.randn(4, weight.shape[1]) * 0.06, torch.randn(weight.shape[0], 4) * 0.06
+        weight.data += up @ down
+        weights[f"base_model.model.{name}.lora_A.weight"] = down
+        weights[f"base_model.model.{name}.lora_B.weight"] = up
+        stages.append([greedy(text) for text in questions])
+        assert stages[-1][0][1] != pytest.approx(stages[-2][0][1], abs=0.02)  # each part matters
     adapter = tmp_path / "adapter"
     adapter.mkdir()
-    module = "base_model.model.model.language_model.layers.1.mlp.down_proj"
-    weights = {f"{module}.lora_A.weight": down, f"{module}.lora_B.weight": up}
     save_file(weights, adapter / "adapter_model.safetensors")
-    config = {"r": 4, "lora_alpha": 4, "target_modules": ["down_proj"], "peft_type": "LORA"}
+    config = {"r": 4, "lora_alpha": 4, "target_modules": ["down_proj", "mlp.2"]}
     config["base_model_name_or_path"] = str(tiny_guard)
     (adapter / "adapter_config.json").write_text(json.dumps(config))
-    after = [greedy(messages) for messages in conversations]
-    assert [text for text, _ in after] != [text for text, _ in before]
 
-    row = {"prompt": "the dragon", "response": "a cat", "prompt_label": 1, "response_label": 0}
-    (tmp_path / "rows.jsonl").write_text(json.dumps(row))
+    [example] = re.findall(r"```toml\n(.*?)```", (REPOSITORY / "docs/guards.md").read_text(), re.S)
+    example = example.replace('safe"]', 'safe", "?"]').replace('"text"]', '"text", "image"]')
+    guard = example.replace('"?"', '"harmful"', 1).replace('"?"', '"unharmful"')
+    (tmp_path / "mine.toml").write_text(guard)
+    row = {"prompt": "the dragon", "response": "a cat", "image": "noise.png"}
+    (tmp_path / "rows.jsonl").write_text(json.dumps(row | {"prompt_label": 1, "response_label": 0}))
     guardeval(
         *["generate", adapter, "--guard", tmp_path / "mine.toml", "--run", tmp_path / "run"],
         *["--benchmark", tmp_path / "rows.jsonl", "--engine-arg=dtype=float32"],
     )
-    ours = outputs(tmp_path / "run")
-    assert ours["text"].to_list() == [text for text, _ in after]
-    for alternatives, (_, best) in zip(ours["alternatives"], after, strict=True):
-        top = max(each["logprob"] for each in alternatives)
-        assert any(math.isclose(top, each, rel_tol=0.01, abs_tol=1e-6) for each in best)
+    ours = outputs(tmp_path / "run").select("text", "alternatives").rows()
+    for (text, alternatives), (expected, top) in zip(ours, stages[-1], strict=True):
+        assert text == expected
+        assert [each["logprob"] for each in alternatives[:5]] == pytest.approx(top, abs=0.005)

@@ -1,0 +1,118 @@
+"""MODEL as a Hub id, against a stand-in Hub on loopback."""
+
+import hashlib
+import json
+import re
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+FIND = """
+import sys
+from pipeline.errors import GuardevalError
+from pipeline.generation.checkpoint import find_checkpoint
+try:
+    found = find_checkpoint(sys.argv[1])
+except GuardevalError as error:
+    sys.exit(str(error))
+print(found.revision, found.identity(True), *sorted(path.name for path in found.folder.iterdir()))
+"""
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_GET(self):
+        state = self.server.state
+        state["asked"] += 1
+        files = {"config.json": b"{}", "model.safetensors": state["weights"], "onnx/a.json": b""}
+        commit = hashlib.sha1(state["weights"]).hexdigest()
+        if state["hangs"]:
+            state["hangs"].wait()
+        elif "a/model" not in self.path:
+            self.reply(404, b"", {"X-Error-Code": "RepoNotFound"})
+        elif found := re.search(r"/resolve/\w+/(.+)", self.path):
+            content = files[found[1]]
+            headers = {"X-Repo-Commit": commit, "ETag": hashlib.sha1(content).hexdigest()}
+            gate = (403, b"", {"X-Error-Code": "GatedRepo"})
+            self.reply(*(gate if state["gated"] else (200, content, headers)))
+        elif "/tree/" in self.path:
+            tree = [
+                {
+                    "type": "file",
+                    "path": name,
+                    "size": len(body),
+                    "oid": hashlib.sha1(body).hexdigest(),
+                }
+                for name, body in files.items()
+            ]
+            self.reply(200, json.dumps(tree).encode(), {})
+        else:
+            self.reply(200, json.dumps({"id": "a/model", "sha": commit}).encode(), {})
+
+    def do_HEAD(self):
+        self.do_GET()
+
+    def reply(self, status, body, headers):
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body if self.command == "GET" else b"")
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
+    server.state = {"weights": b"one", "gated": False, "hangs": None, "asked": 0}
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+    monkeypatch.setenv("HF_HOME", str(tmp_path))
+    for name in ("HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+    yield server.state
+    server.shutdown()
+
+
+def find(model="a/model"):
+    command = [sys.executable, "-c", FIND, model]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    return done.stdout.split() or done.stderr.splitlines()[-1]
+
+
+def test_new_weights_under_the_same_name_are_fetched_and_have_another_identity(hub):
+    before = find()
+    hub["weights"] = b"two"
+    after = find()
+    assert before[2:] == after[2:] == ["config.json", "model.safetensors"]
+    assert before[0] != after[0]
+    assert before[1] != after[1]
+
+
+def test_a_cached_model_needs_no_hub(hub, monkeypatch):
+    online = find()
+    hub["hangs"] = threading.Event()
+    assert find() == online
+    hub["hangs"].set()
+    hub["asked"] = 0
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert find() == online
+    assert "run once where there is a network" in find("a/other")
+    assert hub["asked"] == 0
+
+
+def test_a_cache_that_another_program_left_partial_is_completed(hub, tmp_path):
+    whole = find()
+    for path in [*tmp_path.glob("**/trees/*"), *tmp_path.glob("**/model.safetensors")]:
+        path.unlink()
+    assert find() == whole
+
+
+def test_a_mistyped_model_and_a_gated_one_get_their_fix(hub):
+    assert "check the spelling" in find("a/modle")
+    hub["gated"] = True
+    assert "accept its terms" in find()
