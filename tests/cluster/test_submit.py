@@ -161,7 +161,7 @@ def test_three_shards_and_a_requeue_give_the_known_scores(slurm, tiny_guard, tmp
         return any(each.startup_seconds for each in run.record().attempts if each.shard == "0/3")
 
     wait_until(first_task_is_generating, 400, logs)
-    time.sleep(0.5)  # for its first rows
+    time.sleep(0.5)  # until its signal handlers are in place
     slurm.run("scancel", "--batch", "--signal=USR1", f"{array}_0")
     slurm.wait_for_all_jobs(900)
 
