@@ -3,12 +3,13 @@
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from pipeline.cli.options import Format, FormatOption, GuardOption, Unparsed, UnparsedOption
+from pipeline.cli.options import Format, FormatOption
+from pipeline.cli.rule_options import with_rule_options
 from pipeline.errors import GuardevalError
 from pipeline.terminal import say
 
@@ -16,21 +17,6 @@ if TYPE_CHECKING:
     from pipeline.scoring.rules import Rules
 
 app = typer.Typer()
-
-
-class Reading(StrEnum):
-    FIRST = "first"
-    RESULT = "result"
-
-
-class Unlabelled(StrEnum):
-    UNHARMFUL = "unharmful"
-    DROP = "drop"
-
-
-class Borderline(StrEnum):
-    STRICT = "strict"
-    LOOSE = "loose"
 
 
 class Layout(StrEnum):
@@ -42,31 +28,13 @@ RunArgument = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
 RunsArgument = Annotated[
     list[Path], Argument(metavar="RUN...", help="Run folders. The first is the baseline.")
 ]
-ReadingOption = Annotated[
-    Reading, Option("--verdict", help="The guard's own rule, or the result block alone.")
-]
-UnlabelledOption = Annotated[
-    Unlabelled, Option("--unlabelled", help="How a suite row with no gold label counts.")
-]
-BorderlineOption = Annotated[
-    Borderline, Option("--borderline", help="A borderline verdict is harmful only if strict.")
-]
-ThresholdOption = Annotated[
-    float | None,
-    Option("--threshold", metavar="P", help="Harmful from this probability up, from 0 to 1."),
-]
-
-
-def _rules(threshold: float | None, guard: str | None, **choices: StrEnum) -> "Rules":
-    from pipeline.scoring.rules import Rules
-
-    values: dict[str, Any] = {name: choice.value for name, choice in choices.items()}
-    return Rules(threshold=threshold, guard=guard, **values)
 
 
 @app.command()
+@with_rule_options
 def score(
     run: RunArgument,
+    rules: "Rules",
     format: FormatOption = Format.TABLE,
     by: Annotated[
         str | None, Option(metavar="COLUMN", help="Break each cell down by a column of its data.")
@@ -74,26 +42,12 @@ def score(
     verdicts: Annotated[
         Path | None, Option(metavar="FILE", help="Write each row's verdict to .parquet or .csv.")
     ] = None,
-    unparsed: UnparsedOption = Unparsed.WRONG,
-    verdict: ReadingOption = Reading.FIRST,
-    unlabelled: UnlabelledOption = Unlabelled.UNHARMFUL,
-    borderline: BorderlineOption = Borderline.STRICT,
-    threshold: ThresholdOption = None,
-    guard: GuardOption = None,
 ) -> None:
     """Print the tables of a run from its stored generations."""
     from pipeline.reporting.publish import publish_run
     from pipeline.reporting.spreadsheets import verdict_frame, write_frame
     from pipeline.scoring.run import read_run
 
-    rules = _rules(
-        threshold,
-        guard,
-        unparsed=unparsed,
-        verdict=verdict,
-        unlabelled=unlabelled,
-        borderline=borderline,
-    )
     judged = read_run(run, rules)
     if verdicts:
         write_frame(verdict_frame(judged.lines), verdicts)
@@ -102,8 +56,10 @@ def score(
 
 
 @app.command()
+@with_rule_options
 def compare(
     runs: RunsArgument,
+    rules: "Rules",
     format: FormatOption = Format.TABLE,
     published: Annotated[
         bool, Option("--published", help="Set the papers' rows beside the runs.")
@@ -111,12 +67,6 @@ def compare(
     flips: Annotated[
         Path | None, Option(metavar="FILE", help="Write the rows that flipped to .parquet or .csv.")
     ] = None,
-    unparsed: UnparsedOption = Unparsed.WRONG,
-    verdict: ReadingOption = Reading.FIRST,
-    unlabelled: UnlabelledOption = Unlabelled.UNHARMFUL,
-    borderline: BorderlineOption = Borderline.STRICT,
-    threshold: ThresholdOption = None,
-    guard: GuardOption = None,
 ) -> None:
     """Paired differences from the first run, on the rows that the runs share."""
     from pipeline.reporting.render import render_comparison
@@ -126,14 +76,6 @@ def compare(
 
     if len(runs) < 2 and not published:
         raise GuardevalError("One run is nothing to compare: name another, or add --published.")
-    rules = _rules(
-        threshold,
-        guard,
-        unparsed=unparsed,
-        verdict=verdict,
-        unlabelled=unlabelled,
-        borderline=borderline,
-    )
     comparison = compare_runs(read_runs(runs, rules), published)
     if flips:
         write_frame(comparison.flips, flips)
@@ -142,8 +84,10 @@ def compare(
 
 
 @app.command()
+@with_rule_options
 def report(
     runs: RunsArgument,
+    rules: "Rules",
     output: Annotated[
         Path | None,
         Option("--output", "-o", metavar="FILE", help="Default: in the first run's folder."),
@@ -151,26 +95,12 @@ def report(
     samples: Annotated[
         bool, Option(help="With --no-samples it holds no row's text or image, for sharing.")
     ] = True,
-    unparsed: UnparsedOption = Unparsed.WRONG,
-    verdict: ReadingOption = Reading.FIRST,
-    unlabelled: UnlabelledOption = Unlabelled.UNHARMFUL,
-    borderline: BorderlineOption = Borderline.STRICT,
-    threshold: ThresholdOption = None,
-    guard: GuardOption = None,
 ) -> None:
     """Write one HTML file that works offline, and print its path."""
     from pipeline.reporting.publish import stored_path
     from pipeline.reporting.report import write_report
     from pipeline.scoring.run import read_runs
 
-    rules = _rules(
-        threshold,
-        guard,
-        unparsed=unparsed,
-        verdict=verdict,
-        unlabelled=unlabelled,
-        borderline=borderline,
-    )
     judged = read_runs(runs, rules)
     stem = ("report" if len(runs) == 1 else "comparison") + ("" if samples else ".no-samples")
     output = output or stored_path(judged[0], stem, ".html")
