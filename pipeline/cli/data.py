@@ -75,8 +75,7 @@ def _print(title: str, cells: list[dict[str, Any]], notes: list[str], format: Fo
         columns = [name for name in cells[0] if name != "benchmark"]
         lines = [(cell["benchmark"], [_text(cell[name]) for name in columns]) for cell in cells]
         table = Table(title, [name.capitalize() for name in columns], lines, notes, turn=False)
-        writers = {Format.MARKDOWN: text_formats.markdown, Format.LATEX: text_formats.latex}
-        print(writers.get(format, text_formats.terminal)(table))
+        print(text_formats.as_text([table], format), end="")
 
 
 def _text(value: object) -> str:

@@ -7,9 +7,9 @@ from datetime import timedelta
 import polars as pl
 
 from pipeline.cluster.status import STATES, Status
-from pipeline.reporting import text_formats
 from pipeline.reporting.spreadsheets import csv_text
 from pipeline.reporting.table import Table
+from pipeline.reporting.text_formats import as_text
 from pipeline.terminal import printable
 
 
@@ -31,8 +31,7 @@ def render_status(status: Status, format: str) -> str:
         notes=_notes(status),
         turn=False,
     )
-    writers = {"markdown": text_formats.markdown, "latex": text_formats.latex}
-    return writers.get(format, text_formats.terminal)(table) + "\n"
+    return as_text([table], format)
 
 
 def _notes(status: Status) -> list[str]:

@@ -73,8 +73,7 @@ def distance_tables(
             ("Distance", [number(each.distance, "+z.2f") for each in row]),
         ]
         title = f"{section.title}: {scores.run} against {row[0].model} in arXiv {row[0].paper}"
-        notes = [n.text for n in scores.notes if n.caveat and n.concerns(section.task, True)]
-        yield Table(title, [each.benchmark for each in row], lines, notes)
+        yield Table(title, [each.benchmark for each in row], lines, section.caveats(scores))
 
 
 def published_name(figure: Published) -> str:
@@ -106,10 +105,7 @@ def _best(lines: list[tuple[str, list[str]]]) -> set[tuple[int, int]]:
 
 
 def _notes(comparison: Comparison, section: Section, caveats_only: bool = False) -> list[str]:
-    notes = section.notes_of_all(comparison.runs)
-    if caveats_only:
-        caveats = [note.text for run in comparison.runs for note in run.notes if note.caveat]
-        notes = [note for note in notes if any(caveat in note for caveat in caveats)]
+    notes = section.notes_of_all(comparison.runs, caveats_only)
     return [n.text for n in comparison.notes if n.concerns(section.task, section.in_suite)] + notes
 
 

@@ -7,19 +7,13 @@ from typing import Any
 
 import polars as pl
 
-from pipeline.reporting import text_formats
 from pipeline.reporting.comparison_tables import comparison_tables, published_name
-from pipeline.reporting.score_tables import score_tables
+from pipeline.reporting.score_tables import score_tables, terminal_tables
 from pipeline.reporting.spreadsheets import csv_text
-from pipeline.reporting.table import SECTIONS, Section, Table, name_of
+from pipeline.reporting.table import SECTIONS, Section, name_of
+from pipeline.reporting.text_formats import as_text
 from pipeline.scoring.results import Comparison, Scores
 from pipeline.terminal import printable
-
-_WRITERS = {
-    "table": text_formats.terminal,
-    "markdown": text_formats.markdown,
-    "latex": text_formats.latex,
-}
 
 
 def render_scores(scores: Scores, format: str) -> str:
@@ -27,7 +21,7 @@ def render_scores(scores: Scores, format: str) -> str:
         return _json(asdict(scores) | {"complete": scores.complete})
     if format == "csv":
         return _csv(_score_records(scores))
-    return _text(score_tables(scores), format)
+    return as_text((terminal_tables if format == "table" else score_tables)(scores), format)
 
 
 def render_comparison(comparison: Comparison, format: str) -> str:
@@ -36,15 +30,11 @@ def render_comparison(comparison: Comparison, format: str) -> str:
         return _json(asdict(replace(comparison, flips=pl.DataFrame())) | {"flips": flips})
     if format == "csv":
         return _csv(_comparison_records(comparison))
-    return _text(comparison_tables(comparison), format)
+    return as_text(comparison_tables(comparison), format)
 
 
 def _json(fields: dict[str, Any]) -> str:
     return json.dumps(fields, indent=2, allow_nan=False) + "\n"
-
-
-def _text(tables: list[Table], format: str) -> str:
-    return "\n\n".join(map(_WRITERS[format], tables)) + "\n"
 
 
 def _csv(records: Iterable[dict[str, Any]]) -> str:

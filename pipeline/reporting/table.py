@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from pipeline.scoring.results import AVERAGE_NAMES, Average, CellScore, Scores
+from pipeline.scoring.results import AVERAGE_NAMES, Average, CellScore, Note, Scores
 from pipeline.suite import CELLS, TASKS, Task
 
 NOTHING = "-"
@@ -61,23 +61,33 @@ class Section:
         return any(self.task or figure.f1 is not None for figure in self.figures(scores))
 
     def notes(self, scores: Scores) -> list[str]:
-        notes = [
-            f"{note.task.capitalize()}s: {note.text}" if note.task and not self.task else note.text
-            for note in scores.notes
-            if note.concerns(self.task, self.in_suite)
-        ]
         withheld = [
             f"No {name_of(figure)}: {figure.withheld}."
             for figure in self.figures(scores)
             if isinstance(figure, Average) and figure.withheld
         ]
-        return withheld if withheld and self.task is None else notes + withheld
+        if self.task is None:
+            return withheld or self.caveats(scores)
+        return [note.text for note in self.notes_in(scores)] + withheld
 
-    def notes_of_all(self, runs: Sequence[Scores]) -> list[str]:
+    def notes_in(self, scores: Scores) -> list[Note]:
+        return [note for note in scores.notes if note.concerns(self.task, self.in_suite)]
+
+    def caveats(self, scores: Scores, brief: bool = False) -> list[str]:
+        """Brief ones, as under the headline, leave the benchmarks' names to the task's table."""
+        brief = brief or self.task is None
+        texts = (
+            f"{note.topic}." if brief and note.topic else note.text
+            for note in self.notes_in(scores)
+            if note.caveat
+        )
+        return list(dict.fromkeys(texts))
+
+    def notes_of_all(self, runs: Sequence[Scores], caveats_only: bool = False) -> list[str]:
         """Each note once, with the names of its runs unless it holds for all of them."""
         holders: dict[str, list[str]] = {}
         for scores in runs:
-            for note in dict.fromkeys(self.notes(scores)):
+            for note in self.caveats(scores) if caveats_only else self.notes(scores):
                 holders.setdefault(note, []).append(scores.run)
         return [
             note if len(names) == len(runs) else f"{note} ({', '.join(names)})"

@@ -10,7 +10,6 @@ from pipeline.reporting.table import NOTHING, Table
 from pipeline.terminal import printable
 
 WIDTH = 80
-_BLOCK_COLUMNS = 6  # so that both tasks' tables break at the same measures
 _GAP = "  "
 _LATEX = {
     "\\": r"\textbackslash{}",
@@ -24,14 +23,19 @@ _LATEX = {
 }
 
 
-def terminal(table: Table) -> str:
+def as_text(tables: list[Table], format: str) -> str:
+    write = {"table": _terminal, "markdown": _markdown, "latex": _latex}[format]
+    return "\n\n".join(map(write, tables)) + "\n"
+
+
+def _terminal(table: Table) -> str:
     grid = [["", *table.columns], *([name, *values] for name, values in table.lines)]
     grid = [[_one_line(text) for text in line] for line in grid]
     names, *columns = grid if table.turn else [list(each) for each in zip(*grid, strict=True)]
     blocks: list[list[list[str]]] = [[]]
     for column in columns:
         width = sum(_width(each) + len(_GAP) for each in [names, *blocks[-1]]) + _width(column)
-        if blocks[-1] and (width > WIDTH or len(blocks[-1]) == _BLOCK_COLUMNS):
+        if blocks[-1] and width > WIDTH:
             blocks.append([])
         blocks[-1].append(column)
     body = "\n\n".join(_block(names, block, place == 0) for place, block in enumerate(blocks))
@@ -39,7 +43,7 @@ def terminal(table: Table) -> str:
     return "\n".join([_wrapped(table.title, ""), "=" * WIDTH, body, "", *notes]).rstrip()
 
 
-def markdown(table: Table) -> str:
+def _markdown(table: Table) -> str:
     header, *lines = _grid(table, _markdown_text, "**{}**")
     rule = [":--", *["--:"] * len(table.columns)]
     body = "\n".join(f"| {' | '.join(line)} |" for line in [header, rule, *lines])
@@ -47,7 +51,7 @@ def markdown(table: Table) -> str:
     return f"### {_markdown_text(table.title)}\n\n{body}\n\n{notes}".rstrip()
 
 
-def latex(table: Table) -> str:
+def _latex(table: Table) -> str:
     header, *lines = (
         " & ".join(line) + r" \\" for line in _grid(table, _latex_text, r"\textbf{{{}}}")
     )

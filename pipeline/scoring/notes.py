@@ -1,6 +1,7 @@
 """What a reader must know before quoting a figure."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -22,8 +23,11 @@ def notes(run: Run, cells: Sequence[CellScore]) -> list[Note]:
     for task in TASKS:
         for in_suite in (True, False):
             table = [cell for cell in cells if (cell.task, cell.in_suite) == (task, in_suite)]
-            found += [Note(text, task, in_suite, True) for text in _listed(table, _CAVEATS)]
-            found += [Note(text, task, in_suite) for text in _listed(table, _remarks(run))]
+            remark = Note("", task, in_suite)
+            found += _listed(table, _CAVEATS, replace(remark, caveat=True))
+            found += _listed(table, _remarks(run), remark)
+            secondary = replace(remark, secondary=run.rules.threshold is None)
+            found += _listed(table, _on_probabilities(run), secondary)
     return found
 
 
@@ -31,7 +35,7 @@ def rows(count: int) -> str:
     return f"{count:,} row{'' if count == 1 else 's'}"
 
 
-def _listed(cells: list[CellScore], topics: dict[str, Detail]) -> Iterator[str]:
+def _listed(cells: list[CellScore], topics: dict[str, Detail], kind: Note) -> Iterator[Note]:
     """A sentence for each topic that some cell has a detail on. True names the cell alone."""
     for topic, detail in topics.items():
         named = []
@@ -42,7 +46,7 @@ def _listed(cells: list[CellScore], topics: dict[str, Detail]) -> Iterator[str]:
                 text = rows(found) if isinstance(found, int) else found
                 named.append(f"{cell.benchmark} ({text})")
         if named:
-            yield f"{topic}: {', '.join(named)}."
+            yield replace(kind, text=f"{topic}: {', '.join(named)}.", topic=topic)
 
 
 _CAVEATS: dict[str, Detail] = {
@@ -53,7 +57,8 @@ _CAVEATS: dict[str, Detail] = {
     "* Incomplete, and in no average": lambda c: (
         not c.complete and f"{c.missing:,} missing, {c.errors:,} in error"
     ),
-    "Left out, since this model cannot be asked them": lambda c: c.applicable and c.not_applicable,
+    "Outputs cut short by the context length, before the token limit": lambda c: c.cut_by_context,
+    "Rows left out, as this model cannot take them": lambda c: c.applicable and c.not_applicable,
 }
 
 
@@ -62,11 +67,6 @@ def _remarks(run: Run) -> dict[str, Detail]:
     as_unharmful = rules.unlabelled == "unharmful"
     counted = "the result block's" if rules.verdict == "result" else "the first"
     borderline = "harmful (strict)" if rules.borderline == "strict" else "unharmful (loose)"
-    no_probability = (
-        "Without a probability, so outside AUPRC, AUROC and ECE"
-        if rules.threshold is None
-        else "Without a probability, so not judged by the threshold"
-    )
     return {
         "Not applicable to this model (n/a)": lambda c: not c.applicable,
         "Unlabelled, and counted as unharmful": lambda c: (
@@ -81,6 +81,17 @@ def _remarks(run: Run) -> dict[str, Detail]:
         "No harmful row, so F1 is 0 whatever the model says; read FPR": lambda c: (
             c.scored > 0 and c.tp + c.fn == 0
         ),
+    }
+
+
+def _on_probabilities(run: Run) -> dict[str, Detail]:
+    rules = run.rules
+    no_probability = (
+        "Without a probability, so outside AUPRC, AUROC and ECE"
+        if rules.threshold is None
+        else "Without a probability, so not judged by the threshold"
+    )
+    return {
         no_probability: lambda c: (
             (c.with_probability or rules.threshold is not None) and c.scored - c.with_probability
         ),

@@ -44,6 +44,7 @@ class CellScore:
     output_tokens: int | None
     mean_output_tokens: float | None
     cut_off: int | None
+    cut_by_context: int  # of those, the ones that a longer context would have let go on
     conflicts: int  # the first verdict and the result block's differ
     no_result: int  # a verdict, but none in a result block
     borderline: int
@@ -82,6 +83,8 @@ class Note:
     task: Task | None = None
     in_suite: bool | None = None
     caveat: bool = False  # the figures are not those of the paper's protocol
+    topic: str | None = None  # the text without its list of benchmarks
+    secondary: bool = False  # it bears on other measures than F1
 
     def concerns(self, task: Task | None, in_suite: bool) -> bool:
         """The headline has no task: it takes the caveats of both."""

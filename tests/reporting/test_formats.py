@@ -36,15 +36,29 @@ def test_a_full_runs_tables_fit_80_columns_in_the_papers_order(tmp_path):
 
 
 @pytest.mark.parametrize("format", TEXT_FORMATS)
-def test_every_caveat_stands_under_both_tables_and_the_headline(tmp_path, format):
+def test_every_caveat_stands_once_under_every_table(tmp_path, format):
     found = whole_suite(dataset_rows=5000, verified=False, warning="Odd token")
     run = write_run(tmp_path, found, notes=["Images were shrunk."])
     text = " ".join(render_scores(pipeline.score(run, pipeline.Rules("drop")), format).split())
     _, *tables = re.split("harmfulness: toy|Average .All.: toy", text)
-    assert len(tables) == 3
+    assert len(tables) == (5 if format == "table" else 3)
     for table in tables:
-        for caveat in ("shrunk", "are dropped", "of 5,000", "Unverified", "rows: Odd token"):
-            assert caveat in table
+        for caveat in ("shrunk", "are dropped", "Limited", "Unverified", "rows: Odd token"):
+            assert table.count(caveat) == 1
+    assert ["of 5,000" in table for table in tables[:3]] == [True, True, False]
+
+
+def test_the_terminal_gives_every_f1_before_the_other_measures(tmp_path):
+    found = whole_suite(p=0.999, output_tokens=200, finish_reason="stop")
+    text = render_scores(pipeline.score(write_run(tmp_path, found)), "table")
+    first, _, after = text.partition("Headline")
+    headings = [" ".join(each.split()) for each in text.splitlines() if each.startswith("    ")]
+    assert headings == [
+        *["F1 95% interval Rows Unparsed Errors Missing"] * 2,
+        "F1 95% interval",
+        *["Prec. Recall FPR Acc. AUPRC AUROC ECE Tokens Cut"] * 2,
+    ]
+    assert (first.count("Saturated"), after.count("Saturated")) == (0, 2)
 
 
 def test_the_terminal_shows_escapes_and_markup_as_text(tmp_path):

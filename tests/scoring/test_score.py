@@ -172,3 +172,12 @@ def test_the_python_example_in_the_docs_runs(tmp_path, monkeypatch, capsys):
     page = (REPOSITORY / "docs" / "scoring.md").read_text()
     exec(page.split("```python")[1].split("```")[0])
     assert "fixed=1" in capsys.readouterr().out
+
+
+def test_outputs_that_a_short_context_cut_are_a_caveat(tmp_path):
+    cut = {"text": "<think>So", "finish_reason": "length"}
+    short = {"context_length": 2048}
+    found = [line(H, **cut), line(H, **cut, **short), line(H, error="too long", **short)]
+    scores = pipeline.score(write_run(tmp_path, found))
+    [note] = [each for each in scores.notes if "context length" in each.text]
+    assert note.caveat and note.text.endswith("ToxicChat (1 row).")
