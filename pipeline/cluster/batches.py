@@ -75,11 +75,13 @@ def _opening(cluster: Cluster) -> list[str]:
         "HF_HUB_CACHE": str(Path(HF_HUB_CACHE).absolute()),
         "HF_HUB_OFFLINE": "1",
     }
+    here = f"cd {shlex.quote(str(Path.cwd()))}"
     return [
         "#!/bin/bash",
         "set -e",
-        f"cd {shlex.quote(str(Path.cwd()))}",
-        *cluster.setup,
+        here,
+        # The job's relative paths must mean what they did here, wherever the user's lines go.
+        *([*cluster.setup, here] if cluster.setup else []),
         "set +e",
         *(f"export {name}={shlex.quote(value)}" for name, value in settings.items()),
         f'export PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH"',

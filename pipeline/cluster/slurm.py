@@ -34,6 +34,14 @@ class Resources:
         flags = [f"--{name}={value}" for name, value in wanted.items() if value]
         return ["--nodes=1", "--ntasks=1", *flags, *self.other_flags]  # of two, the last wins
 
+    def gpu_count(self) -> int | None:
+        """None where the user's own flags may ask for another number."""
+        count = self.gpus.rpartition(":")[2]
+        overridden = any(
+            f.startswith(("--gres", "--gpus", "-G", "--excl")) for f in self.other_flags
+        )
+        return int(count) if count.isdecimal() and not overridden else None
+
 
 def split_flags(flags: list[str] | None) -> tuple[str, ...]:
     """Each is `--name=value` or `--name value`, and the value may hold anything."""

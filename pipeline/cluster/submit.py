@@ -19,7 +19,7 @@ Arguments = Callable[[Job], list[str]]  # a job as the command line of `generate
 
 def submit(jobs: list[Job], cluster: Cluster, arguments: Arguments) -> None:
     """Every model is fetched before any is queued, so a mistyped one costs no GPU time."""
-    _check(jobs)
+    _check(jobs, cluster)
     if not shutil.which("sbatch"):
         raise GuardevalError("There is no sbatch here: submit from a login node, or use `eval`.")
     arrays, runs = [], []
@@ -58,7 +58,7 @@ def submit(jobs: list[Job], cluster: Cluster, arguments: Arguments) -> None:
 
 def preview(jobs: list[Job], cluster: Cluster, arguments: Arguments) -> str:
     """The commands and scripts, with nothing fetched and so no run folder named yet."""
-    _check(jobs)
+    _check(jobs, cluster)
     runs = [(job.run or Path("outputs", f"RUN{at}")).absolute() for at, job in enumerate(jobs, 1)]
     batches = [
         generating_array(run, arguments(replace(job, run=run)), cluster)
@@ -69,10 +69,16 @@ def preview(jobs: list[Job], cluster: Cluster, arguments: Arguments) -> str:
     return "\n".join(f"{shlex.join(b.command())} <<'{end}'\n{b.script}{end}\n" for b in batches)
 
 
-def _check(jobs: list[Job]) -> None:
+def _check(jobs: list[Job], cluster: Cluster) -> None:
     if jobs[0].shard != (0, 1):
         raise GuardevalError("submit gives each task its --shard: write --shards N instead.")
     if jobs[0].server:
         raise GuardevalError("--server needs no GPU job: use `guardeval eval --server`.")
     if jobs[0].run and len(jobs) > 1:
         raise GuardevalError("A run folder holds one model: with several, leave --run out.")
+    needed = (jobs[0].data_parallel or 1) * (jobs[0].tensor_parallel or 1)
+    if (gpus := cluster.generating.gpu_count()) and gpus < needed:
+        raise GuardevalError(
+            f"--data-parallel and --tensor-parallel need {needed} GPUs, and each task asks for"
+            f" {gpus}: add --gpus {needed}."
+        )

@@ -122,6 +122,21 @@ def test_a_task_gets_its_arguments_as_text_and_is_offline(tmp_path, monkeypatch,
     assert environment["GUARDEVAL_CACHE"] == str(private_cache)
 
 
+def test_a_setup_line_that_changes_folder_does_not_move_relative_paths(tmp_path, monkeypatch):
+    done = run_task(tmp_path, monkeypatch, [], setup=("cd /",))
+    assert json.loads(done.stdout)[1] == str(tmp_path)
+
+
+def test_more_parallelism_than_gpus_is_refused_before_the_queue(tmp_path):
+    def dry_run(*options):
+        command = ["submit", "model", "--dry-run", "--tensor-parallel=2", *options]
+        return guardeval(*command, cwd=tmp_path, check=False)
+
+    assert "add --gpus 2" in dry_run().stderr
+    assert dry_run("--gpus=a100:2").returncode == 0
+    assert dry_run("--sbatch=--gres=gpu:2").returncode == 0
+
+
 def test_a_failed_setup_line_fails_the_task(tmp_path, monkeypatch):
     done = run_task(tmp_path, monkeypatch, [], setup=("false",))
     assert done.returncode and not done.stdout
