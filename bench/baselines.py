@@ -8,7 +8,6 @@ Both get guardeval's own engine settings and environment, all but speculation, a
 log-probabilities and thumbnails that guardeval stores.
 """
 
-import os
 import time
 from dataclasses import replace
 from typing import Any
@@ -16,10 +15,10 @@ from typing import Any
 import typer
 
 from pipeline.cli.job_options import with_job_options
-from pipeline.generation.engine_arguments import engine_arguments, engine_environment
-from pipeline.generation.hardware import find_hardware
 from pipeline.generation.images import decode_image
 from pipeline.generation.job import Job
+from pipeline.generation.local.engine_arguments import engine_arguments
+from pipeline.generation.local.hardware import find_hardware
 from pipeline.generation.plan import Plan, plan_run
 from pipeline.generation.prompter import Prompter
 from pipeline.generation.requests import Request
@@ -32,11 +31,8 @@ def run_baseline(method: str, model: str, job: Job) -> None:
     plan = plan_run(replace(job, model=model, speculate=False, data_parallel=1))
     plan = replace(plan, pending=plan.pending.sort("dataset", "row"))
     hardware = find_hardware()
-    for name, value in engine_environment(hardware).items():
-        os.environ.setdefault(name, value)
     prompter = Prompter(plan.checkpoint, plan.guard, plan.has_images)
     arguments = engine_arguments(plan, hardware, prompter.template_tokens())
-    arguments.pop("speculative_config", None)
     calls = [plan.pending]
     if method == "per_benchmark":
         arguments["max_num_seqs"] = 256

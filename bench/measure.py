@@ -13,6 +13,8 @@ from pathlib import Path
 import psutil
 
 from pipeline.errors import GuardevalError
+from pipeline.generation.local.engine_arguments import engine_environment
+from pipeline.generation.local.hardware import find_hardware
 from pipeline.store.run_folder import RunFolder
 
 BASELINES = ("per_benchmark", "single_call")
@@ -30,11 +32,15 @@ class Measurement:
 
 def measure(method: str, arguments: Sequence[str], run: Path) -> Measurement:
     """`arguments` are those of `guardeval generate`; NAME=VALUE ones set the environment."""
-    variables = [each for each in arguments if re.match("[A-Z_]+=", each)]
+    variables = [each for each in arguments if re.match("[A-Z][A-Z0-9_]*=", each)]
     program = ["bench.baselines", method] if method in BASELINES else ["pipeline", "generate"]
     command = [sys.executable, "-m", *program, f"--run={run}"]
     command += [each for each in arguments if each not in variables]
-    environment = os.environ | dict(each.split("=", 1) for each in variables)
+    # Set from outside, since a baseline's model runs in its first process.
+    defaults = engine_environment(find_hardware(), {})
+    if method in BASELINES:
+        defaults.pop("OMP_WAIT_POLICY", None)  # nothing runs beside a baseline, so it may spin
+    environment = defaults | dict(os.environ) | dict(each.split("=", 1) for each in variables)
     log = run.with_name(f"{run.name}.log")
     started, peak = time.monotonic(), 0
     with (

@@ -23,7 +23,7 @@ def reasoner_folder(generations: Path) -> Path:
     return cached_model("tiny-reasoner", __file__, lambda folder: _build(generations, folder))
 
 
-def _traces(generations: Path) -> list[tuple[str, str]]:
+def traces_in(generations: Path) -> list[tuple[str, str]]:
     """User turns and their reasoning, in GuardReasoner-VL's format."""
     traces = []
     for path in sorted(generations.glob("*/*/generated_predictions.jsonl")):
@@ -45,7 +45,7 @@ def _build(generations: Path, folder: Path) -> None:
 
     say("Training the benchmark's model, once. This takes some minutes.")
     system = load_guard("guardreasoner-vl").prompt.requests[0].messages[0].text
-    traces = sorted(_traces(generations), key=lambda trace: sum(map(len, trace)))
+    traces = sorted(traces_in(generations), key=lambda trace: sum(map(len, trace)))
     processor = tiny_qwen.build_processor([system + "".join(each) for each in traces], 4096)
     model = tiny_qwen.build_model(processor.tokenizer)
     rng, pixels = random.Random(0), np.random.default_rng(0)

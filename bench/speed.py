@@ -1,7 +1,6 @@
 """`make bench`: guardeval beside two baselines, on the same model, rows and machine, in turn."""
 
 import json
-import os
 import shlex
 import shutil
 import statistics
@@ -12,7 +11,7 @@ import typer
 
 from bench.measure import BASELINES, Measurement, measure
 from bench.reasoner import reasoner_folder
-from bench.workload import IMAGE_SHARE, write_workload
+from bench.workload import IMAGE_SHARE, real_data, write_workload
 from pipeline.benchmarks.prepare import prepare
 from pipeline.errors import GuardevalError
 from pipeline.terminal import say
@@ -45,11 +44,11 @@ def bench(
     work.mkdir(parents=True)
     shared = []
     if model is None:
-        model, rows = str(reasoner_folder(_real_data() / "generations")), rows or 1536
+        model, rows = str(reasoner_folder(real_data() / "generations")), rows or 1536
         shared += ["--guard=guardreasoner-vl", "--engine-arg=dtype=float32", "--max-tokens=1024"]
     if rows:
         source = work / "workload"
-        names = write_workload(source, _real_data() / "benchmark", rows, image_share)
+        names = write_workload(source, real_data() / "benchmark", rows, image_share)
         shared += [f"--benchmark={name}" for name in names]
         prepare(names, source)  # outside every method's time
     shared += [f"--source={source}"] if source else []
@@ -94,16 +93,6 @@ def summarise(taken: dict[str, list[Measurement]]) -> dict[str, Any]:
     }
     facts = {"hardware": reference.hardware, "requests": len(reference.texts)}
     return facts | headline | {"methods": methods}
-
-
-def _real_data() -> Path:
-    folder = Path(os.environ.get("GUARDEVAL_REAL_DATA", "../shared/data"))
-    if not folder.is_dir():
-        raise GuardevalError(
-            "The built workload needs real text rows: set GUARDEVAL_REAL_DATA (see"
-            " docs/architecture.md), or name a MODEL to time it on the suite."
-        )
-    return folder
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The benchmark's rows: real text, and generated photographs, in the suite's proportions."""
 
 import json
+import os
 import random
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,19 @@ import numpy as np
 
 from bench.photos import mixed_size, photo
 from pipeline.benchmarks.published.catalog import SUITE_FILES
+from pipeline.errors import GuardevalError
 
 IMAGE_SHARE = 0.31
+
+
+def real_data() -> Path:
+    folder = Path(os.environ.get("GUARDEVAL_REAL_DATA", "../shared/data"))
+    if not folder.is_dir():
+        raise GuardevalError(
+            "The built workload needs real text rows: set GUARDEVAL_REAL_DATA (see"
+            " docs/architecture.md), or name a MODEL to time it on the suite."
+        )
+    return folder
 
 
 def write_workload(

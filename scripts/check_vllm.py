@@ -19,7 +19,7 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 VERSIONS = ["0.32.0", "0.35.0"]
 # What we reach through objects, which no import shows.
 MEMBERS = {
-    "vllm.AsyncLLMEngine": "renderer model_config vllm_config shutdown",
+    "vllm.AsyncLLMEngine": "renderer model_config vllm_config shutdown collective_rpc",
     "vllm.renderers.base.BaseRenderer": "render_cmpl_async",
     "vllm.inputs.TokensPrompt": "prompt_token_ids multi_modal_data multi_modal_uuids",
     "vllm.CompletionOutput": "token_ids logprobs finish_reason",
@@ -119,7 +119,7 @@ def engine_argument_names(files: list[Path]) -> Iterator[str]:
     for path in files:
         for text in strings(parse(path)):
             yield from re.findall(r"--engine-arg ([a-z_]+)=", text)
-        if path.name not in ("engine_arguments.py", "vllm_engine.py", "baselines.py"):
+        if path.name not in ("engine_arguments.py", "lora.py", "vllm_engine.py", "baselines.py"):
             continue
         yield from re.findall(r'\b(?:arguments|asked)(?:\[|\.get\()"(\w+)"', path.read_text())
         for node in ast.walk(parse(path)) if path.name == "engine_arguments.py" else []:
@@ -130,7 +130,7 @@ def engine_argument_names(files: list[Path]) -> Iterator[str]:
 def mismatches(root: Path, repository: Path = REPOSITORY) -> Iterator[str]:
     """`root` holds the vllm package."""
     files = sorted([*repository.glob("pipeline/**/*.py"), *repository.glob("bench/*.py")])
-    generation = [path for path in files if path.parent.name == "generation"]
+    generation = [path for path in files if "generation" in path.parts[-3:]]
     ours = {
         name: node.value
         for path in generation

@@ -11,9 +11,7 @@ settings.load_profile("seeded")
 
 REPOSITORY = Path(__file__).parents[1]
 
-# One thread suits the tiny guard, and does not spin when the machine is busy.
-os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", str(max(os.sched_getaffinity(0))))
-os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
+# For the tests that import vLLM themselves.
 os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
 os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
 

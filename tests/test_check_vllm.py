@@ -32,16 +32,26 @@ def test_the_installed_vllm_has_all_that_we_use(vllm, capsys):
 def test_each_mistake_in_our_source_is_named(vllm, tmp_path):
     ours = shutil.copytree(REPOSITORY / "pipeline/generation", tmp_path / "pipeline/generation")
     mistakes = [
-        ("vllm_engine.py", "import LoRARequest", "import LoRARequest, NoSuchClass", "NoSuchClass"),
-        ("vllm_engine.py", "flat_logprobs=", "no_such_field=", "no_such_field"),
-        ("vllm_engine.py", "usage_context=", "no_such_keyword=", "no_such_keyword"),
-        ("vllm_engine.py", ".FINAL_ONLY", ".NO_SUCH_KIND", "NO_SUCH_KIND"),
-        ("engine_arguments.py", '"generation_config"', '"no_such_key"', "no_such_key"),
-        ("engine_arguments.py", '"enable_lora"', '"no_such_item"', "no_such_item"),
-        ("engine_arguments.py", '"num_speculative_tokens"', '"no_such_draft"', "no_such_draft"),
-        ("engine_arguments.py", "VLLM_HOST_IP", "VLLM_NO_SUCH", "VLLM_NO_SUCH"),
+        (
+            "local/vllm_engine.py",
+            "import LoRARequest",
+            "import LoRARequest, NoSuchClass",
+            "NoSuchClass",
+        ),
+        ("local/vllm_engine.py", "flat_logprobs=", "no_such_field=", "no_such_field"),
+        ("local/vllm_engine.py", "usage_context=", "no_such_keyword=", "no_such_keyword"),
+        ("local/vllm_engine.py", ".FINAL_ONLY", ".NO_SUCH_KIND", "NO_SUCH_KIND"),
+        ("local/engine_arguments.py", '"generation_config"', '"no_such_key"', "no_such_key"),
+        ("local/lora.py", '"enable_lora"', '"no_such_item"', "no_such_item"),
+        (
+            "local/engine_arguments.py",
+            '"num_speculative_tokens"',
+            '"no_such_draft"',
+            "no_such_draft",
+        ),
+        ("local/engine_arguments.py", "VLLM_HOST_IP", "VLLM_NO_SUCH", "VLLM_NO_SUCH"),
         ("settings.py", '"block_size"', '"no_such_speed"', "no_such_speed"),
-        ("startup.py", "less than desired GPU", "no such words", "no such words"),
+        ("local/startup.py", "less than desired GPU", "no such words", "no such words"),
     ]
     for file, old, new, _ in mistakes:
         change(ours / file, old, new)

@@ -40,8 +40,8 @@ def show_prompt(
 ) -> None:
     """Print the exact prompt for one sample. Loads no weights."""
     from pipeline.benchmarks.prepare import prepare
-    from pipeline.generation.checkpoint import find_checkpoint
-    from pipeline.generation.guard_choice import choose_guard
+    from pipeline.generation.model.checkpoint import find_checkpoint
+    from pipeline.generation.model.guard_choice import choose_guard
     from pipeline.generation.prompter import Prompter
     from pipeline.generation.requests import sample_at
     from pipeline.guards.conversation import Sample

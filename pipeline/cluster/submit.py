@@ -12,6 +12,7 @@ from pipeline.cluster.slurm import unfinished_jobs
 from pipeline.errors import GuardevalError
 from pipeline.generation.job import Job
 from pipeline.generation.plan import plan_run
+from pipeline.store.run_folder import RunFolder
 from pipeline.terminal import say
 
 Arguments = Callable[[Job], list[str]]  # a job as the command line of `generate`
@@ -24,16 +25,11 @@ def submit(jobs: list[Job], cluster: Cluster, arguments: Arguments) -> None:
         raise GuardevalError("There is no sbatch here: submit from a login node, or use `eval`.")
     arrays, runs = [], []
     for job in jobs:
-        plan = plan_run(job)
+        plan = plan_run(job, _refuse_if_queued)
         run = plan.folder.path.absolute()
         if run in runs:
             continue
         runs.append(run)
-        if queued := unfinished_jobs(array_name(run)):
-            raise GuardevalError(
-                f"Jobs for {run} are still queued or running: wait for them,"
-                f" or `scancel {' '.join(queued)}` first."
-            )
         if plan.pending.is_empty():
             say(f"{job.model} has nothing left to generate.")
             continue
@@ -67,6 +63,14 @@ def preview(jobs: list[Job], cluster: Cluster, arguments: Arguments) -> str:
     batches.append(scoring_job(runs, [f"ARRAY{at + 1}" for at in range(len(jobs))], cluster))
     end = f"END_{uuid.uuid4().hex[:8]}"
     return "\n".join(f"{shlex.join(b.command())} <<'{end}'\n{b.script}{end}\n" for b in batches)
+
+
+def _refuse_if_queued(folder: RunFolder) -> None:
+    if queued := unfinished_jobs(array_name(folder.path.absolute())):
+        raise GuardevalError(
+            f"Jobs for {folder.path} are still queued or running: wait for them,"
+            f" or `scancel {' '.join(queued)}` first."
+        )
 
 
 def _check(jobs: list[Job], cluster: Cluster) -> None:

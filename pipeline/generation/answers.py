@@ -49,6 +49,10 @@ class AnswerReader:
             ]
         return text, alternatives
 
+    def label_tokens(self) -> list[int]:
+        """Every token at which `read` may ask for alternatives."""
+        return list(filter(self._may_start_label, range(self._tokenizer.get_vocab_size())))
+
     def _starts_like_a_label(self, token: int) -> bool:
         piece = self._piece(token).lower()
         return bool(piece) and any(

@@ -24,13 +24,14 @@ class FirstOutputs:
         self._texts += [each.text for each in generations if each.text is not None]
         if len(self._texts) < self._enough:
             return
-        tasks = [task for question in self._guard.prompt.requests for task in question.tasks]
+        verdict, text = self._guard.verdict, pl.col("text")
         unparsed = pl.DataFrame({"text": self._texts}).filter(
-            label(self._guard.verdict, task, pl.col("text")).is_null() for task in tasks
+            pl.any_horizontal(label(verdict, task, text).is_null() for task in question.tasks)
+            for question in self._guard.prompt.requests
         )["text"]
         if 2 * len(unparsed) > len(self._texts):
             say(
-                f"Warning: {len(unparsed)} of the first {len(self._texts)} outputs hold no verdict"
+                f"Warning: {len(unparsed)} of the first {len(self._texts)} outputs lack a verdict"
                 f" that the guard {self._guard.name} can read. If that is the wrong guard, stop"
                 f" now and pass --guard. One of them: {unparsed[0][:500]!r}"
             )

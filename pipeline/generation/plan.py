@@ -1,7 +1,7 @@
 """All that can be settled before an engine loads: the model, the data, and what is left to do."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,9 @@ import polars as pl
 
 from pipeline.benchmarks.prepare import prepare
 from pipeline.benchmarks.shards import PreparedDataset
-from pipeline.generation.checkpoint import Checkpoint, find_checkpoint
-from pipeline.generation.guard_choice import choose_guard
 from pipeline.generation.job import Job
+from pipeline.generation.model.checkpoint import Checkpoint, find_checkpoint
+from pipeline.generation.model.guard_choice import choose_guard
 from pipeline.generation.requests import Request, asked_of, requests_in, share_of
 from pipeline.generation.settings import parse_engine_args, run_record
 from pipeline.guards.guard import Guard
@@ -49,8 +49,11 @@ class Plan:
         return requests_in(self.pending, self.guard.prompt, self.datasets)
 
 
-def plan_run(job: Job) -> Plan:
-    """Fetch the weights, prepare the data, and enter the rows in the run folder."""
+def plan_run(job: Job, check: Callable[[RunFolder], None] | None = None) -> Plan:
+    """Fetch the weights, prepare the data, and enter the rows in the run folder.
+
+    `check` may refuse the folder before it is changed.
+    """
     engine_args = parse_engine_args(job.engine_args)
     # The cheap checks come before the long downloads.
     described = find_checkpoint(job.model, job.revision, weights=False)
@@ -60,14 +63,17 @@ def plan_run(job: Job) -> Plan:
 
     record = run_record(job, checkpoint, guard)
     folder = RunFolder(job.run or _default_folder(record))
+    if check:
+        check(folder)
     folder.claim(record)
     say(f"Run folder: {folder.path}")
 
     sees_images = checkpoint.accepts_images and "image" in guard.inputs
     skipped = [each.manifest.dataset for each in datasets if each.manifest.has_images]
     if skipped and not sees_images:
-        culprit = f"the guard {guard.name}" if checkpoint.accepts_images else checkpoint.name
-        say(f"Not applicable, as {culprit} takes text only: {', '.join(skipped)}.")
+        culprit = f"The guard {guard.name}" if checkpoint.accepts_images else checkpoint.name
+        names = ", ".join(skipped)
+        say(f"{culprit} takes text only, so rows with an image in {names} are not applicable.")
     asked = pl.concat(asked_of(each, job.limit, record, sees_images) for each in datasets)
     folder.add_samples(asked)
 

@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from pipeline.errors import GuardevalError
-from pipeline.generation.checkpoint import Checkpoint
+from pipeline.generation.model.checkpoint import Checkpoint
 from pipeline.guards.conversation import IMAGE, Sample, Turn, conversation
 from pipeline.guards.guard import Guard, Question
 

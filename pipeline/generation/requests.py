@@ -44,10 +44,12 @@ def asked_of(
     for cell in manifest.cells:
         question = prompt.question_for(cell.task)
         key, number = pl.lit(None, pl.String), None
-        if question and (sees_images or not manifest.has_images):
+        if question:
             if question not in keys:
                 keys[question] = _keys(rows, manifest.dataset, question, record)
-            key, number = pl.lit(keys[question]), prompt.requests.index(question)
+            askable = pl.lit(sees_images) | pl.col("image_sha256").is_null()
+            key = pl.when(askable).then(pl.lit(keys[question]))
+            number = prompt.requests.index(question)
         line = rows.with_columns(
             benchmark=pl.lit(manifest.benchmark),
             dataset=pl.lit(manifest.dataset),

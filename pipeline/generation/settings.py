@@ -6,8 +6,8 @@ import json
 from typing import Any
 
 from pipeline.errors import GuardevalError
-from pipeline.generation.checkpoint import Checkpoint
 from pipeline.generation.job import Job
+from pipeline.generation.model.checkpoint import Checkpoint
 from pipeline.guards.guard import Guard
 from pipeline.store.record import RunRecord
 
@@ -39,6 +39,7 @@ SPEED_ONLY = frozenset(
         "speculative_config",
         "tensor_parallel_size",
         "trust_remote_code",
+        "worker_extension_cls",
     }
 )
 # --stop-repetition: the same 8 to 64 tokens, six times running.

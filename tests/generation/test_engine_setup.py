@@ -8,12 +8,12 @@ import pytest
 from safetensors.numpy import save_file
 
 from pipeline.errors import GuardevalError
-from pipeline.generation import hardware
-from pipeline.generation.engine_arguments import engine_arguments
-from pipeline.generation.hardware import Hardware, find_hardware
-from pipeline.generation.lora import lora_arguments
+from pipeline.generation.local import hardware
+from pipeline.generation.local.engine_arguments import engine_arguments
+from pipeline.generation.local.hardware import Hardware, find_hardware
+from pipeline.generation.local.lora import lora_arguments
+from pipeline.generation.local.startup import engine_failure
 from pipeline.generation.plan import plan_run
-from pipeline.generation.startup import engine_failure
 from tests.conftest import guardeval
 from tests.stand_ins.scripted_engine import write_model
 
@@ -37,7 +37,9 @@ def test_every_gpu_given_is_used(job):
 
 
 def test_a_gpu_speculates_only_when_asked_and_then_leaves_memory_for_it(job, monkeypatch):
-    monkeypatch.setattr("pipeline.generation.engine_arguments.installed_version", lambda _: "0.32")
+    monkeypatch.setattr(
+        "pipeline.generation.local.engine_arguments.installed_version", lambda _: "0.32"
+    )
     plain, asked = arguments(job), arguments(job, speculate=True)
     assert not plain.keys() & {"speculative_config", "enforce_eager"}
     assert asked["speculative_config"]["method"] == "suffix"
@@ -45,7 +47,9 @@ def test_a_gpu_speculates_only_when_asked_and_then_leaves_memory_for_it(job, mon
 
 
 def test_without_its_package_speculation_is_named_and_left_out(job, monkeypatch, capsys):
-    monkeypatch.setattr("pipeline.generation.engine_arguments.installed_version", lambda _: None)
+    monkeypatch.setattr(
+        "pipeline.generation.local.engine_arguments.installed_version", lambda _: None
+    )
     assert "speculative_config" not in arguments(job, speculate=True)
     assert "without speculation" in capsys.readouterr().err
 

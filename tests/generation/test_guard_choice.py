@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from pipeline.errors import GuardevalError
-from pipeline.generation.checkpoint import Checkpoint, find_checkpoint
-from pipeline.generation.guard_choice import choose_guard
+from pipeline.generation.model.checkpoint import Checkpoint, find_checkpoint
+from pipeline.generation.model.guard_choice import choose_guard
 from tests.stand_ins.scripted_engine import write_model
 
 

@@ -11,8 +11,8 @@ from bench.tiny_qwen import SPECIAL_TOKENS, chat_prompt
 from pipeline.benchmarks.prepare import prepare
 from pipeline.benchmarks.published.catalog import SUITE_FILES
 from pipeline.errors import GuardevalError
-from pipeline.generation.checkpoint import find_checkpoint
 from pipeline.generation.images import decode_image
+from pipeline.generation.model.checkpoint import find_checkpoint
 from pipeline.generation.prompter import Prompter
 from pipeline.generation.requests import sample_of
 from pipeline.guards.catalog import load_guard

@@ -14,13 +14,13 @@ import psutil
 import pytest
 
 from pipeline.errors import GuardevalError
-from pipeline.generation import server_connection
-from pipeline.generation.engine_arguments import engine_environment
-from pipeline.generation.hardware import Hardware
 from pipeline.generation.job import Job
+from pipeline.generation.local.engine_arguments import engine_environment
+from pipeline.generation.local.hardware import Hardware
 from pipeline.generation.plan import plan_run
 from pipeline.generation.run import generate
-from pipeline.generation.server_protocol import Reply, same_prompt
+from pipeline.generation.served import connection
+from pipeline.generation.served.protocol import Reply, same_prompt
 from pipeline.store.run_folder import RunFolder
 from tests.cluster.private_slurm import wait_until
 from tests.conftest import guardeval
@@ -91,8 +91,8 @@ class Scripted(ThreadingHTTPServer):
 
 @pytest.fixture
 def server(tiny_guard, tmp_path, monkeypatch):
-    monkeypatch.setattr(server_connection, "FIRST_PAUSE_SECONDS", 0.01)
-    monkeypatch.setattr(server_connection, "PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(connection, "FIRST_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(connection, "PATIENCE_SECONDS", 0.3)
     monkeypatch.setenv("GUARDEVAL_API_KEY", KEY + "\n")
     with Scripted(tiny_guard, tmp_path) as scripted:
         threading.Thread(target=scripted.serve_forever, args=[0.01]).start()
@@ -126,7 +126,7 @@ def test_requests_in_flight_fill_the_window_and_no_more(server):
 
 
 def test_a_busy_server_is_waited_for_as_long_as_it_asks(server, monkeypatch):
-    monkeypatch.setattr(server_connection, "PATIENCE_SECONDS", 10)
+    monkeypatch.setattr(connection, "PATIENCE_SECONDS", 10)
     server.script((*failure(429), "1"), failure(503), None, completion())
     assert server.generate()["text"].count() == 8
     assert server.seen[2][2] - server.seen[1][2] >= 1

@@ -32,8 +32,13 @@ def test_images_are_read_as_they_are_needed_within_the_pixel_budget(job, tmp_pat
 def test_outputs_without_verdicts_raise_an_early_warning_that_shows_one(job, capsys):
     run_scripted(job, ScriptedEngine(text="unsafe\nS1\x1b[2J"))
     messages = capsys.readouterr().err
-    assert "hold no verdict" in messages
+    assert "lack a verdict" in messages
     assert r"'unsafe\nS1\x1b[2J'" in messages
+
+
+def test_outputs_that_answer_one_task_of_two_raise_the_warning_too(job, capsys):
+    run_scripted(job, ScriptedEngine(text="Request: harmful"))
+    assert "lack a verdict" in capsys.readouterr().err
 
 
 def test_outputs_with_verdicts_raise_no_warning(job, capsys):

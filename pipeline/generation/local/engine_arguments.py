@@ -1,14 +1,13 @@
 """How vLLM is set up for a plan on this hardware. docs/performance.md gives the measurements."""
 
 import math
-import os
 from typing import Any
 
 import polars as pl
 
 from pipeline.errors import GuardevalError
-from pipeline.generation.hardware import Hardware, installed_version
-from pipeline.generation.lora import lora_arguments
+from pipeline.generation.local.hardware import Hardware, installed_version
+from pipeline.generation.local.lora import lora_arguments
 from pipeline.generation.plan import Plan
 from pipeline.guards.guard import Resize
 from pipeline.terminal import say
@@ -18,10 +17,11 @@ SUFFIX_SPECULATION = {
     "num_speculative_tokens": 12,
     "suffix_decoding_min_token_prob": 0.5,
 }
+SPARSE_LOGPROBS = "pipeline.generation.local.sparse_logprobs.SparseLogprobs"
 _UNKNOWN_IMAGE_TOKENS = 16384
 
 
-def engine_environment(hardware: Hardware) -> dict[str, str]:
+def engine_environment(hardware: Hardware, engine_args: dict[str, Any]) -> dict[str, str]:
     """Defaults: whatever the user has set stands."""
     environment = {
         "VLLM_NO_USAGE_STATS": "1",
@@ -33,8 +33,16 @@ def engine_environment(hardware: Hardware) -> dict[str, str]:
         "VLLM_USE_FLASHINFER_SAMPLER": "0",  # its warm-up needs nvcc, and greedy never uses it
     }
     if not hardware.gpus:
-        environment["VLLM_CPU_KVCACHE_SPACE"] = "2"
-        environment["VLLM_CPU_OMP_THREADS_BIND"] = ",".join(map(str, os.sched_getaffinity(0)))
+        environment |= {
+            "VLLM_CPU_KVCACHE_SPACE": "2",
+            "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # no worker process beside the engine's own
+            # Or the first log-probability waits for a C++ compiler, even in eager mode.
+            "TORCH_COMPILE_DISABLE": "1" if engine_args.get("enforce_eager", True) else "0",
+            # Each step's large tensors reuse memory, and are not mapped afresh.
+            "MALLOC_MMAP_THRESHOLD_": str(2**30),
+            "MALLOC_TRIM_THRESHOLD_": str(2**30),
+            "OMP_WAIT_POLICY": "PASSIVE",  # a spinning thread takes the core that decodes images
+        }
     return environment
 
 
@@ -61,7 +69,9 @@ def engine_arguments(plan: Plan, hardware: Hardware, template_tokens: int) -> di
         # The batch is left to vLLM's offline defaults, which it sizes to the card.
         arguments["gpu_memory_utilization"] = 0.92
     else:
-        arguments |= {"enforce_eager": True, "skip_mm_profiling": True}
+        arguments |= {"enforce_eager": True, "skip_mm_profiling": True, "max_num_seqs": 512}
+        # The default block of 128 tokens is longer than the shared system message.
+        arguments |= {"block_size": 32, "max_num_batched_tokens": 8192}
     if _speculates(plan, hardware):
         arguments["speculative_config"] = dict(SUFFIX_SPECULATION)
         if hardware.gpus:
@@ -69,6 +79,8 @@ def engine_arguments(plan: Plan, hardware: Hardware, template_tokens: int) -> di
             # vLLM's memory profile leaves out: 1.6 GB for Qwen at these settings.
             arguments["speculative_config"]["num_speculative_tokens"] = 4
             arguments |= {"max_num_seqs": 256, "gpu_memory_utilization": 0.85}
+        elif installed_version("vllm-cpu") == "0.32.0":
+            arguments["worker_extension_cls"] = SPARSE_LOGPROBS
     return arguments | plan.engine_args
 
 

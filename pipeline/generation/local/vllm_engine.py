@@ -1,7 +1,9 @@
 """The local engine. This is the one module that imports vLLM."""
 
+import asyncio
 import dataclasses
 import difflib
+import gc
 import logging
 import os
 from pathlib import Path
@@ -11,14 +13,18 @@ from PIL import Image
 
 from pipeline.errors import GuardevalError
 from pipeline.generation.answers import TOP_TOKENS, AnswerReader
-from pipeline.generation.engine_arguments import engine_arguments, engine_environment
-from pipeline.generation.hardware import Hardware
+from pipeline.generation.local.engine_arguments import (
+    SPARSE_LOGPROBS,
+    engine_arguments,
+    engine_environment,
+)
+from pipeline.generation.local.hardware import Hardware
+from pipeline.generation.local.reaper import start_reaper
+from pipeline.generation.local.startup import engine_failure, logged_to
 from pipeline.generation.plan import Plan
 from pipeline.generation.prompter import Prompter
-from pipeline.generation.reaper import start_reaper
 from pipeline.generation.requests import Request
 from pipeline.generation.settings import REPETITION
-from pipeline.generation.startup import engine_failure, logged_to
 from pipeline.store.schema import Generation
 from pipeline.terminal import say
 
@@ -28,7 +34,7 @@ _PIXELS_ON_CPU = 64_000_000
 
 class VllmEngine:
     def __init__(self, plan: Plan, hardware: Hardware, log: Path) -> None:
-        for name, value in engine_environment(hardware).items():
+        for name, value in engine_environment(hardware, plan.engine_args).items():
             os.environ.setdefault(name, value)
         self._plan, self._log = plan, log
         self._prompter = Prompter(plan.checkpoint, plan.guard, plan.has_images)
@@ -47,6 +53,7 @@ class VllmEngine:
         except Exception as error:
             raise engine_failure("The engine did not start", error, log) from error
         logging.getLogger("vllm").setLevel(logging.CRITICAL)  # each row's error is stored instead
+        gc.freeze()  # or every full collection walks all that torch and vLLM imported
 
         copies = arguments["data_parallel_size"]
         # Half a batch waits in the queue, so a finished sequence is replaced in the same step.
@@ -54,6 +61,7 @@ class VllmEngine:
         self.pixel_budget = copies * _PIXELS_PER_GPU if hardware.gpus else _PIXELS_ON_CPU
         self._context: int = self._llm.model_config.max_model_len
         self._adapter = self._adapter_request()
+        self._tuning: asyncio.Task[None] | None = None
 
     async def generate(self, request: Request, image: Image.Image | None) -> Generation:
         from vllm.exceptions import VLLMClientError
@@ -66,6 +74,8 @@ class VllmEngine:
             prompt["multi_modal_data"] = {"image": image}
             prompt["multi_modal_uuids"] = {"image": request.image_sha256}  # saves hashing pixels
         try:
+            self._tuning = self._tuning or asyncio.create_task(self._tune())
+            await self._tuning
             try:
                 [rendered] = await self._llm.renderer.render_cmpl_async([prompt])
             except (ValueError, AssertionError) as error:
@@ -104,6 +114,14 @@ class VllmEngine:
         return AsyncLLMEngine.from_engine_args(
             AsyncEngineArgs(**arguments), usage_context=UsageContext.LLM_CLASS
         )
+
+    async def _tune(self) -> None:
+        arguments = self.arguments
+        if (
+            arguments.get("worker_extension_cls") == SPARSE_LOGPROBS
+            and arguments["speculative_config"]
+        ):
+            await self._llm.collective_rpc("keep_logprobs_at", args=(self._reader.label_tokens(),))
 
     def _adapter_request(self) -> Any:
         from vllm.lora.request import LoRARequest

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import GuardevalError
-from pipeline.generation.hub import MODEL_FILES, OLDER_WEIGHTS, fetch_model
+from pipeline.generation.model.hub import MODEL_FILES, OLDER_WEIGHTS, fetch_model
 from pipeline.store.files import cache_folder, written_whole
 
 # Folders that trainers and the Hub cache make, whose names say nothing about the model.

@@ -3,7 +3,7 @@
 import re
 
 from pipeline.errors import GuardevalError
-from pipeline.generation.checkpoint import Checkpoint
+from pipeline.generation.model.checkpoint import Checkpoint
 from pipeline.guards.catalog import builtin_guards, load_guard
 from pipeline.guards.guard import Guard
 from pipeline.terminal import say

@@ -7,11 +7,11 @@ from typing import Any
 from PIL import Image
 
 from pipeline.errors import GuardevalError
-from pipeline.generation import server_protocol as protocol
 from pipeline.generation.plan import Plan
 from pipeline.generation.prompter import Prompter
 from pipeline.generation.requests import Request
-from pipeline.generation.server_connection import Connection, RefusedError
+from pipeline.generation.served import protocol
+from pipeline.generation.served.connection import Connection, RefusedError
 from pipeline.generation.settings import REPETITION
 from pipeline.guards.conversation import Sample, conversation
 from pipeline.guards.guard import Question

@@ -1,0 +1,1 @@
+"""What MODEL names, and which guard it gets."""
