@@ -122,7 +122,8 @@ def engine_argument_names(files: list[Path]) -> Iterator[str]:
         if path.name not in ("engine_arguments.py", "lora.py", "vllm_engine.py", "baselines.py"):
             continue
         yield from re.findall(r'\b(?:arguments|asked)(?:\[|\.get\()"(\w+)"', path.read_text())
-        for node in ast.walk(parse(path)) if path.name == "engine_arguments.py" else []:
+        builds = path.name in ("engine_arguments.py", "lora.py")
+        for node in ast.walk(parse(path)) if builds else []:
             if isinstance(node, ast.Return | ast.AnnAssign | ast.AugAssign) and node.value:
                 yield from filter(str.islower, keys(node.value))
 

@@ -14,7 +14,7 @@ _TAKES_VISION_ADAPTERS = ("qwen2_vl", "qwen2_5_vl", "gemma3", "llama4")
 def lora_arguments(adapter: Path, model_type: str, with_images: bool) -> dict[str, Any]:
     config = json.loads((adapter / "adapter_config.json").read_bytes())
     rank = max([config["r"], *(config.get("rank_pattern") or {}).values()])
-    arguments = {
+    arguments: dict[str, Any] = {
         "enable_lora": True,
         "max_lora_rank": next((size for size in _RANKS if size >= rank), rank),
     }
