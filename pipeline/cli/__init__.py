@@ -45,6 +45,7 @@ def guardeval(
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("TQDM_DELAY", "2")  # no download bar for files that are cached
     try:
         app(prog_name="guardeval")
     except GuardevalError as error:
