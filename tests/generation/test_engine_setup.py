@@ -46,6 +46,14 @@ def test_a_gpu_speculates_only_when_asked_and_then_leaves_memory_for_it(job, mon
     assert asked["gpu_memory_utilization"] < plain["gpu_memory_utilization"]
 
 
+def test_a_cpu_without_bfloat16_runs_in_float32_unless_told_otherwise(job, tmp_path):
+    old = Hardware((), cores=2, has_bfloat16=False)
+    assert arguments(job, old)["dtype"] == "float32"
+    told = arguments(job, old, engine_args=("dtype=bfloat16",), run=tmp_path / "told")
+    assert told["dtype"] == "bfloat16"
+    assert "dtype" not in arguments(job, Hardware((), cores=2)).keys() | arguments(job).keys()
+
+
 def test_without_its_package_speculation_is_named_and_left_out(job, monkeypatch, capsys):
     monkeypatch.setattr(
         "pipeline.generation.local.engine_arguments.installed_version", lambda _: None

@@ -72,6 +72,8 @@ def engine_arguments(plan: Plan, hardware: Hardware, template_tokens: int) -> di
         arguments |= {"enforce_eager": True, "skip_mm_profiling": True, "max_num_seqs": 512}
         # The default block of 128 tokens is longer than the shared system message.
         arguments |= {"block_size": 32, "max_num_batched_tokens": 8192}
+        if not hardware.has_bfloat16:
+            arguments["dtype"] = "float32"  # emulating bfloat16 is several times slower
     if _speculates(plan, hardware):
         arguments["speculative_config"] = dict(SUFFIX_SPECULATION)
         if hardware.gpus:

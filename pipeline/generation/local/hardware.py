@@ -4,6 +4,7 @@ import os
 import subprocess
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 
 from pipeline.errors import GuardevalError
 
@@ -12,6 +13,7 @@ from pipeline.errors import GuardevalError
 class Hardware:
     gpus: tuple[str, ...]  # their names; empty for the CPU engine
     cores: int
+    has_bfloat16: bool = True
 
     def __str__(self) -> str:
         gpus = f"{len(self.gpus)} x {self.gpus[0]}, " if self.gpus else ""
@@ -35,7 +37,7 @@ def find_hardware() -> Hardware:
                 "This machine has a GPU, but the CPU engine is installed: run"
                 " `make install ENGINE=gpu`, or set GUARDEVAL_ENGINE=cpu to go on without it."
             )
-        return Hardware((), cores)
+        return Hardware((), cores, has_bfloat16="bf16" in Path("/proc/cpuinfo").read_text())
     if not version:
         raise GuardevalError("No engine is installed: run `make install`, or pass --server URL.")
     import torch
