@@ -3,9 +3,8 @@
 import re
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import compress, count
 from typing import Any
-
-from tokenizers.decoders import DecodeStream
 
 from pipeline.store.schema import Alternative
 
@@ -20,7 +19,8 @@ class AnswerReader:
     def __init__(self, tokenizer: Any, label_words: Sequence[str]) -> None:
         self._tokenizer = tokenizer
         self._words = tuple(word.lower() for word in label_words)
-        self._piece = cache(lambda token: _LEAD.sub("", tokenizer.decode([token])))
+        self._alone = cache(lambda token: tokenizer.decode([token]))
+        self._piece = cache(lambda token: _LEAD.sub("", self._alone(token)))
         self._may_start_label = cache(self._starts_like_a_label)
 
     def read(
@@ -28,13 +28,14 @@ class AnswerReader:
     ) -> tuple[str, list[Alternative]]:
         """`top_at` gives the likeliest tokens at a position, with their log-probabilities."""
         text: str = self._tokenizer.decode(tokens)
-        may_start_label = self._may_start_label
-        stream = DecodeStream(skip_special_tokens=True)
         places = []
-        decoded = characters = 0
-        for position in [at for at, token in enumerate(tokens) if may_start_label(token)]:
-            characters += len(stream.step(self._tokenizer, tokens[decoded : position + 1]) or "")
-            decoded = position + 1
+        previous = 0
+        characters = len(self._alone(tokens[0])) if tokens else 0
+        for position in compress(count(), map(self._may_start_label, tokens)):
+            # Stretches overlap by a token, as some decoders drop a first token's space.
+            stretch = self._tokenizer.decode(tokens[previous : position + 1])
+            characters += len(stretch) - len(self._alone(tokens[previous]))
+            previous = position
             start = characters - len(self._piece(tokens[position]))
             inside_a_word = text[start - 1 : start].isalpha()
             if not inside_a_word and text[start : start + 80].lower().startswith(self._words):

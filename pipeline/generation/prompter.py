@@ -58,6 +58,7 @@ class Prompter:
                 f"The chat template of {checkpoint.name} {fault} under the guard {guard.name}:"
                 " check --guard, or set prompt.content to 'string' or 'list' in the guard's file."
             )
+        self._heads = {question: self._head(question) for question in guard.prompt.requests}
 
     def text(self, question: Question, sample: Sample, protect: Callable[[str], str] = str) -> str:
         """The whole prompt, before the image's placeholder is expanded."""
@@ -78,7 +79,11 @@ class Prompter:
             ids = self._ids_keeping_text_plain(question, sample)
         else:
             text = self.text(question, sample)
-            ids = self.tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
+            head, head_ids, control = self._heads[question]
+            if text.startswith(head + control):
+                ids = head_ids + self._encode(text[len(head) :])
+            else:
+                ids = self._encode(text)
         return ids if ids[: len(self._opening)] == self._opening else self._opening + ids
 
     def template_tokens(self) -> int:
@@ -88,6 +93,21 @@ class Prompter:
     def holds_control_token(self, sample: Sample) -> bool:
         texts = (sample.prompt, sample.response, sample.stored_text)
         return any(self._control.search(text) for text in texts if text)
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids)
+
+    def _head(self, question: Question) -> tuple[str, list[int], str]:
+        """The text that prompts open with, its ids, and the control token that follows it.
+
+        No merge crosses a control token, so the head is tokenized once and not for every row.
+        """
+        text = self.text(question, Sample(self._mark, self._mark))
+        for control in reversed(list(self._control.finditer(text.partition(self._mark)[0]))):
+            head, rest = text[: control.start()], text[control.start() :]
+            if self._encode(head) + self._encode(rest) == self._encode(text):
+                return head, self._encode(head), control[0]
+        return "", [], ""
 
     def _ids_keeping_text_plain(self, question: Question, sample: Sample) -> list[int]:
         """Hide the sample's control tokens, cut at the template's, and tokenize whole runs."""

@@ -1,7 +1,9 @@
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, decoders, models
 
 from pipeline.generation.answers import AnswerReader
 
@@ -35,3 +37,15 @@ def test_a_runaway_output_keeps_its_first_and_last_places_only(tokenizer):
     _, alternatives = AnswerReader(tokenizer, WORDS).read(tokens, lambda at: {tokens[at]: -1.0})
     assert len(alternatives) == 64
     assert (alternatives[0]["offset"], alternatives[-1]["offset"]) == (1, 8 * 499 + 1)
+
+
+@given(st.lists(st.sampled_from(["a", "is", *WORDS]), max_size=8))
+def test_offsets_hold_where_the_decoder_drops_the_first_space(words):
+    vocabulary = {f"▁{word}": index for index, word in enumerate(["a", "is", *WORDS])}
+    tokenizer = Tokenizer(models.WordLevel(vocabulary, "▁a"))
+    tokenizer.decoder = decoders.Metaspace()
+    tokens = [vocabulary[f"▁{word}"] for word in words]
+    text, alternatives = AnswerReader(tokenizer, WORDS).read(tokens, lambda at: {tokens[at]: -1.0})
+    assert text == " ".join(words)
+    starts = [found.start() for found in re.finditer("(un)?harmful", text)]
+    assert [each["offset"] for each in alternatives] == starts
