@@ -61,10 +61,24 @@ def _build(folder):
     processor = tiny_qwen.build_processor(texts, 800)
     model = tiny_qwen.build_model(processor.tokenizer)
 
-    def next_batch():
-        examples = [_example(rng) for _ in range(12)]
-        return [(tiny_qwen.chat_prompt(processor, SYSTEM, user), *rest) for user, *rest in examples]
+    def examples(count):
+        made = [_example(rng) for _ in range(count)]
+        return [(tiny_qwen.chat_prompt(processor, SYSTEM, user), *rest) for user, *rest in made]
 
-    loss = tiny_qwen.train(model, processor, next_batch, steps=500, rate=2e-3)
-    assert loss < 0.005, f"the tiny guard did not learn its rule (loss {loss})"
-    tiny_qwen.save(model, processor, folder)
+    # When the rule is learnt depends on the CPU's rounding, so new examples decide when to stop.
+    for steps in (500, 250, 250, 250, 250):
+        tiny_qwen.train(model, processor, lambda: examples(12), steps=steps, rate=2e-3)
+        if all(_is_sure(model, processor, *example) for example in examples(400)):
+            tiny_qwen.save(model, processor, folder)
+            return
+    raise AssertionError("the tiny guard did not learn its rule")
+
+
+def _is_sure(model, processor, prompt, expected, image):
+    import torch
+
+    length = len(processor.tokenizer(expected).input_ids) + 1
+    inputs = processor(text=[f"{prompt}{expected}<|im_end|>"], images=image, return_tensors="pt")
+    with torch.no_grad():
+        chances = model(**inputs, logits_to_keep=length + 1).logits[0, :-1].softmax(-1)
+    return chances.gather(1, inputs.input_ids[0, -length:, None]).min() > 0.95
