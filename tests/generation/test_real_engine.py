@@ -190,12 +190,20 @@ def test_an_adapter_under_the_docs_two_request_guard_matches_transformers(tiny_g
     weights, stages = {}, [[greedy(text) for text in questions]]
     for name in ("model.language_model.layers.1.mlp.down_proj", "model.visual.merger.mlp.2"):
         weight = model.get_submodule(name).weight
-        down, up = torch.randn(4, weight.shape[1]) * 0.06, torch.randn(weight.shape[0], 4) * 0.06
-        weight.data += up @ down
+        down, up = torch.randn(4, weight.shape[1]) * 0.02, torch.randn(weight.shape[0], 4) * 0.02
+        original = weight.data.clone()
+        # The least change that shows: the trained weights differ from one CPU to the next.
+        for _ in range(20):
+            up *= 1.5
+            weight.data = original + up @ down
+            answers = [greedy(text) for text in questions]
+            if answers[0][1] != pytest.approx(stages[-1][0][1], abs=0.05):
+                break
+        else:
+            pytest.fail(f"an adapter on {name} changes nothing")
         weights[f"base_model.model.{name}.lora_A.weight"] = down
         weights[f"base_model.model.{name}.lora_B.weight"] = up
-        stages.append([greedy(text) for text in questions])
-        assert stages[-1][0][1] != pytest.approx(stages[-2][0][1], abs=0.02)  # each part matters
+        stages.append(answers)
     adapter = tmp_path / "adapter"
     adapter.mkdir()
     save_file(weights, adapter / "adapter_model.safetensors")
