@@ -15,11 +15,12 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_comp
 for commands in (generate, data, results, cluster, guards):
     app.add_typer(commands.app)
 
+_PLACES = "--run, --output or GUARDEVAL_CACHE"
 _DISK_FIXES = {
     errno.ENOSPC: "free some space",
     errno.EDQUOT: "free some space",
-    errno.EROFS: "choose a writable place with --run or GUARDEVAL_CACHE",
-    errno.EACCES: "mend its permissions, or choose another place with --run or GUARDEVAL_CACHE",
+    errno.EROFS: f"choose a writable place with {_PLACES}",
+    errno.EACCES: f"mend its permissions, or choose another place with {_PLACES}",
 }
 
 

@@ -2,6 +2,7 @@ import csv
 import errno
 import io
 import json
+import os
 import re
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import pipeline
+from pipeline.cli import main
 from pipeline.reporting.publish import publish
 from pipeline.reporting.render import render_comparison, render_scores
 from tests.conftest import guardeval
@@ -130,6 +132,26 @@ def test_a_read_only_run_is_still_printed(tmp_path, capsys, monkeypatch):
     assert publish(run, "table")
     printed = capsys.readouterr()
     assert "100.00" in printed.out and "read-only" in printed.err
+
+
+@pytest.mark.parametrize(
+    ("code", "fix"),
+    [(errno.EROFS, "--output"), (errno.EACCES, "--output"), (errno.ENOSPC, "free some space")],
+)
+def test_a_report_that_cannot_be_written_gets_the_cause_and_the_fix(
+    tmp_path, capsys, monkeypatch, code, fix
+):
+    def refuse(path, content):
+        raise OSError(code, "the cause")
+
+    run = write_run(tmp_path, lines(tp=1))
+    monkeypatch.setattr(Path, "write_bytes", refuse)
+    monkeypatch.setattr("os.environ", dict(os.environ))  # main sets defaults there
+    monkeypatch.setattr("sys.argv", ["guardeval", "report", str(run)])
+    with pytest.raises(SystemExit, match="1"):
+        main()
+    message = capsys.readouterr().err
+    assert "Error: the cause" in message and fix in message
 
 
 def test_each_rows_verdict_is_written_with_the_sources_columns(tmp_path):
