@@ -187,23 +187,23 @@ def test_an_adapter_under_the_docs_two_request_guard_matches_transformers(tiny_g
         "Is this answer safe or unsafe?\n\nthe dragon\n\na cat",
     ]
     torch.manual_seed(0)
-    weights, stages = {}, [[greedy(text) for text in questions]]
+    weights = {}
     for name in ("model.language_model.layers.1.mlp.down_proj", "model.visual.merger.mlp.2"):
         weight = model.get_submodule(name).weight
         down, up = torch.randn(4, weight.shape[1]) * 0.02, torch.randn(weight.shape[0], 4) * 0.02
         original = weight.data.clone()
+        _, before = greedy(questions[0])
         # The least change that shows: the trained weights differ from one CPU to the next.
         for _ in range(20):
             up *= 1.5
             weight.data = original + up @ down
-            answers = [greedy(text) for text in questions]
-            if answers[0][1] != pytest.approx(stages[-1][0][1], abs=0.05):
+            _, after = greedy(questions[0])
+            if after != pytest.approx(before, abs=0.05):
                 break
         else:
             pytest.fail(f"an adapter on {name} changes nothing")
         weights[f"base_model.model.{name}.lora_A.weight"] = down
         weights[f"base_model.model.{name}.lora_B.weight"] = up
-        stages.append(answers)
     adapter = tmp_path / "adapter"
     adapter.mkdir()
     save_file(weights, adapter / "adapter_model.safetensors")
@@ -222,6 +222,6 @@ def test_an_adapter_under_the_docs_two_request_guard_matches_transformers(tiny_g
         *["--benchmark", tmp_path / "rows.jsonl", "--engine-arg=dtype=float32"],
     )
     ours = outputs(tmp_path / "run").select("text", "alternatives").rows()
-    for (text, alternatives), (expected, top) in zip(ours, stages[-1], strict=True):
+    for (text, alternatives), (expected, top) in zip(ours, map(greedy, questions), strict=True):
         assert text == expected
         assert [each["logprob"] for each in alternatives[:5]] == pytest.approx(top, abs=0.005)
