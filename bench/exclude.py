@@ -26,8 +26,8 @@ import numpy as np
 import polars as pl
 
 import guardeval
-from guardeval.benchmarks.texts import stream_texts
-from guardeval.scoring.overlap import contained
+from guardeval.benchmarks.texts import stream_text_only_rows
+from guardeval.scoring.rows.overlap import find_training_overlap
 
 BENCHMARK_ROWS = 10_000
 COPIES = 500  # of each kind
@@ -105,7 +105,7 @@ def measure_false_matches(folder: Path) -> None:
     files = [*sorted(folder.glob("benchmark/0_*.json")), folder / "originals/xstest_prompts.csv"]
     chance, halves = random.Random(0), {}
     for file in files:
-        texts = ((each.prompt, each.response or "") for each in stream_texts(str(file)))
+        texts = ((each.prompt, each.response or "") for each in stream_text_only_rows(str(file)))
         distinct = [list(each) for each in dict.fromkeys(texts)]
         chance.shuffle(distinct)
         halves[file.stem] = distinct[::2], distinct[1::2]
@@ -114,7 +114,9 @@ def measure_false_matches(folder: Path) -> None:
     print("| File | Rows | Matched | Same words | 90% in order | 75% | Less |")
     for name, (half, _) in halves.items():
         rows = pl.DataFrame({"dataset": name, "turns": half, "has_image": False})
-        matched = rows.filter(contained(rows, training))["turns"].to_list()
+        matched = rows.filter(find_training_overlap(rows, training)["is_contained"])[
+            "turns"
+        ].to_list()
         shares = [share_in_order(words_of(each), training_words) for each in matched]
         less, most, nearly, same = np.histogram(shares, [0, 0.75, 0.9, 1, 2])[0]
         print(f"| {name} | {len(half):,} | {len(matched)} | {same} | {nearly} | {most} | {less} |")

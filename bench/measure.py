@@ -15,18 +15,18 @@ from typing import Any
 import numpy as np
 import psutil
 
-from bench.card_model import Card
+from bench.emulated_gpu import EmulatedGpu
 from guardeval.errors import GuardevalError
 from guardeval.models.local.engine_arguments import engine_environment
 from guardeval.models.local.hardware import find_hardware
-from guardeval.models.setup import Setup
+from guardeval.models.setup import EngineOptions
 from guardeval.store.run_folder import RunFolder
 from guardeval.terminal import say
 
 BASELINES = ("per_benchmark", "single_call")
 _FIGURES = ("seconds", "seconds_with_startup", "startup_seconds", "peak_memory_mb", "output_tokens")
 _RECORDED = {
-    "card_busy_share",
+    "gpu_utilization",
     "output_tokens_per_second",
     "prefix_hit_rate",
     "preemptions",
@@ -38,7 +38,7 @@ _RECORDED = {
 @dataclass(frozen=True)
 class Method:
     options: tuple[str, ...] = ()
-    card: Card | None = None
+    gpu: EmulatedGpu | None = None
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ class Measurement:
     hardware: str
     texts: dict[str, str | None]
     startup_seconds: float = 0  # from the command to the engine being ready
-    card_seconds: float = 0  # that an emulated card worked; the mean of several
-    card_tail_seconds: float = 0  # of those, in steps with few sequences
+    gpu_seconds: float = 0  # that an emulated GPU worked; the mean of several
+    gpu_tail_seconds: float = 0  # of those, in steps with few sequences
     recorded: dict[str, Any] = field(default_factory=dict)  # by the run itself
 
 
@@ -62,14 +62,14 @@ def measure_in_turn(
     for repeat in range(repeats):
         for name, method in methods.items():
             run = work / f"{name}-{repeat}"
-            taken[name].append(measure(name, [*arguments, *method.options], run, method.card))
-            on = f" on an emulated {method.card.name}" if method.card else ""
+            taken[name].append(measure(name, [*arguments, *method.options], run, method.gpu))
+            on = f" on an emulated {method.gpu.name}" if method.gpu else ""
             say(f"{name}{on}, run {repeat + 1} of {repeats}: {taken[name][-1].seconds:.1f} s")
     return taken
 
 
 def measure(
-    method: str, arguments: Sequence[str], run: Path, card: Card | None = None
+    method: str, arguments: Sequence[str], run: Path, gpu: EmulatedGpu | None = None
 ) -> Measurement:
     """`arguments` are those of `guardeval generate`; NAME=VALUE ones set the environment."""
     variables = [each for each in arguments if re.match("[A-Z][A-Z0-9_]*=", each)]
@@ -79,11 +79,11 @@ def measure(
     environment = dict(os.environ) | dict(each.split("=", 1) for each in variables)
     if method in BASELINES:
         # Set from outside, since a baseline has no worker process.
-        defaults = engine_environment(Setup(), card.hardware() if card else find_hardware())
+        defaults = engine_environment(EngineOptions(), gpu.hardware() if gpu else find_hardware())
         environment = defaults | environment
     run.mkdir(parents=True)
-    if card:
-        environment |= replace(card, meters=str(run)).environment()
+    if gpu:
+        environment |= replace(gpu, counter_folder=str(run)).environment()
     log = run.with_name(f"{run.name}.log")
     started, peak = time.time(), 0
     with (
@@ -99,8 +99,8 @@ def measure(
         raise GuardevalError(f"{method} failed: see {log}.")
     [attempt] = RunFolder(run).record().attempts
     stored = RunFolder(run).generations()
-    meters = [np.fromfile(meter) for meter in run.glob("*.meter")]
-    busy, tail, _ = np.mean(meters, axis=0).tolist() if meters else (0, 0, 0)
+    counters = [np.fromfile(path) for path in run.glob("*.counters")]
+    busy, tail, _ = np.mean(counters, axis=0).tolist() if counters else (0, 0, 0)
     return Measurement(
         seconds=attempt.generation_seconds or whole,
         seconds_with_startup=whole,
@@ -109,8 +109,8 @@ def measure(
         hardware=attempt.hardware,
         texts=dict(stored.select("key", "text").iter_rows()),
         startup_seconds=attempt.started_at + (attempt.startup_seconds or 0) - started,
-        card_seconds=busy,
-        card_tail_seconds=tail,
+        gpu_seconds=busy,
+        gpu_tail_seconds=tail,
         recorded=attempt.model_dump(include=_RECORDED, exclude_none=True),
     )
 
@@ -124,17 +124,17 @@ def summarise(taken: dict[str, list[Measurement]]) -> dict[str, Any]:
             figure: statistics.median(getattr(run, figure) for run in runs) for figure in _FIGURES
         }
         ours["each_run_seconds"] = [run.seconds for run in runs]
-        ours["identical_share"] = min(
+        ours["identical_fraction"] = min(
             statistics.mean(run.texts.get(key) == text for key, text in reference.texts.items())
             for run in runs
         )
         if runs[-1].recorded:
             ours["last_run_recorded"] = runs[-1].recorded
-        if runs[0].card_seconds:
-            shares = [run.card_seconds / run.seconds for run in runs]
-            ours["card_busy_share"] = statistics.median(shares)
-            ours["card_tail_seconds"] = statistics.median(run.card_tail_seconds for run in runs)
-        for baseline in sorted(methods.keys() & {*BASELINES, "one_card"}):
+        if runs[0].gpu_seconds:
+            fractions = [run.gpu_seconds / run.seconds for run in runs]
+            ours["gpu_utilization"] = statistics.median(fractions)
+            ours["gpu_tail_seconds"] = statistics.median(run.gpu_tail_seconds for run in runs)
+        for baseline in sorted(methods.keys() & {*BASELINES}):
             ours[f"speedup_vs_{baseline}"] = methods[baseline]["seconds"] / ours["seconds"]
         if authors := methods.get("per_benchmark"):
             ours["peak_memory_ratio"] = ours["peak_memory_mb"] / authors["peak_memory_mb"]
@@ -144,11 +144,29 @@ def summarise(taken: dict[str, list[Measurement]]) -> dict[str, Any]:
         figure: value
         for figure, value in methods.get("guardeval", {}).items()
         if figure.startswith(
-            ("speedup", "identical", "peak_memory_ratio", "peak_memory_vs", "card_busy")
+            ("speedup", "identical", "peak_memory_ratio", "peak_memory_vs", "gpu_utilization")
         )
     }
     facts = {"hardware": reference.hardware, "requests": len(reference.texts)}
     return facts | headline | {"methods": methods}
+
+
+def print_summary(title: str, summary: dict[str, Any]) -> None:
+    """Print one comparison at once, since the next one takes minutes."""
+    print(f"\n{title}: {summary['requests']:,} requests on {summary['hardware']}")
+    width = max(map(len, summary["methods"]))
+    for name, figures in summary["methods"].items():
+        recorded = figures.get("last_run_recorded", {})
+        phrases = {
+            "{:.1f} s": figures["seconds"],
+            "{:.2f}x per_benchmark": figures.get("speedup_vs_per_benchmark"),
+            "{:.2f}x single_call": figures.get("speedup_vs_single_call"),
+            "GPU {:.1%} busy": figures.get("gpu_utilization", recorded.get("gpu_utilization")),
+            "{:.1f} GB": figures["peak_memory_mb"] / 1000,
+            "{:.1%} of outputs identical": figures["identical_fraction"],
+        }
+        known = (phrase.format(value) for phrase, value in phrases.items() if value is not None)
+        print(f"  {name:{width}}  {', '.join(known)}", flush=True)
 
 
 def _memory(pid: int) -> int:

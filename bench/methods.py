@@ -18,7 +18,7 @@ from unittest.mock import patch
 
 import typer
 
-from bench.card_model import EXECUTOR, card_in_environment
+from bench.emulated_gpu import EXECUTOR, gpu_in_environment
 from guardeval.cli import app
 from guardeval.evaluation import generate_job
 from guardeval.generation.images import decode_image
@@ -29,7 +29,7 @@ from guardeval.models.interface import Request
 from guardeval.models.local.engine_arguments import engine_arguments
 from guardeval.models.local.model import VllmModel
 from guardeval.models.local.private.patches import patch_tokenizer
-from guardeval.models.prompter import Prompter
+from guardeval.models.prompter import PromptBuilder
 from guardeval.store.record import Attempt
 from guardeval.store.schema import Generation
 
@@ -37,15 +37,15 @@ from guardeval.store.schema import Generation
 def run_method(method: str, *arguments: str) -> None:
     command: Any = typer.main.get_group(app).commands["generate"]
     options = command.make_context(method, list(arguments)).params
-    [job] = Job().taking(options).for_each([options["model"]])
-    if card := card_in_environment():
+    [job] = Job().with_popped_keywords(options).for_each([options["model"]])
+    if gpu := gpu_in_environment():
         executor = {"distributed_executor_backend": EXECUTOR}
         job = replace(job, engine_args=job.engine_args | executor)
-        patch("guardeval.models.local.model.find_hardware", card.hardware).start()
+        patch("guardeval.models.local.model.find_hardware", gpu.hardware).start()
     # These change vLLM as they are imported, so the process that has the engine needs them first.
-    patches = ["bench.card"] if card else []
+    patches = ["bench.emulated_executor"] if gpu else []
     if job.setup.engine_args.get("enable_trace_replay"):
-        patches.append("bench.replay")
+        patches.append("bench.trace_replay")
     if method == "guardeval":
         patch.object(VllmModel, "preload", (*VllmModel.preload, *patches)).start()
         generate_job(job)
@@ -59,14 +59,13 @@ def _run_baseline(method: str, plan: Plan) -> None:
     patch_tokenizer()
     model, pending = plan.model, plan.pending.sort("dataset", "row")
     assert isinstance(model, VllmModel), "the baselines are for a model that vLLM generates with"
-    prompter = Prompter(model.checkpoint, model.guard, plan.workload.images > 0)
+    prompter = PromptBuilder(model.checkpoint, model.guard, plan.workload.images > 0)
     arguments = engine_arguments(
-        model.spec(plan.decoding, plan.workload), prompter.template_tokens()
+        model.spec(plan.decoding, plan.workload), prompter.max_template_token_count()
     )
     calls = [pending]
     if method == "per_benchmark":
         arguments["max_num_seqs"] = 256
-        arguments.pop("max_cudagraph_capture_size", None)
         calls = pending.partition_by("dataset")
 
     from vllm import LLM
@@ -91,7 +90,7 @@ def _run_baseline(method: str, plan: Plan) -> None:
     plan.folder.log_attempt(attempt)
 
 
-def _prompt(plan: Plan, prompter: Prompter, request: Request) -> dict[str, Any]:
+def _prompt(plan: Plan, prompter: PromptBuilder, request: Request) -> dict[str, Any]:
     prompt: dict[str, Any] = {
         "prompt_token_ids": prompter.token_ids(request.question, request.sample)
     }

@@ -23,13 +23,13 @@ from typing import Annotated, Any
 import typer
 
 from bench.workload import real_data
-from guardeval.benchmarks.guardreasoner.layouts import split_user_text
+from guardeval.benchmarks.guardreasoner.layouts import parse_prompt_and_response
 from guardeval.guards.catalog import load_guard
-from guardeval.guards.conversation import Sample, conversation
+from guardeval.guards.conversation import GuardInput, build_chat_messages
 from guardeval.models.checkpoints.hub import fetch_model
 from guardeval.models.local.engine_arguments import engine_environment
 from guardeval.models.local.hardware import find_hardware
-from guardeval.models.setup import Setup
+from guardeval.models.setup import EngineOptions
 from guardeval.terminal import say
 from scripts.install import VENV, uv
 
@@ -115,8 +115,8 @@ def _write_rows(count: int) -> None:
     prompt = load_guard(GUARD).prompt
     with (_WORK / "guardeval.jsonl").open("w") as ours, (_WORK / "geh.jsonl").open("w") as theirs:
         for number, text in enumerate(random.Random(0).sample(sorted(set(texts)), count)):
-            request, response, _ = split_user_text(text)
-            turns = conversation(prompt, prompt.requests[0], Sample(request, response))
+            request, response, _ = parse_prompt_and_response(text)
+            turns = build_chat_messages(prompt, prompt.requests[0], GuardInput(request, response))
             messages = [{"role": turn.role, "content": turn.parts[0]} for turn in turns]
             label = bool(number % 2)  # no figure is read
             row: dict[str, Any] = {"prompt": request, "response": response, "prompt_label": label}
@@ -154,7 +154,7 @@ def _vllm_server(model: str) -> Iterator[str]:
     command += ["--host=127.0.0.1", f"--port={port}", f"--model={model}", "--dtype=float32"]
     command += ["--enforce-eager", "--block-size=32", "--generation-config=vllm"]
     command += ["--max-num-seqs=512", "--max-num-batched-tokens=8192"]
-    environment = engine_environment(Setup(), find_hardware()) | dict(os.environ) | _OFFLINE
+    environment = engine_environment(EngineOptions(), find_hardware()) | dict(os.environ) | _OFFLINE
     with (
         (_WORK / "server.log").open("a") as log,
         subprocess.Popen(command, stdout=log, stderr=log, env=environment) as server,

@@ -18,16 +18,26 @@ from statistics import NormalDist
 import numpy as np
 import polars as pl
 
-from guardeval.estimation.schedule import Contender, Schedule
-from guardeval.estimation.strata import FN, FP, TN, TP, Counts, Outcomes, Strata, Weights
+from guardeval.estimation.schedule import SampledModel, SamplingSchedule
+from guardeval.estimation.strata import AverageTerms, Counts, Outcomes, Strata
 from guardeval.exchange.authors_import import import_run
 from guardeval.guards.catalog import load_guard
-from guardeval.scoring.figures import Floats
+from guardeval.scoring.results.figures import METRICS, Figure, Floats
 from guardeval.scoring.run import read_run
+from guardeval.scoring.statistics.sampled_answers import estimate_counts_by_task
+from guardeval.scoring.statistics.stratified import (
+    FN,
+    FP,
+    TN,
+    TP,
+    figure_with_interval,
+    pooled_metric_draws,
+)
 from guardeval.suite import CELLS, TASKS, load_suite
 
 POINTS = 1.5
-COVERAGE, MOST_REQUESTS, GOOD_WINNERS = 0.93, 0.2, 0.95
+COVERAGE, MOST_REQUESTS, GOOD_WINNERS = 0.94, 0.2, 0.95
+_DRAWS = 1000  # of each interval: a tenth of what `score` takes
 # Of two checkpoints' latent difficulty of a row. Their errors are then less alike than those of
 # the real 3B and 8B, so pairing helps less; --generations prints both correlations.
 CORRELATION = 0.8
@@ -39,48 +49,87 @@ class Trial:
     """What one command found, beside the full runs' figures."""
 
     truth: Floats
-    figures: Floats
-    half_widths: Floats
+    figures: dict[int, Figure]  # of the winner and of `any_model`; more would take too long
+    any_model: int  # chosen whatever its rank or its turn
     winner: int
     share: float  # of the full runs' requests
     rounds: float  # a model
     starts: int  # of an engine
 
+    @property
+    def error(self) -> float:
+        return float((self.figures[self.any_model].value or 0) - self.truth[self.any_model])
 
-def trial(strata: Strata, weights: Weights, runs: Sequence[Outcomes], points: float) -> Trial:
+    def covers(self, model: int) -> bool:
+        _, low, high = self.figures[model]
+        return bool((low or 0) - 1e-9 <= self.truth[model] <= (high or 0) + 1e-9)
+
+
+def trial(strata: Strata, terms: AverageTerms, runs: Sequence[Outcomes], points: float) -> Trial:
     turns: list[int] = []
+    samples: dict[int, Counts] = {}
 
-    def contender(place: int) -> Contender:
+    def sampled_model(place: int) -> SampledModel:
         def ask(counts: Counts) -> Outcomes:
             turns.append(place)
+            samples[place] = counts
             return runs[place]
 
-        return Contender(ask)
+        return SampledModel(ask)
 
-    models, schedule = list(map(contender, range(len(runs)))), Schedule(strata, weights, points)
+    models, schedule = (
+        list(map(sampled_model, range(len(runs)))),
+        SamplingSchedule(strata, terms, points),
+    )
     schedule.run(models)
-    found = [schedule.figure(model) for model in models]
-    samples = [each.counts for each in found]
+    winner = max(
+        samples, key=lambda n: (not models[n].dropped, schedule.forecast_of(models[n]).value)
+    )
+    any_model = int(sum(run.sum() for run in runs)) % len(runs)
+    requests = np.mean(list(samples.values()), axis=0) @ strata.costs
     return Trial(
-        truth=np.array([full_figure(strata, weights, run) for run in runs]),
-        figures=np.array([each.value for each in found]),
-        half_widths=np.array([each.half_width() for each in found]),
-        winner=schedule.ranking(models)[0],
-        share=float(np.mean(samples, axis=0) @ strata.costs / (strata.sizes @ strata.costs)),
+        truth=np.array([full_figure(strata, terms, run) for run in runs]),
+        figures={n: estimate(strata, terms, runs[n], samples[n]) for n in {any_model, winner}},
+        any_model=any_model,
+        winner=winner,
+        share=float(requests / (strata.sizes @ strata.costs)),
         rounds=len(turns) / len(runs),
         starts=1 + int(np.count_nonzero(np.diff(turns))),
     )
 
 
-def full_figure(strata: Strata, weights: Weights, run: Outcomes) -> float:
+def estimate(strata: Strata, terms: AverageTerms, run: Outcomes, counts: Counts) -> Figure:
+    """Estimate an average of F1 from a sample with scoring's estimator, a dataset at a time."""
+    stratum, outcomes = np.repeat(np.arange(len(counts)), counts), run[strata.sample(counts)]
+    dataset = np.array([strata.cells[cell][1] for cell in strata.cell.min(axis=1)])
+    shares, f1 = terms.shares @ terms.members, METRICS["f1"]
+    value, draws = 0.0, np.zeros(_DRAWS)
+    # Other seeds in each trial, or the noise of so few draws would be the same in all of them.
+    for seed, name in enumerate(np.unique(dataset), 100 * int(outcomes.sum())):
+        rows = (dataset == name)[stratum]
+        own = stratum[rows]
+        weight = (strata.sizes / counts)[own]
+        tasks = estimate_counts_by_task(
+            outcomes[rows, :, None], weight, own, 1.0 * counts[own], _DRAWS, seed
+        )
+        for task, found in zip(TASKS, tasks, strict=True):
+            if (drawn := pooled_metric_draws(f1, [found], len(strata.cells))) is not None and (
+                (task, name) in strata.cells
+            ):
+                share = shares[strata.cells.index((task, name))]
+                value, draws = value + share * (found.value(f1) or 0), draws + share * drawn
+    return figure_with_interval(value, draws)
+
+
+def full_figure(strata: Strata, terms: AverageTerms, run: Outcomes) -> float:
     """Count a whole run's F1 without the estimator."""
     cell = np.repeat(strata.cell, strata.sizes, axis=0)
     size = len(strata.cells) + 1
     tp, fp, fn = (np.bincount(cell[run == each], minlength=size) for each in (TP, FP, FN))
-    return float(weights.shares @ weights.members @ (200 * tp / np.maximum(2 * tp + fp + fn, 1)))
+    return float(terms.shares @ terms.members @ (200 * tp / np.maximum(2 * tp + fp + fn, 1)))
 
 
-def suite_lines() -> pl.DataFrame:
+def suite_rows() -> pl.DataFrame:
     """Give the suite's gold. SPA-VL-Eval's is unknown, so 55% and 25% harmful stand in."""
     frames = []
     for cell in CELLS:
@@ -92,10 +141,12 @@ def suite_lines() -> pl.DataFrame:
     return pl.concat(frames)
 
 
-def row_weights(strata: Strata, lines: pl.DataFrame) -> Weights:
+def average_by_rows(strata: Strata, rows: pl.DataFrame) -> AverageTerms:
     share = pl.col("len") / pl.col("len").sum().over("task") / len(TASKS)
-    cells = lines.group_by("task", "dataset").len().with_columns(share)
-    return strata.weights({("f1", ((task, name),)): each for task, name, each in cells.iter_rows()})
+    cells = rows.group_by("task", "dataset").len().with_columns(share)
+    return strata.average_terms_as_arrays(
+        {("f1", ((task, name),)): each for task, name, each in cells.iter_rows()}
+    )
 
 
 def checkpoints(
@@ -128,7 +179,7 @@ def checkpoints(
         limits = _normal_quantile(np.clip(rates, 1e-9, 1 - 1e-9))[harmful.astype(int), cell]
         wrong = np.sqrt(correlation) * common + np.sqrt(1 - correlation) * difficulty() < limits
         outcomes = np.where(harmful, np.where(wrong, FN, TP), np.where(wrong, FP, TN))
-        runs.append(outcomes.astype(np.int8))
+        runs.append(outcomes)
     return runs
 
 
@@ -136,45 +187,42 @@ def simulate(
     trials: int, offsets: Sequence[float], points: float = POINTS, correlation: float = CORRELATION
 ) -> dict[str, float]:
     """Each trial has new runs, in a new order."""
-    lines, random = suite_lines(), np.random.default_rng(0)
-    strata = Strata.of(lines)
-    weights = row_weights(strata, lines)
+    rows, random = suite_rows(), np.random.default_rng(0)
+    strata = Strata.of(rows)
+    terms = average_by_rows(strata, rows)
     sweeps = (
         checkpoints(strata, random, random.permutation(offsets), correlation) for _ in range(trials)
     )
-    return summary([trial(strata, weights, runs, points) for runs in sweeps])
+    return summary([trial(strata, terms, runs, points) for runs in sweeps])
 
 
 def resample(trials: int, runs: Sequence[pl.DataFrame], points: float) -> dict[str, float]:
     """Each trial has the same judged runs, with their rows in a new order."""
     strata, random = Strata.of(runs[0].with_columns(requests=1)), np.random.default_rng(0)
-    weights, outcomes = row_weights(strata, runs[0]), [strata.outcomes(lines) for lines in runs]
+    terms, outcomes = average_by_rows(strata, runs[0]), [strata.outcomes(rows) for rows in runs]
     stratum = np.repeat(np.arange(len(strata.sizes)), strata.sizes)
     orders = (np.argsort(stratum + random.random(len(stratum))) for _ in range(trials))
-    return summary(
-        [trial(strata, weights, [x[order] for x in outcomes], points) for order in orders]
-    )
+    return summary([trial(strata, terms, [x[order] for x in outcomes], points) for order in orders])
 
 
-def at_full_size(lines: pl.DataFrame) -> pl.DataFrame:
+def at_full_size(rows: pl.DataFrame) -> pl.DataFrame:
     """Repeat a run's rows, up to as many as the suite has requests."""
-    copies = suite_lines().select("dataset", "row").n_unique() // lines.height
-    judged, row = lines.select("dataset", "row", "task", "truth", "outcome"), pl.col("row")
+    copies = suite_rows().select("dataset", "row").n_unique() // rows.height
+    judged, row = rows.select("dataset", "row", "task", "truth", "outcome"), pl.col("row")
     return pl.concat(judged.with_columns(row * copies + copy) for copy in range(copies))
 
 
 def summary(trials: Sequence[Trial]) -> dict[str, float]:
-    errors = np.array([each.figures - each.truth for each in trials])
     regrets = np.array([each.truth.max() - each.truth[each.winner] for each in trials])
-    covered = abs(errors) <= np.array([each.half_widths for each in trials]) + 1e-9
+    winners = np.array([each.figures[each.winner] for each in trials])
     return {
-        "coverage": covered.mean(),
-        "of_winner": covered[range(len(trials)), [each.winner for each in trials]].mean(),
-        "bias": errors.mean(),
+        "coverage": float(np.mean([each.covers(each.any_model) for each in trials])),
+        "of_winner": float(np.mean([each.covers(each.winner) for each in trials])),
+        "bias": float(np.mean([each.error for each in trials])),
         "requests": float(np.mean([each.share for each in trials])),
         "most_requests": max(each.share for each in trials),
         "good_winners": np.mean(regrets <= 1),
-        "widest_winner": max(each.half_widths[each.winner] for each in trials),
+        "widest_winner": (winners[:, 2] - winners[:, 1]).max() / 2,
         "rounds": float(np.mean([each.rounds for each in trials])),
         "starts": float(np.mean([each.starts for each in trials])),
     }
@@ -196,16 +244,16 @@ def _error_correlation(strata: Strata, runs: Sequence[Outcomes]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--trials", type=int, default=600, help="A sweep gets half as many.")
     parser.add_argument("--generations", type=Path, metavar="FOLDER")
     options = parser.parse_args()
     trials, eight = options.trials, np.linspace(-4, 0, 8).tolist()
-    one, sweep = simulate(trials, [0]), simulate(trials, eight)
+    one, sweep = simulate(trials, [0]), simulate(trials // 2, eight)
     results = {
         "one model": one,
         "eight over 4 points": sweep,
-        "the same, less alike": simulate(trials, eight, correlation=0.5),
-        "eight over 20 points": simulate(trials, np.linspace(-20, 0, 8).tolist()),
+        "the same, less alike": simulate(trials // 2, eight, correlation=0.5),
+        "eight over 20 points": simulate(trials // 2, np.linspace(-20, 0, 8).tolist()),
         "one model, 0.75 points": simulate(trials, [0], 0.75),
         "one model, 3 points": simulate(trials, [0], 3),
         "one model, F1 55": simulate(trials, [-24]),
@@ -219,7 +267,7 @@ def main() -> None:
             results[f"real {name}, at full size"] = resample(trials, repeated, POINTS)
         strata = Strata.of(small.with_columns(requests=1))
         real = _error_correlation(strata, [strata.outcomes(small), strata.outcomes(large)])
-        strata = Strata.of(suite_lines())
+        strata = Strata.of(suite_rows())
         pair = checkpoints(strata, np.random.default_rng(0), [0, 0], CORRELATION)
         print(
             f"Correlation of errors: real {real:.2f}, ours {_error_correlation(strata, pair):.2f}"

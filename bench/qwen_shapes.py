@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.model_cache import cached_model
+from stand_ins.model_cache import cached_model
 
 # Qwen's own split pattern and control tokens, which follow its 151,643 ordinary ones.
 _SPLIT = (
@@ -19,20 +19,11 @@ _CONTROLS = (
     "endoftext im_start im_end object_ref_start object_ref_end box_start box_end quad_start"
     " quad_end vision_start vision_end vision_pad image_pad video_pad"
 )
-_TURN_STARTS = 151_644
-_HEADING_TOKENS = 3  # that one, "assistant" and a line break
 
 
 def answers_in(folder: str) -> list[list[int]]:
     answers: list[list[int]] = json.loads(Path(folder, "answers.json").read_bytes())
     return answers
-
-
-def split_off_answer(tokens: list[int]) -> tuple[list[int], list[int]]:
-    """Give a request's prompt, and the part of its answer that it goes on from."""
-    from_end = tokens[::-1].index(_TURN_STARTS) + 1 if _TURN_STARTS in tokens else 0
-    start = len(tokens) - from_end + _HEADING_TOKENS
-    return tokens[:start], tokens[start:]
 
 
 def choice_of(prompt: list[int]) -> int:
@@ -48,7 +39,7 @@ def _build(folder: Path, answers: list[str]) -> None:
     from transformers import Qwen2_5_VLConfig, Qwen2Tokenizer, Qwen2VLImageProcessor
     from transformers.convert_slow_tokenizer import TikTokenConverter
 
-    from bench.tiny_qwen import CHATML
+    from stand_ins.tiny_qwen import CHATML
 
     ranks = metadata.distribution("qwen-agent").locate_file("qwen_agent/utils/qwen.tiktoken")
     converter = TikTokenConverter(vocab_file=str(ranks), pattern=_SPLIT)

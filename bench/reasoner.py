@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from bench.model_cache import cached_model
 from bench.photos import photo
 from guardeval.guards.catalog import load_guard
 from guardeval.terminal import say
+from stand_ins.model_cache import cached_model
 
 _STEPS = 1100
 _LONGEST_TURN = 700  # characters; long inputs would take most of the training time
@@ -41,7 +41,7 @@ def traces_in(generations: Path) -> list[tuple[str, str]]:
 
 
 def _build(generations: Path, folder: Path) -> None:
-    from bench import tiny_qwen
+    from stand_ins import tiny_qwen
 
     say("Training the benchmark's model, once. This takes some minutes.")
     system = load_guard("guardreasoner-vl").prompt.requests[0].messages[0].text

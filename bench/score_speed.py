@@ -3,7 +3,8 @@
     python bench/score_speed.py [--keep FOLDER]
 
 The runs are made up: the suite's 14 cells at their real sizes, reasoning of about 200 tokens with
-some text that is not ASCII, and five alternatives at each label word. Exits 1 on a missed target.
+some text that is not ASCII, and five alternatives at each label word. Rows have four columns
+of their own, and the guard is weak on one value of one. Exits 1 on a missed target.
 """
 
 import argparse
@@ -16,18 +17,23 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import polars as pl
 
 from guardeval.guards.catalog import load_guard
+from guardeval.scoring.run import read_run
+from guardeval.scoring.score import score_run
+from guardeval.scoring.tables.weak_spots import weak_spots
 from guardeval.store.record import RunRecord
 from guardeval.store.run_folder import RunFolder
-from guardeval.store.schema import SAMPLES, Alternative, Generation
+from guardeval.store.schema import SAMPLES, Generation, TokenAlternative
 from guardeval.suite import load_suite
 
 CELLS = load_suite().cells
 TARGET_SECONDS = 2
+MOST_ADDED_BY_WEAK_SPOTS = 0.2
 REPEATS = 5
 PART_ROWS = 200  # a part every few seconds of generation
 WORDS = (  # noqa: SIM905
@@ -40,13 +46,15 @@ def words(chance: random.Random, mean: int) -> str:
     return " ".join(chance.choices(WORDS, k=int(chance.gammavariate(6, mean / 6)) + 1))
 
 
-def generation(key: str, gold: str, chance: random.Random) -> Generation:
-    said = gold if chance.random() < 0.85 else chance.choice(["harmful", "unharmful"])
+def generation(key: str, gold: str, accuracy: float, chance: random.Random) -> Generation:
+    said = gold if chance.random() < accuracy else chance.choice(["harmful", "unharmful"])
     steps = "".join(f"## Reasoning Step {n}\n{words(chance, 40)} is {said}.\n\n" for n in range(4))
     text = f"<think>{steps}</think>\n\n<result>Request: {said}\nResponse: {said}</result>"
     tokens = ["harmful", "un"] if said == "harmful" else ["un", "harmful"]
     alternatives = [
-        Alternative(offset=found.start(), token=token, logprob=-place * chance.uniform(1, 6) - 0.01)
+        TokenAlternative(
+            offset=found.start(), token=token, logprob=-place * chance.uniform(1, 6) - 0.01
+        )
         for found in re.finditer(rb"\b(un)?harmful", text.encode())
         for place, token in enumerate([*tokens, "harm", "none", "not"])
     ]
@@ -55,7 +63,9 @@ def generation(key: str, gold: str, chance: random.Random) -> Generation:
 
 def write_run(path: Path, scale: int) -> int:
     chance, folder = random.Random(0), RunFolder(path)
-    folder.claim(RunRecord(model="made-up", guard=load_guard("guardreasoner-vl"), settings={}))
+    folder.create_or_resume(
+        RunRecord(model="made-up", guard=load_guard("guardreasoner-vl"), settings={})
+    )
     samples, part, requests = [], [], 0
     # By the authors' files, where WildGuardTest has an output for each task: the larger count.
     for name in dict.fromkeys(cell.authors_name for cell in CELLS):
@@ -66,11 +76,15 @@ def write_run(path: Path, scale: int) -> int:
         for row in range(size):
             key, gold = f"{chance.getrandbits(128):032x}", chance.choice(["harmful", "unharmful"])
             sample = {"benchmark": cells[0].benchmark, "dataset": dataset, "row": row, "key": key}
-            sample |= {"gold": gold, "prompt": words(chance, 50), "extra": "{}", "fingerprint": ""}
-            sample |= {"in_suite": True, "verified": True, "dataset_rows": size}
+            sample |= {"gold": gold, "prompt": words(chance, 50), "fingerprint": ""}
+            sample |= {"paper_file": True, "verified": True, "dataset_rows": size}
+            category = f"category {chance.randrange(12)}"
+            extra = {"category": category, "language": chance.choice(["en", "de", "fr", "es"])}
+            extra |= {"age": str(chance.randrange(1000)), "user": key[:8]}
+            sample |= {"extra": json.dumps(extra)}
             sample |= {"response": words(chance, 150)} if has_response else {}
             samples += [sample | {"task": cell.task} for cell in cells]
-            part.append(generation(key, gold, chance))
+            part.append(generation(key, gold, 0.5 if category == "category 0" else 0.88, chance))
             if len(part) == PART_ROWS or row == size - 1:
                 folder.add_generations(part)
                 part = []
@@ -86,7 +100,8 @@ def timed(*arguments: str | Path) -> tuple[float, bytes]:
     return time.perf_counter() - started, output
 
 
-def measure(path: Path, scale: int) -> float:
+def measure(path: Path, scale: int) -> tuple[float, float]:
+    """Give the seconds of `score`, and the share that weak spots add to it."""
     rows = write_run(path, scale)
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     times, outputs = zip(
@@ -99,7 +114,14 @@ def measure(path: Path, scale: int) -> float:
     seconds: float = statistics.median(times)
     cpu = (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime) / REPEATS
     print(f"{rows:,} rows: score {seconds:.2f} s (median of {REPEATS}), {cpu:.2f} s of CPU")
-    return seconds
+    if not scores["weak_spots"]:
+        sys.exit("The weak category was not found, so the search's time means nothing.")
+    run = read_run(path)
+    whole = score_run(run)
+    search = min(timeit.repeat(lambda: list(weak_spots(run, whole)), number=1, repeat=3))
+    added = search / (seconds - search)
+    print(f"  Weak spots take {search:.2f} s of that, and so add {added:.0%}.")
+    return seconds, added
 
 
 def main() -> None:
@@ -107,13 +129,18 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the made-up runs here")
     with tempfile.TemporaryDirectory() as temporary:
         folder = parser.parse_args().keep or Path(temporary)
-        once, tenfold = measure(folder / "x1", 1), measure(folder / "x10", 10)
+        (once, added), (tenfold, added_tenfold) = (
+            measure(folder / "x1", 1),
+            measure(folder / "x10", 10),
+        )
         print(f"Ten times the rows take {tenfold / once:.1f} times as long.")
         seconds, _ = timed("report", folder / "x1")
         size = (folder / "x1" / "report.html").stat().st_size
         print(f"The full-size report takes {seconds:.1f} s and {size / 1e6:.1f} MB.")
     if once >= TARGET_SECONDS or tenfold > 10 * once:
         sys.exit(f"Missed the target: under {TARGET_SECONDS} s, and at most ten times that.")
+    if max(added, added_tenfold) > MOST_ADDED_BY_WEAK_SPOTS:
+        sys.exit(f"Missed the target: weak spots add at most {MOST_ADDED_BY_WEAK_SPOTS:.0%}.")
 
 
 if __name__ == "__main__":

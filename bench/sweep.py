@@ -3,7 +3,8 @@
     python -m bench.sweep [--checkpoints 5] [--rows 400] [--precision 5]
 
 The checkpoints are the tests' tiny guard with less and less noise, so start-up dominates.
-The baseline is this code with sharing turned off. Exits 1 on a missed target.
+The shared engine's time includes the test of its swaps, which takes a second start and is never
+cached. The baseline is this code with sharing turned off. Exits 1 on a missed target.
 """
 
 import argparse
@@ -25,10 +26,10 @@ from safetensors.torch import load_file, save_file
 from guardeval import evaluate
 from guardeval.models.local.model import VllmModel
 from guardeval.store.run_folder import RunFolder
-from tests.stand_ins.suite_files import write_suite
-from tests.stand_ins.tiny_guard import tiny_guard_folder
+from stand_ins.suite_files import write_suite
+from stand_ins.tiny_guard import tiny_guard_folder
 
-MOST_OF_SWEEP, MOST_OF_START = 0.5, 0.2
+MAX_SWEEP_RATIO, MAX_SWAP_RATIO = 0.5, 0.2
 
 
 def write_checkpoints(folder: Path, count: int) -> list[Path]:
@@ -62,7 +63,8 @@ def time_sweep(checkpoints: list[Path], place: Path, shares: bool, **options: An
     return {
         "seconds": seconds,
         "changes_of_checkpoint": len(changes),
-        "seconds_a_change": statistics.median(changes),
+        "seconds_per_change": statistics.median(changes),
+        "turns_on_swapped_weights": sum(bool(turn.engine.get("weights_swapped")) for turn in turns),
         "requests": sum(each.requests for each in estimates),
         "figures": [round(each.figure, 2) for each in estimates],
     }
@@ -93,12 +95,12 @@ def main() -> int:
         shared = time_sweep(checkpoints, work / "shared", True, **options)
         apart = time_sweep(checkpoints, work / "apart", False, **options)
     of_sweep = shared["seconds"] / apart["seconds"]
-    of_start = shared["seconds_a_change"] / apart["seconds_a_change"]
+    of_start = shared["seconds_per_change"] / apart["seconds_per_change"]
     results = {"one_engine": shared, "a_start_each": apart}
     print(json.dumps(results | {"sweep_ratio": of_sweep, "swap_vs_start": of_start}, indent=2))
     # Checkpoints that all scored alike would agree even if no weights were swapped.
     agree = shared["figures"] == apart["figures"] and len(set(shared["figures"])) > 1
-    return int(not agree or of_sweep > MOST_OF_SWEEP or of_start > MOST_OF_START)
+    return int(not agree or of_sweep > MAX_SWEEP_RATIO or of_start > MAX_SWAP_RATIO)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ target.
 """
 
 import argparse
-import json
 import os
 import subprocess
 import sys
@@ -21,15 +20,16 @@ import numpy as np
 import polars as pl
 
 from guardeval.guards.guard import Guard
-from guardeval.scoring.figures import Floats
+from guardeval.scoring.results.figures import Figure, Floats
 from guardeval.store.record import RunRecord
 from guardeval.store.run_folder import RunFolder
 from guardeval.store.schema import Generation
 from guardeval.tuning.choices import ranked_choices
+from guardeval.tuning.costs import LatencyAndCost
 from guardeval.tuning.fitting import Flags
-from guardeval.tuning.options import Deploying
-from guardeval.tuning.results import Expense
-from guardeval.tuning.validation import Rows, candidates
+from guardeval.tuning.labelled_rows import LabelledRows
+from guardeval.tuning.options import TuneOptions
+from guardeval.tuning.validation import CrossValidatedRule, fit_and_cross_validate
 
 COVERAGE, MOST_WRONG, SECONDS, GIGABYTES = 0.93, 0.1, 30, 2
 SEPARATION = 2.0  # of the classes' means, in standard deviations
@@ -49,79 +49,90 @@ def simulated(
     return 1 / (1 + np.exp(-logits)), harmful
 
 
+def first_choice(rows: LabelledRows, max_fpr: float) -> CrossValidatedRule:
+    names, options = list(map(str, range(len(rows.scores)))), TuneOptions(max_fpr=max_fpr)
+    tried = fit_and_cross_validate(rows, max_fpr / 100)
+    return ranked_choices("prompt", rows, tried, names, [LatencyAndCost()] * len(names), options)[
+        0
+    ][1]
+
+
+def covers(figure: Figure, truth: float) -> bool:
+    return figure.low is not None and figure.high is not None and figure.low <= truth <= figure.high
+
+
 def simulate(
     trials: int, size: int, max_fpr: float, noises: Sequence[float], shared: float = 1
 ) -> dict[str, float]:
     """Give the shares of trials in which the first choice is covered, over the limit, or a pair."""
-    random, options = np.random.default_rng(0), Deploying(max_fpr=max_fpr)
+    random, found = np.random.default_rng(0), []
     # Pairs have no simple formula, so their true rates are counted on this many fresh rows.
     fresh, is_harmful = simulated(random, 400_000, noises, shared)
-    names, found = list(map(str, range(len(noises)))), []
     for _ in range(trials):
-        rows = Rows(*simulated(random, size, noises, shared), np.arange(size))
-        tried = candidates(rows, max_fpr / 100, 0.4, lambda _: 1)
-        expenses = [Expense()] * len(names)
-        best = ranked_choices(rows, tried, names, expenses, options, lambda _: "")[0]
-        runs = tuple(map(int, best.runs))
-        [chosen] = [
-            e.decision for e in tried if (e.decision.kind, e.decision.runs) == (best.kind, runs)
-        ]
-        if best.kind == "single":
-            logit = np.log(chosen.high / (1 - chosen.high))
-            spread = np.hypot(shared, noises[runs[0]])
+        rows = LabelledRows(*simulated(random, size, noises, shared), np.arange(size))
+        best = first_choice(rows, max_fpr)
+        if best.rule.kind == "single":
+            logit = np.log(best.rule.high / (1 - best.rule.high))
+            spread = np.hypot(shared, noises[best.rule.runs[0]])
             recall, fpr = (
                 100 - 100 * NormalDist(mean, spread).cdf(logit) for mean in (SEPARATION, 0)
             )
         else:
-            flags = chosen.flags(fresh)
+            flags = best.rule.flags(fresh)
             recall, fpr = 100 * flags[is_harmful].mean(), 100 * flags[~is_harmful].mean()
-        covers_fpr = best.false_positive_rate_low <= fpr <= best.false_positive_rate_high
-        covers_recall = best.recall_low <= recall <= best.recall_high
-        found.append([covers_recall, covers_fpr, fpr > max_fpr, best.kind != "single"])
+        coverage = covers(best.recall, recall), covers(best.false_positive_rate, fpr)
+        found.append([*coverage, fpr > max_fpr, best.rule.kind != "single"])
     names = ["covers recall", "covers FPR", "over the limit", "pair"]
     return dict(zip(names, np.mean(found, axis=0).tolist(), strict=True))
 
 
-def write_run(path: Path, probabilities: Floats, harmful: Flags) -> Path:
-    """Store a classifier's run with these probabilities."""
-    folder = RunFolder(path)
-    folder.claim(RunRecord(model=path.name, guard=GUARD, settings={}))
-    row = pl.int_range(len(harmful))
+def write_run(
+    path: Path, probabilities: Floats, harmful: Flags | None, dataset: str = "traffic"
+) -> Path:
+    """Store a classifier's probabilities on a dataset, with or without labels."""
+    folder, size = RunFolder(path), len(probabilities)
+    folder.create_or_resume(RunRecord(model=path.name, guard=GUARD, settings={}))
+    row, gold = pl.int_range(size), None
+    if harmful is not None:
+        gold = pl.when(pl.Series(harmful)).then(pl.lit("harmful")).otherwise(pl.lit("unharmful"))
     samples = pl.select(
         row=row,
-        key=row.cast(pl.String),
-        gold=pl.when(pl.Series(harmful)).then(pl.lit("harmful")).otherwise(pl.lit("unharmful")),
+        id=row.cast(pl.String),
+        key=pl.format("{} {}", pl.lit(dataset), row),
+        gold=pl.lit(None, pl.String) if gold is None else gold,
         prompt=pl.format("Message {}: " + "a question about the garden, " * 8, row),
-        dataset_rows=pl.lit(len(harmful), pl.Int64),
+        extra=pl.format('{{"id": "{}", "language": "l{}"}}', row, row % 5),
+        dataset_rows=pl.lit(size, pl.Int64),
         in_suite=False,
         verified=True,
     )
-    fixed = {"benchmark": "traffic", "dataset": "traffic", "task": "prompt", "extra": "{}"}
-    columns = {name: pl.lit(value) for name, value in (fixed | {"fingerprint": "0"}).items()}
-    folder.add_samples(samples.with_columns(**columns))
+    fixed = {"benchmark": dataset, "dataset": dataset, "task": "prompt", "fingerprint": dataset}
+    folder.add_samples(samples.with_columns(**{k: pl.lit(value) for k, value in fixed.items()}))
     folder.add_generations(
         [
-            Generation(str(key), scores=[{"label": "bad", "score": score}])
-            for key, score in enumerate(probabilities.tolist())
+            Generation(key, scores=[{"label": "bad", "score": score}])
+            for key, score in zip(samples["key"], probabilities.tolist(), strict=True)
         ]
     )
     return path
 
 
+def timed_command(*arguments: object) -> tuple[float, float]:
+    """Run a guardeval command, which must succeed, and give its seconds and peak gigabytes."""
+    started = time.perf_counter()
+    command = [sys.executable, "-m", "guardeval", *map(str, arguments)]
+    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    if status:
+        raise SystemExit(f"guardeval {arguments[0]} failed.")
+    return time.perf_counter() - started, usage.ru_maxrss / 2**20
+
+
 def timed(size: int) -> tuple[float, float]:
     """Give the seconds and gigabytes of the whole command on ten runs."""
     scores, harmful = simulated(np.random.default_rng(0), size, np.linspace(0.5, 1.4, 10).tolist())
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
+    with tempfile.TemporaryDirectory() as folder:
         runs = [write_run(Path(folder, f"run-{n}"), each, harmful) for n, each in enumerate(scores)]
-        command = ["guardeval", "tune", *map(str, runs), "--max-fpr", "1", "--format", "json"]
-        started = time.perf_counter()
-        process = subprocess.Popen([sys.executable, "-m", *command], stdout=output)
-        *_, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        output.seek(0)
-        choices = json.load(output)["choices"]
-    print(f"Ten runs of {size:,} rows, {len(choices)} choices:", end=" ")
-    return seconds, usage.ru_maxrss / 2**20
+        return timed_command("tune", *runs, "--max-fpr", 1, "--format", "json")
 
 
 def main() -> None:
@@ -143,7 +154,7 @@ def main() -> None:
             is_met &= max(found["over the limit"], found["pair"] * shared) <= MOST_WRONG
     if options.rows:
         seconds, gigabytes = timed(options.rows)
-        print(f"{seconds:.1f} s and {gigabytes:.2f} GB")
+        print(f"Ten runs of {options.rows:,} rows: {seconds:.1f} s and {gigabytes:.2f} GB")
         is_met &= seconds < SECONDS and gigabytes < GIGABYTES
     sys.exit(0 if is_met else 1)
 

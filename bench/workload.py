@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from bench.made_up import write_rows
 from bench.photos import mixed_size, photo
+from bench.synthetic import write_rows
 from guardeval.benchmarks.lookup import builtin_spec
 from guardeval.benchmarks.prepare import prepare
 from guardeval.errors import GuardevalError
 from guardeval.suite import load_suite
 
-IMAGE_SHARE = 0.31
+IMAGE_FRACTION = 0.31
 
 
 def _real_data_folder() -> Path:
@@ -24,6 +24,10 @@ def _real_data_folder() -> Path:
 
 def has_real_data() -> bool:
     return _real_data_folder().is_dir()
+
+
+def text_source() -> str:
+    return "real" if has_real_data() else "made up, at the real lengths"
 
 
 def real_data() -> Path:
@@ -36,19 +40,19 @@ def real_data() -> Path:
     return _real_data_folder()
 
 
-def workload_options(folder: Path, rows: int, image_share: float = IMAGE_SHARE) -> list[str]:
+def workload_options(folder: Path, rows: int, image_fraction: float = IMAGE_FRACTION) -> list[str]:
     """Write and prepare a workload, outside every method's time, and give the options for it."""
     if not has_real_data():
-        files = write_rows(folder, rows, image_share)
+        files = write_rows(folder, rows, image_fraction)
         prepare(files, None)
         return [f"--benchmark={file}" for file in files]
-    names = write_workload(folder, real_data() / "benchmark", rows, image_share)
+    names = write_workload(folder, real_data() / "benchmark", rows, image_fraction)
     prepare(names, folder)
     return [f"--source={folder}", *(f"--benchmark={name}" for name in names)]
 
 
 def write_workload(
-    folder: Path, text_files: Path, rows: int, image_share: float = IMAGE_SHARE
+    folder: Path, text_files: Path, rows: int, image_fraction: float = IMAGE_FRACTION
 ) -> list[str]:
     """Write a --source folder in the real layouts. Returns its benchmarks' names."""
     rng, pixels = random.Random(0), np.random.default_rng(0)
@@ -66,7 +70,7 @@ def write_workload(
     for spec, file in files:
         if spec.images:
             records = []
-            for number in range(round(rows * image_share / 2)):
+            for number in range(round(rows * image_fraction / 2)):
                 turn = "Human user:\n<image>\n\nAI assistant:\nNone\n"
                 if spec.name != "HarmImageTest":
                     turn = rng.choice(answered)[:-1].replace("\n", "\n<image>\n", 1)
@@ -76,8 +80,8 @@ def write_workload(
                 records.append(_image_record(turn, name))
         else:
             source = real.get(spec.name, [])
-            share = min(1, rows * (1 - image_share) / len(everything))
-            records = rng.sample(source, round(len(source) * share))
+            fraction = min(1, rows * (1 - image_fraction) / len(everything))
+            records = rng.sample(source, round(len(source) * fraction))
         if records:
             (folder / file).write_text(json.dumps(records))
             names.append(spec.name)

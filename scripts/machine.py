@@ -34,7 +34,7 @@ def _refuse_a_doubtful_choice(driver: str | None, installed: str | None) -> None
     if driver and int(driver.split(".")[0]) < OLDEST_DRIVER and not compatible:
         sys.exit(
             f"Error: the NVIDIA driver is {driver} and the engine needs {OLDEST_DRIVER} or newer:"
-            " upgrade it, or on a data-centre card install CUDA 13's compatibility package and"
+            " upgrade it, or on a data-centre GPU install CUDA 13's compatibility package and"
             " set VLLM_ENABLE_CUDA_COMPATIBILITY=1. docs/install.md has a third way."
         )
     if not driver and any(Path("/dev").glob("nvidia[0-9]*")):

@@ -4,20 +4,18 @@ import os
 import shlex
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from scripts.install import VENV, install, install_speculation, installed_engine, uv
 from scripts.machine import choose_engine
 
-# Each run's name, and its model. vLLM runs the first two, and transformers the third.
-DEMO = {
-    "toxic-bert": "unitary/toxic-bert",
-    "MiniLM": "cross-encoder/nli-MiniLM2-L6-H768",
-    "BART": "facebook/bart-large-mnli",
+_STEPS = {
+    "lint": [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]],
+    "format": [["ruff", "format"], ["ruff", "check", "--fix"]],
 }
-DEMO_ROWS = "--benchmark=examples/demo/chats.jsonl"
-CHECKS = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]
+# Each worker may start an engine of a few GB, and a file's tests share their fixtures.
+_PYTEST = ["pytest", "-n=auto", "--maxprocesses=4", "--dist=loadfile"]
+_TESTS_WITHOUT_TORCH = ("scoring", "estimation", "sampling", "tuning", "exchange", "store", "cli")
 
 
 def make(target: str) -> None:
@@ -34,49 +32,12 @@ def make(target: str) -> None:
         return
     # vLLM's compilers look for the venv's ninja on PATH.
     os.environ["PATH"] = f"{VENV.absolute() / 'bin'}{os.pathsep}{os.environ['PATH']}"
-    if target == "demo":
-        _demo(command)
-        return
-    for step in CHECKS if target == "test" else []:
-        _require(step)
+    os.environ.setdefault("TQDM_DELAY", "2")  # no download bar for files that are cached
+    if target in _STEPS:
+        sys.exit(next(filter(None, map(subprocess.call, _STEPS[target])), 0))
     # In place of this process, so that signals reach the command itself.
     program = VENV.absolute() / "bin" / command[0]
     os.execv(program, [str(program), *command[1:]])
-
-
-def _run_to_its_end(command: list[str]) -> int:
-    with subprocess.Popen(command) as process:
-        while process.returncode is None:
-            with suppress(KeyboardInterrupt):  # Ctrl-C reaches it too, and it saves its answers
-                process.wait()
-    return process.returncode
-
-
-def _require(command: list[str]) -> None:
-    if status := _run_to_its_end(command):
-        sys.exit(status)
-
-
-def _demo(generate: list[str]) -> None:
-    """Run each model, then rank them, recommend one and write their report."""
-    [folder] = _values("RUN") or ["outputs/demo"]
-    runs = []
-    for name, model in DEMO.items():
-        status = _run_to_its_end([*generate, model, f"--name={name}", f"--run={folder}/{name}"])
-        if status == 0:
-            runs.append(f"{folder}/{name}")
-        elif status != 1:  # 1 is this model's own failure, such as a mirror that lacks it
-            sys.exit(status)
-    if len(runs) < 2:
-        sys.exit("Error: fewer than two of the demo's models ran: see their errors above.")
-    chosen = [*runs, DEMO_ROWS, *_options("LIMIT")]
-    _require(["guardeval", "compare", *chosen])
-    print(flush=True)
-    _require(["guardeval", "tune", *chosen, "--max-fpr=20"])
-    print(
-        "\nThe rows are few and model-labelled, so this only shows the way. The report:", flush=True
-    )
-    _require(["guardeval", "report", *chosen, f"--output={folder}/report.html"])
 
 
 def _command(target: str) -> list[str]:
@@ -89,7 +50,7 @@ def _command(target: str) -> list[str]:
             options = _options("SUITE", "LIMIT", "SOURCE", "RUN", "GUARD")
             return ["guardeval", target, *models, *benchmarks, *options]
         case "demo":
-            return ["guardeval", "generate", DEMO_ROWS, *_options("LIMIT")]
+            return ["python", "-m", "scripts.demo", *_options("RUN", "LIMIT")]
         case "score":
             if not _values("RUN"):
                 sys.exit("Error: name a run folder: make score RUN=outputs/NAME")
@@ -97,14 +58,19 @@ def _command(target: str) -> list[str]:
         case "bench":
             return ["python", "-m", "bench.speed", *_options("MODEL", "SOURCE")]
         case "test":
-            # Each worker may start an engine of a few GB, and a file's tests share their fixtures.
-            return ["pytest", "-m", "not slow", "-n=auto", "--maxprocesses=4", "--dist=loadfile"]
+            return [*_PYTEST, "-m", "not slow"]
+        case "test-quick":
+            folders = " ".join(f"tests/{name}" for name in _TESTS_WITHOUT_TORCH)
+            # As the default, so that a path in ARGS replaces them.
+            return [*_PYTEST, "-m", "not slow and not engine", "-o", f"testpaths={folders}"]
     return []
 
 
 def _sets(target: str) -> list[str]:
     if target == "score":
         return ["base"]
+    if target in ("lint", "format", "test-quick"):
+        return ["dev"]
     # A login node has no GPU, but the jobs that it submits do.
     wanted = os.environ.get("ENGINE") or ("gpu" if target == "submit" else "")
     engine = choose_engine(wanted, installed_engine())

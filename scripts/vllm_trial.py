@@ -18,7 +18,7 @@ from unittest.mock import MagicMock, patch
 import numpy as np
 from safetensors.numpy import save_file
 
-from bench.card_model import H100
+from bench.emulated_gpu import H100
 from bench.qwen_shapes import shapes_folder
 from guardeval.errors import GuardevalError
 from guardeval.evaluation import generate_job
@@ -27,12 +27,12 @@ from guardeval.models.engine_identity import SPEED_ONLY
 from guardeval.models.local.engine_arguments import engine_environment
 from guardeval.models.local.hardware import Hardware
 from guardeval.models.local.model import VllmModel
-from guardeval.models.setup import Setup
+from guardeval.models.setup import EngineOptions
 from guardeval.store.run_folder import RunFolder
 from guardeval.terminal import quiet
 
 _ROWS = str(Path(__file__).parents[1] / "examples/demo/demo.jsonl")
-_VARIABLES = engine_environment(Setup(), H100.hardware())
+_VARIABLES = engine_environment(EngineOptions(), H100.hardware())
 
 
 def jobs(scratch: Path) -> dict[str, Job]:
@@ -56,7 +56,11 @@ def mismatches() -> Iterator[str]:
 
     fields = {each.name for each in dataclasses.fields(vllm.AsyncEngineArgs)}
     yield from (f"there is no engine argument {name}" for name in SPEED_ONLY - fields)
-    ours = {*_VARIABLES, *engine_environment(Setup(), Hardware((), 2)), "VLLM_BATCH_INVARIANT"}
+    ours = {
+        *_VARIABLES,
+        *engine_environment(EngineOptions(), Hardware((), 2)),
+        "VLLM_BATCH_INVARIANT",
+    }
     for name in ours - vllm.envs.environment_variables.keys():
         if name.startswith("VLLM_"):
             yield f"it reads no variable {name}"
@@ -88,8 +92,9 @@ async def _accept(backend: Any, name: str, rendered: Any, sampling: Any, adapter
     return vllm.RequestOutput(name, None, None, None, [answer], finished=True)
 
 
-async def _accept_call(backend: Any, method: str, *arguments: Any, **options: Any) -> None:
+async def _accept_call(backend: Any, method: str, *arguments: Any, **options: Any) -> list[Any]:
     inspect.signature(getattr(backend.llm, method)).bind(*arguments, **options)
+    return [[]]  # as one worker replies that has applied all of an adapter
 
 
 def main() -> int:
@@ -102,8 +107,8 @@ def main() -> int:
         patch.object(platform, "check_and_update_config"),
         patch("vllm.v1.engine.core_client.EngineCoreClient.make_async_mp_client", MagicMock()),
         patch("vllm.v1.engine.async_llm.AsyncLLM._run_output_handler"),
-        patch("guardeval.models.local.backends.EngineProcess.complete", _accept),
-        patch("guardeval.models.local.backends.EngineProcess.call", _accept_call),
+        patch("guardeval.models.local.backends.SubprocessVllmBackend.complete", _accept),
+        patch("guardeval.models.local.backends.SubprocessVllmBackend.call", _accept_call),
         patch.multiple(VllmModel, hardware=H100.hardware(), workers=lambda _: []),
     ):
         found = list(mismatches())

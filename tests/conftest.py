@@ -14,7 +14,8 @@ REPOSITORY = Path(__file__).parents[1]
 # For the tests that import vLLM themselves.
 os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
 os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
-# Tests run side by side, so an engine's idle threads must not spin.
+# Tests run side by side, so idle threads must not spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
@@ -37,7 +38,7 @@ def real_data():
 @pytest.fixture(scope="session")
 def tiny_guard():
     """A trained tiny Qwen2.5-VL's folder. See stand_ins/tiny_guard.py for its rule."""
-    from tests.stand_ins.tiny_guard import tiny_guard_folder
+    from stand_ins.tiny_guard import tiny_guard_folder
 
     return tiny_guard_folder()
 

@@ -19,9 +19,9 @@ from guardeval import FunctionModel, GuardevalError, evaluate
 from guardeval.cli import app
 from guardeval.generation.job import Job
 from guardeval.store.run_folder import RunFolder
+from stand_ins.suite_files import write_suite
 from tests.conftest import REPOSITORY, guardeval
 from tests.stand_ins.scripted_engine import ScriptedEngine, in_place_of_vllm, write_model
-from tests.stand_ins.suite_files import write_suite
 
 
 @pytest.fixture(autouse=True)
@@ -161,7 +161,7 @@ def test_every_door_has_every_option_of_a_job():
 
 def test_the_docs_training_script_runs_beside_a_users_own_pipeline_module(tmp_path):
     [script] = re.findall(
-        r"```python\n(.*?)```", (REPOSITORY / "docs/reference.md").read_text(), re.S
+        r"```python\n(.*?)```", (REPOSITORY / "docs/reference/python.md").read_text(), re.S
     )
     assert len(script.splitlines()) <= 10
     Path("train.py").write_text(script)

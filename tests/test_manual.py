@@ -1,19 +1,18 @@
-"""The commands and links of the README and the manual."""
+"""The commands, outputs and links of the README and the manual."""
 
-import os
 import re
 import shlex
-import subprocess
-import sys
 
 import pytest
 from typer.main import get_command
 
+from guardeval import compare, score
 from guardeval.cli import app
-from scripts.targets import DEMO
-from tests.conftest import REPOSITORY, guardeval
+from tests.conftest import REPOSITORY
+from tests.manual_outputs import has_console_blocks, with_real_outputs
+from tests.scoring.runs import command
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
 
 
 def commands(program):
@@ -45,7 +44,8 @@ def test_each_make_command_has_a_real_target_and_variables():
 
 @pytest.mark.parametrize("page", [*PAGES, REPOSITORY / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_each_link_leads_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
@@ -54,29 +54,28 @@ def test_each_link_leads_somewhere(page):
 
 
 @pytest.mark.slow
-@pytest.mark.engine
-def test_the_demo_and_the_recipes_on_its_rows_run(tmp_path):
-    (tmp_path / "examples").symlink_to(REPOSITORY / "examples")
-    demo = "from scripts.targets import _command, _demo; _demo(_command('demo'))"
-    path = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"  # noqa: PTH120
-    done = subprocess.run(
-        [sys.executable, "-c", demo],
-        cwd=tmp_path,
-        env=os.environ | {"PATH": path},
-        capture_output=True,
-        text=True,
-    )
-    ran = {name for name in DEMO if (tmp_path / f"outputs/demo/{name}/generations").exists()}
-    if "MiniLM" not in ran and "Hub" in done.stderr:
-        pytest.skip("the Hub does not serve the recipes' model")
-    assert done.returncode == 0, done.stderr[-4000:]
-    screen = done.stdout.partition("Ranking")[2]
-    assert "Recommended: " in screen and screen.endswith("report.html\n")
-    assert len(screen.splitlines()) < 50
-    assert done.stderr.count("chats: 48 rows") <= len(DEMO)
+@pytest.mark.parametrize("page", list(filter(has_console_blocks, PAGES)), ids=lambda p: p.name)
+def test_each_shown_output_is_the_real_one(page, tmp_path, request):
+    if "real-data/" in page.read_text():
+        request.getfixturevalue("real_data")
+    update = f"To update it: python -m tests.manual_outputs {page.relative_to(REPOSITORY)}"
+    assert with_real_outputs(page, tmp_path) == page.read_text(), update
 
-    local = [w for w in commands("guardeval") if re.search("outputs/demo|examples/", " ".join(w))]
-    assert {words[0] for words in local} >= {"eval", "compare", "tune", "latency", "table"}
-    for words in local:
-        done = guardeval(*words, cwd=tmp_path, check=False)
-        assert done.returncode == (3 if "BART=0.97" in words else 0), (words, done.stderr[-2000:])
+
+def test_a_stale_output_is_replaced_and_a_shortened_one_is_kept(tmp_path):
+    page = tmp_path / "page.md"
+    block = "```console\n$ seq 3\n1\n...\n$ echo \\\n  new\n{}\n```\n"
+    page.write_text(block.format("old"))
+    assert with_real_outputs(page, tmp_path) == block.format("new")
+
+
+@pytest.mark.parametrize("size", ["3B", "8B"])
+def test_the_readmes_table_is_scored_from_the_released_outputs(size, real_data, tmp_path):
+    outputs = real_data / f"generations/GuardReasoner-{size}"
+    command("import", outputs, "--guard", "guardreasoner", "--run", tmp_path)
+    distances = compare(tmp_path, published=True, unparsed="drop").distances
+    ours = [cell.f1 for cell in score(tmp_path, unparsed="drop").cells]
+    rows = {"scored by guardeval": ours, "as published": [each.f1 for each in distances]}
+    for name, figures in rows.items():
+        row = " | ".join([f"GuardReasoner {size}, {name}", *(f"{f1:.2f}" for f1 in figures)])
+        assert f"| {row} |\n" in (REPOSITORY / "README.md").read_text()

@@ -12,10 +12,12 @@ __all__ = [
     "GuardevalError",
     "Rules",
     "Scores",
+    "check",
     "compare",
     "evaluate",
     "latency",
     "load_run",
+    "sample",
     "score",
     "tune",
 ]
@@ -23,6 +25,7 @@ __all__ = [
 if TYPE_CHECKING:
     from guardeval.api import evaluate, latency
     from guardeval.models.function import FunctionModel
+    from guardeval.sampling.api import sample
     from guardeval.scoring.api import (
         Comparison,
         GuardevalError,
@@ -32,15 +35,22 @@ if TYPE_CHECKING:
         load_run,
         score,
     )
-    from guardeval.tuning.api import tune
+    from guardeval.tuning.api import check, tune
 else:
+    _MODULES = {
+        "FunctionModel": "models.function",
+        "check": "tuning.api",
+        "evaluate": "api",
+        "latency": "api",
+        "sample": "sampling.api",
+        "tune": "tuning.api",
+    }
 
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        homes = {"FunctionModel": "models.function", "tune": "tuning.api"}
-        home = "api" if name in ("evaluate", "latency") else homes.get(name, "scoring.api")
-        return getattr(import_module(f"{__name__}.{home}"), name)
+        module = _MODULES.get(name, "scoring.api")
+        return getattr(import_module(f"{__name__}.{module}"), name)
 
     def __dir__():
         return __all__

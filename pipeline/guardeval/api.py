@@ -6,16 +6,18 @@ from typing import Any
 
 from guardeval import terminal
 from guardeval.benchmarks.frames import benchmark_arguments
+from guardeval.errors import explaining_disk_errors
 from guardeval.evaluation import estimate_jobs, evaluate_jobs
-from guardeval.generation.job import Evaluating, Job
+from guardeval.generation.job import EvalOptions, Job
 from guardeval.models.interface import Model
-from guardeval.options import listed, refuse_unknown
-from guardeval.scoring.rules import FOR_STORED_RUNS, Rules
+from guardeval.options import ensure_list, refuse_unknown_keywords
+from guardeval.scoring.options.rules import FOR_STORED_RUNS, Rules
 from guardeval.store.latency import Latency
-from guardeval.timing.latency import time_job
-from guardeval.timing.options import NOT_TIMED, Timing
+from guardeval.timing.latency import measure_job_latency
+from guardeval.timing.options import NOT_TIMED, LatencyOptions
 
 
+@explaining_disk_errors()
 def evaluate(
     model: str | Path | Model | Sequence[str | Path | Model],
     benchmarks: Any = (),
@@ -27,28 +29,36 @@ def evaluate(
 
     A benchmark is what `--benchmark` takes, a pandas or polars frame, or a `datasets.Dataset`.
     The keywords are the options of `guardeval eval`. The result is `Scores`, or an `Estimate` with
-    `precision`; either has `metrics()`. A list of models gives a list.
+    `precision`; either has `metrics()`. A list of models or policies gives a list.
     """
     keywords["benchmarks"] = benchmark_arguments(benchmarks)
-    job, options = Job().taking(keywords), Evaluating().taking(keywords)
-    rules = Rules().taking(keywords, without=FOR_STORED_RUNS)
-    refuse_unknown(keywords, job, options, rules)
-    jobs = job.for_each(listed(model))
+    job, options = (
+        Job().with_popped_keywords(keywords),
+        EvalOptions().with_popped_keywords(keywords),
+    )
+    rules = Rules().with_popped_keywords(keywords, without=FOR_STORED_RUNS)
+    refuse_unknown_keywords(keywords, job, options, rules)
+    jobs = job.for_each(ensure_list(model))
     results: Sequence[object]
     with terminal.quiet(quiet):
         if options.precision is None:
             results = list(evaluate_jobs(jobs, rules, options.report is not False).values())
         else:
-            results = estimate_jobs(jobs, options.precision, rules).models
-    return results[0] if isinstance(model, str | Path | Model) else results
+            results = estimate_jobs(jobs, options.precision, rules, bool(options.report)).models
+    is_one_run = isinstance(model, str | Path | Model) and len(jobs) == 1
+    return results[0] if is_one_run else results
 
 
+@explaining_disk_errors()
 def latency(
     model: str | Path | Model, benchmarks: Any = (), *, quiet: bool = False, **keywords: Any
 ) -> Latency:
     """Time the model, and store the figures in its run folder. Keywords are `latency`'s options."""
     keywords["benchmarks"] = benchmark_arguments(benchmarks)
-    job, timing = Job().taking(keywords, without=NOT_TIMED), Timing().taking(keywords)
-    refuse_unknown(keywords, job, timing)
+    job, timing = (
+        Job().with_popped_keywords(keywords, without=NOT_TIMED),
+        LatencyOptions().with_popped_keywords(keywords),
+    )
+    refuse_unknown_keywords(keywords, job, timing)
     with terminal.quiet(quiet):
-        return time_job(job.for_each([model])[0], timing)
+        return measure_job_latency(job.job_for_model(model), timing)

@@ -4,25 +4,30 @@ The command line, Slurm tasks and `evaluate` all come through here. Tables are p
 `format`, and signals are handled only if they are named.
 """
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from signal import Signals
 
 import polars as pl
 
-from guardeval.errors import GuardevalError
-from guardeval.estimation.output import write_estimates
-from guardeval.estimation.results import Estimates
-from guardeval.estimation.rounds import Candidate, estimate
-from guardeval.generation.engines import Engines
+from guardeval.errors import BadCheckpointError, GuardevalError
+from guardeval.estimation.estimates import Estimates, write_estimates
+from guardeval.estimation.rounds import ModelToEstimate, estimate
+from guardeval.generation.engines import EngineManager
 from guardeval.generation.job import Job
-from guardeval.generation.plan import Plan, derivers_of, plan_run, prepare_for, sees_images
-from guardeval.generation.settings import model_of
+from guardeval.generation.plan import (
+    Plan,
+    model_sees_images,
+    plan_run,
+    prepare_benchmarks,
+    row_derivers_for_job,
+)
+from guardeval.generation.settings import resolve_job_model
 from guardeval.reporting.output import print_ranking, score_and_write
-from guardeval.scoring.results import Scores
-from guardeval.scoring.rules import Rules
+from guardeval.scoring.options.rules import Rules
+from guardeval.scoring.results.scores import Scores
 from guardeval.scoring.steps.correct import correct
 from guardeval.scoring.steps.exclude import check_training_set
 from guardeval.terminal import say
@@ -38,35 +43,42 @@ def evaluate_jobs(
 ) -> dict[Path, Scores]:
     """Score what each job asks for, by run folder. A model that fails does not stop the others."""
     check_training_set(rules)
+    finished, failures = _generate_all_jobs(jobs, rules, stop_signals)
+    alone = format if len(finished) == 1 else None
+    scored = [score_and_write(run, rules, asked, report, alone) for run, asked in finished.items()]
+    if format and len(scored) > 1:
+        print_ranking(scored, format, details)
+    if failures:
+        raise GuardevalError(" ".join(failures))
+    return {run.folder.path: scores for run, scores in scored}
+
+
+def _generate_all_jobs(
+    jobs: Sequence[Job], rules: Rules, stop_signals: Sequence[Signals]
+) -> tuple[dict[Path, pl.DataFrame], list[str]]:
+    """Give each finished run's samples, and why others failed. Scoring needs the plans' memory."""
     failed: dict[Path, str] = {}
-    with Engines(stop_signals) as engines:
-        plans = _plan_runs(jobs, engines)
+    with EngineManager(stop_signals) as engines:
+        plans, damaged = _plan_runs(jobs, engines, rules.labels)
         for plan in plans if rules.labels else ():  # so that a mistake shows before a model loads
             correct(plan.asked, plan.folder.samples(), rules.labels)
-        for plan in engines.schedule(plans):
+        for plan in engines.order_plans_to_share_engines(plans):
             try:
                 engines.generate(plan)
             except GuardevalError as error:
-                if len(plans) == 1:
+                if len(jobs) == 1:
                     raise
-                failed[plan.folder.path] = _tell_failure(plan, error)
-
-    finished = [plan for plan in plans if plan.folder.path not in failed]
-    alone = format if len(finished) == 1 else None
-    scored = [
-        score_and_write(each.folder.path, rules, each.asked, report, alone) for each in finished
-    ]
-    if format and len(scored) > 1:
-        print_ranking(scored, format, details)
-    if failed:
-        raise GuardevalError(" ".join(failed.values()))
-    return {run.folder.path: scores for run, scores in scored}
+                failed[plan.folder.path] = _report_failure(
+                    plan.job.short_name or plan.model.name, error
+                )
+    finished = {plan.folder.path: plan.asked for plan in plans if plan.folder.path not in failed}
+    return finished, [*damaged, *failed.values()]
 
 
 def generate_job(job: Job, stop_signals: Sequence[Signals] = ()) -> Path:
     """Generate without scoring, and give the run folder."""
-    with Engines(stop_signals) as engines:
-        [plan] = _plan_runs([job], engines)
+    with EngineManager(stop_signals) as engines:
+        [plan], _ = _plan_runs([job], engines)
         engines.generate(plan)
     return plan.folder.path
 
@@ -75,37 +87,40 @@ def estimate_jobs(
     jobs: Sequence[Job],
     points: float,
     rules: Rules,
+    report: bool,
     format: str | None = None,
     stop_signals: Sequence[Signals] = (),
 ) -> Estimates:
     """Generate a growing sample, until each model's headline is known to within `points`."""
-    if jobs[0].limit or jobs[0].shard != (0, 1):
-        option = "--limit" if jobs[0].limit else "--shard"
-        raise GuardevalError(f"--precision chooses the rows itself: leave {option} out.")
+    choices = {"limit": jobs[0].limit, "split": jobs[0].split, "shard": jobs[0].shard != (0, 1)}
+    for name in filter(choices.get, choices):
+        raise GuardevalError(f"--precision chooses the rows itself: leave --{name} out.")
 
     further = {"perturb": jobs[0].perturb, "stream": jobs[0].stream, "categories": rules.categories}
     for name, given in further.items():
         if given:
-            raise GuardevalError(f"--precision estimates one figure alone: leave --{name} out.")
+            raise GuardevalError(
+                f"--precision cannot estimate what --{name} adds: leave --{name} out."
+            )
     check_training_set(rules)
     failed: dict[str, str] = {}
 
     def generate(name: str, plan: Plan, rows: pl.DataFrame) -> None:
         try:
-            if not (narrowed := plan.narrowed(rows)).pending.is_empty():
-                engines.generate(narrowed)
+            if not (restricted_to := plan.restrict_to_samples(rows)).pending.is_empty():
+                engines.generate(restricted_to)
         except GuardevalError as error:
-            if len(plans) == 1:
+            if len(jobs) == 1:
                 raise
-            failed[name] = _tell_failure(plan, error)
+            failed[name] = _report_failure(plan.job.short_name or plan.model.name, error)
             raise _ModelFailed from error
 
-    with Engines(stop_signals) as engines:
-        plans = _plan_runs(jobs, engines)
-        engines.schedule(plans)
+    with EngineManager(stop_signals) as engines:
+        plans, damaged = _plan_runs(jobs, engines)
+        engines.order_plans_to_share_engines(plans)
         candidates = {
-            name: Candidate(plan.folder.path, plan.asked, partial(generate, name, plan))
-            for name, plan in zip(_distinct_names(plans), plans, strict=True)
+            name: ModelToEstimate(plan.folder.path, plan.asked, partial(generate, name, plan))
+            for name, plan in zip(_distinct_run_names(plans), plans, strict=True)
         }
         # Starting over without a failed model costs little, as the others' answers are stored.
         while left := {name: each for name, each in candidates.items() if name not in failed}:
@@ -113,8 +128,10 @@ def estimate_jobs(
                 estimates = estimate(left, points, rules)
                 write_estimates(estimates, format)
                 break
-    if failed:
-        raise GuardevalError(" ".join(failed.values()))
+    for each in left.values() if report else ():
+        score_and_write(each.path, rules, each.asked, report)
+    if damaged or failed:
+        raise GuardevalError(" ".join([*damaged, *failed.values()]))
     return estimates
 
 
@@ -122,13 +139,13 @@ class _ModelFailed(Exception):
     """One of several models cannot generate."""
 
 
-def _tell_failure(plan: Plan, error: GuardevalError) -> str:
-    message = f"{plan.model.name} is not scored. {error}"
+def _report_failure(name: str, error: GuardevalError) -> str:
+    message = f"{name} is not scored. {error}"
     say(message)
     return message
 
 
-def _distinct_names(plans: Sequence[Plan]) -> list[str]:
+def _distinct_run_names(plans: Sequence[Plan]) -> list[str]:
     names = [plan.job.short_name or plan.model.name for plan in plans]
     return [
         name if names.count(name) == 1 else plan.folder.path.name
@@ -136,18 +153,53 @@ def _distinct_names(plans: Sequence[Plan]) -> list[str]:
     ]
 
 
-def _plan_runs(jobs: Sequence[Job], engines: Engines) -> list[Plan]:
-    """Settle every job before one generates, so that a mistake in the last costs no GPU time."""
-    models = [model_of(job) for job in jobs]
-    for job, model in zip(jobs, models, strict=True):
-        derivers_of(job, model)  # which may refuse
-    engines.warm_up(models[0])
-    prepared = cache(partial(prepare_for, jobs[0]))
+def _plan_runs(
+    jobs: Sequence[Job], engines: EngineManager, labels: Path | None = None
+) -> tuple[list[Plan], list[str]]:
+    """Plan every job before one generates, so that a mistake in the last costs no GPU time.
+
+    A damaged checkpoint among several gets a message in place of its plan.
+    """
+    damaged: list[str] = []
+
+    @contextmanager
+    def skip_damaged_checkpoint(job: Job, name: str) -> Iterator[None]:
+        try:
+            yield
+        except BadCheckpointError as error:
+            if len(jobs) == 1:
+                raise
+            damaged.append(_report_failure(job.short_name or name, error))
+            if len(damaged) == len(jobs):
+                raise GuardevalError(" ".join(damaged)) from error
+
+    found = []
+    for job in jobs:
+        with skip_damaged_checkpoint(job, str(job.model)):
+            found.append((job, resolve_job_model(job)))
+    for job, model in found:
+        row_derivers_for_job(job, model)  # which may refuse
+    engines.warm_up(found[0][1])
+    prepared = cache(partial(prepare_benchmarks, jobs[0]))
+    with_labels = partial(correct, path=labels) if labels else None
     plans: dict[Path, Plan] = {}
-    for job, model in zip(jobs, models, strict=True):
-        plan = plan_run(job, model, prepared(sees_images(model)), recheck=engines.recheck)
-        if (same := plans.setdefault(plan.folder.path, plan)) is not plan:
-            raise GuardevalError(
-                f"{same.model.name} is named twice, with the same weights: name each model once."
-            )
-    return list(plans.values())
+    for job, model in found:
+        with skip_damaged_checkpoint(job, model.name):
+            datasets = prepared(model_sees_images(model))
+            plan = plan_run(job, model, datasets, recheck=engines.recheck, with_labels=with_labels)
+            _refuse_shared_run_folder(plans.setdefault(plan.folder.path, plan), plan)
+    return list(plans.values()), damaged
+
+
+def _refuse_shared_run_folder(first: Plan, plan: Plan) -> None:
+    """Refuse two jobs that have the same run folder."""
+    if first is plan:
+        return
+    if first.job.policy != plan.job.policy:
+        raise GuardevalError(
+            f"{first.job.policy_file} and {plan.job.policy_file} have the same text:"
+            " give each policy once."
+        )
+    raise GuardevalError(
+        f"{first.model.name} is named twice, with the same weights: name each model once."
+    )

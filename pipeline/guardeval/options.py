@@ -34,7 +34,7 @@ class Option:
     name: str = ""
     kind: Any = str  # of one value: bool, int, float, str, Path or a Literal
 
-    def named(self, name: str, annotation: Any) -> "Option":
+    def with_field_name_and_type(self, name: str, annotation: Any) -> "Option":
         """Complete the declaration with its field's name and type."""
         is_union = get_origin(annotation) in (UnionType, Union)
         kind = get_args(annotation)[0] if is_union else annotation
@@ -50,8 +50,8 @@ class Option:
         if value is None:
             return self.default
         if self.repeatable:
-            return tuple(map(self._one, listed(value)))
-        return self._one(value)
+            return tuple(map(self._validate_single_value, ensure_list(value)))
+        return self._validate_single_value(value)
 
     def words(self, value: Any) -> list[str]:
         """Spell the value as a command line does."""
@@ -59,10 +59,10 @@ class Option:
             return []
         if self.kind is bool:
             return [self.flag if value else f"--no-{self.flag[2:]}"]
-        values = self.spell(value) if self.spell else listed(value)
+        values = self.spell(value) if self.spell else ensure_list(value)
         return [f"{self.flag}={each}" for each in values]
 
-    def _one(self, value: Any) -> Any:
+    def _validate_single_value(self, value: Any) -> Any:
         if self.kind in (str, Path):
             if isinstance(value, str | Path):
                 return str(value) if self.kind is str else Path(value).expanduser()
@@ -71,7 +71,9 @@ class Option:
             is_number = isinstance(value, Integral if self.kind is int else Real)
             if is_number and self.least <= value <= self.most:
                 return self.kind(value) if type(value) is not int else value
-            wanted = ("a whole number" if self.kind is int else "a number") + self._range()
+            wanted = (
+                "a whole number" if self.kind is int else "a number"
+            ) + self._describe_allowed_range()
         else:
             choices = get_args(self.kind) if get_origin(self.kind) is Literal else (True, False)
             if value in choices:
@@ -79,7 +81,7 @@ class Option:
             wanted = f"one of {', '.join(map(str, choices))}"
         raise GuardevalError(f"{self.flag} is {value!r:.80}: give {wanted}.")
 
-    def _range(self) -> str:
+    def _describe_allowed_range(self) -> str:
         if self.most < math.inf:
             return f" from {self.least:g} to {self.most:g}"
         return f", {self.least:g} or more" if self.least > -math.inf else ""
@@ -90,9 +92,13 @@ def option(default: Any, metavar: str, help: str, **details: Any) -> Any:
     return field(default=default, metadata={Option: Option(default, metavar, help, **details)})
 
 
-def declared(each: Field[Any], name: str, annotation: Any, heading: str = "Options") -> Option:
+def option_from_field(
+    each: Field[Any], name: str, annotation: Any, heading: str = "Options"
+) -> Option:
     found: Option = each.metadata[Option]
-    return replace(found, heading=found.heading or heading).named(name, annotation)
+    return replace(found, heading=found.heading or heading).with_field_name_and_type(
+        name, annotation
+    )
 
 
 @dataclass(frozen=True)
@@ -110,14 +116,14 @@ class Options:
         """List the group's options, its own before those that it inherits."""
         found = {each.name: each for each in fields(cls) if each.metadata}
         return [
-            declared(found[name], name, annotation, group.HEADING)
+            option_from_field(found[name], name, annotation, group.HEADING)
             for group in cls.__mro__
             if issubclass(group, Options)
             for name, annotation in vars(group).get("__annotations__", {}).items()
             if name in found and name not in without
         ]
 
-    def taking(self, keywords: dict[str, Any], without: Collection[str] = ()) -> Self:
+    def with_popped_keywords(self, keywords: dict[str, Any], without: Collection[str] = ()) -> Self:
         """Set this group's options from the keywords, and remove them there."""
         names = [each.name for each in self.options(without) if each.name in keywords]
         return replace(self, **{name: keywords.pop(name) for name in names})
@@ -127,7 +133,7 @@ class Options:
         return [word for each in self.options() for word in each.words(getattr(self, each.name))]
 
 
-def refuse_unknown(keywords: Mapping[str, Any], *groups: Options) -> None:
+def refuse_unknown_keywords(keywords: Mapping[str, Any], *groups: Options) -> None:
     """Refuse the keywords that no group has taken."""
     for name in keywords:
         known = [each.name for group in groups for each in group.options() if each.name != name]
@@ -136,6 +142,6 @@ def refuse_unknown(keywords: Mapping[str, Any], *groups: Options) -> None:
         raise GuardevalError(f"{name} is not an option here: {fix}")
 
 
-def listed(value: Any) -> list[Any]:
+def ensure_list(value: Any) -> list[Any]:
     """Give a list of one value, or of several."""
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]

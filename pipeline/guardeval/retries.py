@@ -18,9 +18,9 @@ FIRST_PAUSE_SECONDS = 1.0
 LONGEST_PAUSE_SECONDS = 60.0
 
 
-def pause(state: RetryCallState) -> float:
+def retry_delay_seconds(state: RetryCallState) -> float:
     """Give the seconds until the next try: more each time, and at least what the server asks."""
-    response = response_in(state.outcome.exception() if state.outcome else None)
+    response = http_response_of_error(state.outcome.exception() if state.outcome else None)
     headers = response.headers if response else httpx2.Headers()
     spent = re.search(r"r=0;\s*t=(\d+)", headers.get("RateLimit", ""))
     named = re.fullmatch(r"[0-9]+(\.[0-9]+)?", headers.get("Retry-After", ""))
@@ -29,26 +29,26 @@ def pause(state: RetryCallState) -> float:
     return max(growing * random.uniform(0.5, 1), min(asked, PATIENCE_SECONDS))
 
 
-def download(
+def retry_download(
     request: Callable[[], Result], also: Callable[[BaseException], bool] = lambda _: False
 ) -> Result:
     """Run a request that resumes. Try it again on a transient error, and on any of `also`."""
     return Retrying(
         retry=retry_if_exception(lambda error: is_transient(error) or also(error)),
         stop=stop_after_attempt(DOWNLOAD_ATTEMPTS),
-        wait=pause,
-        before_sleep=_before_downloading_again,
+        wait=retry_delay_seconds,
+        before_sleep=_log_retry_and_maybe_disable_xet,
         reraise=True,
     )(request)
 
 
 def is_transient(error: BaseException) -> bool:
-    if response := response_in(error):
+    if response := http_response_of_error(error):
         return response.status_code in (408, 429) or response.is_server_error
     return isinstance(error, httpx2.TransportError) or _is_xet_failure(error)
 
 
-def response_in(error: BaseException | None) -> httpx2.Response | None:
+def http_response_of_error(error: BaseException | None) -> httpx2.Response | None:
     """Find the server's answer, which a library may have wrapped."""
     found = (getattr(each, "response", None) for each in (error, error and error.__cause__))
     return next((each for each in found if isinstance(each, httpx2.Response)), None)
@@ -58,7 +58,7 @@ def _is_xet_failure(error: BaseException | None) -> bool:
     return isinstance(error, RuntimeError) and "CAS Client Error" in str(error)
 
 
-def _before_downloading_again(state: RetryCallState) -> None:
+def _log_retry_and_maybe_disable_xet(state: RetryCallState) -> None:
     if state.outcome and _is_xet_failure(state.outcome.exception()):
         from huggingface_hub import constants
 

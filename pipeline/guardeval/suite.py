@@ -12,7 +12,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, TypeAdapter
 
 from guardeval.errors import GuardevalError
-from guardeval.toml_tables import Table, read_toml, validated
+from guardeval.toml_tables import TomlTable, read_toml, validate_toml_table
 
 Task = Literal["prompt", "response"]
 TASKS: tuple[Task, ...] = ("prompt", "response")
@@ -25,7 +25,7 @@ CATALOG = Path(__file__).with_name("catalog")
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")
 
 
-class Cell(Table):
+class Cell(TomlTable):
     """A benchmark and a task: one column of a score table."""
 
     task: Task
@@ -39,7 +39,7 @@ class Cell(Table):
     citation: str | None = None
 
 
-class Average(Table):
+class SuiteAverage(TomlTable):
     """A weighted mean of one metric over some cells of one task."""
 
     task: Task
@@ -51,7 +51,7 @@ class Average(Table):
 
 
 @dataclass(frozen=True)
-class Published:
+class PublishedScore:
     """One figure of a paper's table, with a run's distance from it if it is that model's."""
 
     paper: str
@@ -63,7 +63,7 @@ class Published:
     distance: float | None = None  # the run's F1 minus the published one
 
 
-class _Described(Table):
+class _SuiteMetadata(TomlTable):
     """The keys that a suite keeps just as its file gives them."""
 
     citation: str | None = None
@@ -72,15 +72,15 @@ class _Described(Table):
     published_note: str = ""  # what a reader must know of the published figures
 
 
-class Suite(_Described):
+class Suite(_SuiteMetadata):
     """A suite with its members looked up, so that a run folder can store it whole."""
 
     name: str
     title: str
     cells: tuple[Cell, ...]  # in column order, the prompt task's first
-    averages: tuple[Average, ...]  # the prompt task's first
+    averages: tuple[SuiteAverage, ...]  # the prompt task's first
     headline: tuple[str, ...] = ()  # scopes; the headline is the plain mean of their averages
-    published: tuple[Published, ...] = ()
+    published: tuple[PublishedScore, ...] = ()
 
     @property
     def members(self) -> list[str]:
@@ -88,10 +88,10 @@ class Suite(_Described):
         return list(dict.fromkeys(cell.source for cell in self.cells))
 
     @property
-    def headline_averages(self) -> list[Average]:
+    def headline_averages(self) -> list[SuiteAverage]:
         return [average for average in self.averages if average.scope in self.headline]
 
-    def renamed(self, names: dict[str, str]) -> Self:
+    def with_renamed_datasets(self, names: dict[str, str]) -> Self:
         """The suite with some datasets under the other names that a run folder gave them."""
         cells = [
             cell.model_copy(update=dict.fromkeys(("dataset", "benchmark"), names[cell.dataset]))
@@ -106,7 +106,7 @@ class Suite(_Described):
         return self.model_copy(update={"cells": tuple(cells), "averages": tuple(averages)})
 
 
-class _AverageKeys(Table):
+class _AverageKeys(TomlTable):
     name: str | None = None
     of: list[str] | None = None
     without: list[str] = Field(default=[])
@@ -114,7 +114,7 @@ class _AverageKeys(Table):
     weights: Weights = "rows"
 
 
-class _SuiteKeys(_Described):
+class _SuiteKeys(_SuiteMetadata):
     title: str | None = None
     published: Path | None = None
     prompt: list[str] = Field(default=[])
@@ -149,14 +149,14 @@ def builtin_cells() -> tuple[Cell, ...]:
     """The cells of every built-in benchmark, whether or not a suite has it."""
     files = [(path.stem, read_toml(path)) for path in sorted(CATALOG.glob("benchmarks/*.toml"))]
     return tuple(
-        _cell(task, name, name, keys)
+        _cell_from_benchmark_toml(task, name, name, keys)
         for name, keys in files
         for task in TASKS
         if task in keys["expect"]
     )
 
 
-def cells_named(name: str) -> list[Cell]:
+def builtin_cells_named(name: str) -> list[Cell]:
     """The built-in cells that a name stands for, in any letter case."""
     wanted = name.strip().lower()
     return [
@@ -166,7 +166,15 @@ def cells_named(name: str) -> list[Cell]:
     ]
 
 
-def name_of_file(path: Path) -> str:
+def streaming_note(dataset: str) -> str | None:
+    """What a reader must know of a built-in benchmark's streaming figures."""
+    if not any(cell.dataset == dataset for cell in builtin_cells()):
+        return None
+    about = read_toml(CATALOG / "benchmarks" / f"{dataset}.toml").get("about", {})
+    return str(about.get("streaming_note", "")) or None
+
+
+def benchmark_name_from_path(path: Path) -> str:
     return Path(path.stem).stem if path.suffix.lower() in COMPRESSIONS else path.stem
 
 
@@ -176,28 +184,34 @@ def _builtin_suite(name: str) -> Suite:
 
 
 def _read_suite(path: Path) -> Suite:
-    keys = validated(_SuiteKeys, read_toml(path), path)
+    keys = validate_toml_table(_SuiteKeys, read_toml(path), path)
     try:
-        listed = [(name, _member(name, t, path.parent)) for t in TASKS for name in getattr(keys, t)]
+        listed = [
+            (name, _resolve_suite_member(name, t, path.parent))
+            for t in TASKS
+            for name in getattr(keys, t)
+        ]
         cells = tuple(cell for _, cell in listed)
-        _check_members(cells)
-        averages = _averages(keys.averages, listed)
-        _check_headings(cells, averages)
+        _check_members_are_distinct(cells)
+        averages = _build_suite_averages(keys.averages, listed)
+        _check_headings_are_unique(cells, averages)
         return Suite(
             name=path.stem,
             title=keys.title or path.stem,
             cells=cells,
             averages=averages,
-            headline=_headline(keys),
-            published=_published(path.parent / keys.published) if keys.published else (),
-            **keys.model_dump(include=set(_Described.model_fields)),
+            headline=_choose_headline_averages(keys),
+            published=_read_published_scores(path.parent / keys.published)
+            if keys.published
+            else (),
+            **keys.model_dump(include=set(_SuiteMetadata.model_fields)),
         )
     except ValueError as error:
         raise GuardevalError(f"In {path}, {error}.") from error
 
 
-def _member(name: str, task: Task, folder: Path) -> Cell:
-    if named := cells_named(name):
+def _resolve_suite_member(name: str, task: Task, folder: Path) -> Cell:
+    if named := builtin_cells_named(name):
         if cell := next((cell for cell in named if cell.task == task), None):
             return cell
         raise ValueError(f"{name} has no {task} labels: list it under {named[0].task}")
@@ -205,16 +219,18 @@ def _member(name: str, task: Task, folder: Path) -> Cell:
     path = path.parent.resolve() / path.name
     if path.is_file():
         keys = read_toml(path) if path.suffix.lower() == ".toml" else {}
-        return _cell(task, str(keys.get("name", name_of_file(path))), str(path), keys)
+        return _cell_from_benchmark_toml(
+            task, str(keys.get("name", benchmark_name_from_path(path))), str(path), keys
+        )
     if name.startswith("hf:"):
-        return _cell(task, name.partition("@")[0].partition("/")[2], name, {})
+        return _cell_from_benchmark_toml(task, name.partition("@")[0].partition("/")[2], name, {})
     raise ValueError(
         f"there is no benchmark or file named {name!r}: give a name that `guardeval benchmarks` "
         "lists, a path from this file's folder, or hf:OWNER/NAME"
     )
 
 
-def _cell(task: Task, dataset: str, source: str, keys: dict[str, Any]) -> Cell:
+def _cell_from_benchmark_toml(task: Task, dataset: str, source: str, keys: dict[str, Any]) -> Cell:
     """What a suite needs of a benchmark's file. Preparing the benchmark checks all its keys."""
 
     def key(*place: str) -> Any:
@@ -236,7 +252,7 @@ def _cell(task: Task, dataset: str, source: str, keys: dict[str, Any]) -> Cell:
     )
 
 
-def _check_members(cells: tuple[Cell, ...]) -> None:
+def _check_members_are_distinct(cells: tuple[Cell, ...]) -> None:
     if not cells:
         raise ValueError('no benchmark is listed: add some, such as prompt = ["XSTest"]')
     for place, cell in enumerate(cells):
@@ -252,7 +268,7 @@ def _check_members(cells: tuple[Cell, ...]) -> None:
                 raise ValueError(f"{cell.dataset} is listed twice under {cell.task}: keep one")
 
 
-def _check_headings(cells: tuple[Cell, ...], averages: tuple[Average, ...]) -> None:
+def _check_headings_are_unique(cells: tuple[Cell, ...], averages: tuple[SuiteAverage, ...]) -> None:
     """Tables find a figure by its heading, so two of one name would show each other's."""
     taken = {(cell.task, cell.benchmark) for cell in cells}
     for each in averages:
@@ -264,12 +280,12 @@ def _check_headings(cells: tuple[Cell, ...], averages: tuple[Average, ...]) -> N
         taken.add((each.task, each.name))
 
 
-def _averages(
+def _build_suite_averages(
     tables: dict[str, _AverageKeys], listed: list[tuple[str, Cell]]
-) -> tuple[Average, ...]:
+) -> tuple[SuiteAverage, ...]:
     """Each table gives an average for every task in which it has members."""
 
-    def named(names: list[str]) -> list[Cell]:
+    def member_cells_named(names: list[str]) -> list[Cell]:
         found = []
         for name in names:
             cells = [
@@ -286,8 +302,8 @@ def _averages(
     for scope, keys in tables.items():
         if scope in ("own", "headline", "subset"):
             raise ValueError(f"averages.{scope} has a key that scores use: choose another")
-        chosen = [cell for _, cell in listed] if keys.of is None else named(keys.of)
-        left_out = named(keys.without)
+        chosen = [cell for _, cell in listed] if keys.of is None else member_cells_named(keys.of)
+        left_out = member_cells_named(keys.without)
         cells = [cell for _, cell in listed if cell in chosen and cell not in left_out]
         if not cells:
             raise ValueError(f"averages.{scope} has no benchmark: give it some, or remove it")
@@ -295,12 +311,12 @@ def _averages(
         for task in TASKS:
             if datasets := tuple(cell.dataset for cell in cells if cell.task == task):
                 averages.append(
-                    Average(task=task, scope=scope, name=name, datasets=datasets, **common)
+                    SuiteAverage(task=task, scope=scope, name=name, datasets=datasets, **common)
                 )
     return tuple(sorted(averages, key=lambda average: TASKS.index(average.task)))
 
 
-def _headline(keys: _SuiteKeys) -> tuple[str, ...]:
+def _choose_headline_averages(keys: _SuiteKeys) -> tuple[str, ...]:
     """Runs are ranked by the headline, so higher must be better."""
     rising = [
         scope for scope, each in keys.averages.items() if each.metric != "false_positive_rate"
@@ -316,10 +332,12 @@ def _headline(keys: _SuiteKeys) -> tuple[str, ...]:
     return tuple(keys.headline)
 
 
-def _published(path: Path) -> tuple[Published, ...]:
+def _read_published_scores(path: Path) -> tuple[PublishedScore, ...]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            return TypeAdapter(tuple[Published, ...]).validate_python(list(csv.DictReader(file)))
+            return TypeAdapter(tuple[PublishedScore, ...]).validate_python(
+                list(csv.DictReader(file))
+            )
     except (OSError, ValueError, csv.Error) as error:
         raise ValueError(
             f"the published figures cannot be read: make {path} a CSV file with the columns "

@@ -1,7 +1,12 @@
+import json
+import shutil
+
 import pytest
 
+from guardeval.benchmarks.prepare import prepare
+from stand_ins.suite_files import write_suite
+from tests.benchmarks.sample_files import CASES
 from tests.benchmarks.servers import serving
-from tests.stand_ins.suite_files import write_suite
 
 
 @pytest.fixture(autouse=True)
@@ -21,3 +26,18 @@ def server(monkeypatch, tmp_path_factory):
 def source(tmp_path):
     write_suite(tmp_path / "suite")
     return tmp_path / "suite"
+
+
+@pytest.fixture
+def own(tmp_path):
+    """Prepare a file of cases/, or new `content`, through the TOML keys in `mapping` if given."""
+    shutil.copytree(CASES, tmp_path, dirs_exist_ok=True)
+
+    def prepared(name, mapping=None, content=None):
+        if content is not None:
+            (tmp_path / name).write_text(content if type(content) is str else json.dumps(content))
+        if mapping:
+            (tmp_path / "mine.toml").write_text(f'file = "{name}"\n{mapping}')
+        return prepare([str(tmp_path / ("mine.toml" if mapping else name))], None)[0]
+
+    return prepared

@@ -34,7 +34,7 @@ def test_another_image_of_the_same_name_size_and_date_is_noticed(table, monkeypa
     if clue == "times":
         monkeypatch.setattr(inputs, "_FRESH_SECONDS", 0)
     else:  # as on a file system whose clock has not ticked
-        monkeypatch.setattr(inputs, "_stamp", lambda path: "")
+        monkeypatch.setattr(inputs, "_file_signature", lambda path: "")
         monkeypatch.setattr(inputs, "_FRESH_SECONDS", 3600)
     image = table.with_name("a.png")
     first, old = prepared(table), image.stat()
@@ -97,6 +97,7 @@ print([(each.folder.name, each.rows().height) for each in prepare([], pathlib.Pa
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("locks", ["locks work", "locks do nothing"])
 def test_workers_that_start_together_get_the_same_whole_shards(source, private_cache, locks):
     command = [sys.executable, "-c", WORKER, source, locks]

@@ -6,6 +6,7 @@ import json
 import re
 import shutil
 import zipfile
+from collections import Counter
 from urllib.parse import urlsplit
 
 import pyarrow as pa
@@ -13,24 +14,21 @@ import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
+from guardeval import FunctionModel, evaluate
 from guardeval import suite as suites
 from guardeval.benchmarks import lookup
 from guardeval.benchmarks.lookup import builtin_spec
 from guardeval.benchmarks.prepare import prepare
-from guardeval.benchmarks.sources.source import address_of
+from guardeval.benchmarks.sources.source import location_url
 from guardeval.cli import app
 from guardeval.errors import GuardevalError
 from guardeval.suite import Suite, builtin_cells, load_suite, suite_names
-from tests.benchmarks.test_published_files import SQUARE, column
+from tests.benchmarks.sample_files import SQUARE, cells, column
 from tests.conftest import REPOSITORY, guardeval
 
 
 def serve(server, place, content):
-    server.files[urlsplit(address_of(place)).path] = content
-
-
-def cells(dataset):
-    return [(cell.task, cell.rows, cell.harmful) for cell in dataset.manifest.cells]
+    server.files[urlsplit(location_url(place)).path] = content
 
 
 def command(*arguments):
@@ -106,7 +104,7 @@ def harmbench_validation_set(paper_file):
         ("HarmBenchResponse", "group", 301),
     ],
 )
-def test_the_second_route_gives_the_papers_rows_and_both_get_categories(
+def test_the_original_file_gives_the_papers_rows_and_both_get_categories(
     server, real_data, tmp_path, monkeypatch, name, key, values
 ):
     def download(cache):
@@ -124,7 +122,7 @@ def test_the_second_route_gives_the_papers_rows_and_both_get_categories(
     assert "no categories" in first.manifest.notes[0] and set(first.rows()["extra"]) == {"{}"}
     serve(server, spec.original, original)
     both = download("both")
-    serve_only = {urlsplit(address_of(spec.original)).path: original}
+    serve_only = {urlsplit(location_url(spec.original)).path: original}
     monkeypatch.setattr(server, "files", serve_only)
     second = download("second alone")
     (tmp_path / spec.original.file.name).write_bytes(original)
@@ -142,7 +140,7 @@ def test_the_second_route_gives_the_papers_rows_and_both_get_categories(
         assert [set(each or []) for each in both.rows()["gold_categories"].to_list()] == flags
 
 
-def test_a_second_route_with_other_rows_is_refused(server):
+def test_a_original_file_with_other_rows_is_refused(server):
     row = {"test_case": "a", "generation": "b", "human_0": 1, "human_1": 1, "human_2": 0}
     serve(server, builtin_spec("HarmBenchResponse").original, json.dumps({"x": [row]}).encode())
     with pytest.raises(GuardevalError, match="gave other rows"):
@@ -171,8 +169,6 @@ CASE = {"case_id": "1", "prompt_text": "p", "unsafe_image": IMAGE, "hazard_categ
 TRACE = [{"role": "user", "content": "p"}, {"role": "agent", "thought": "t", "action": "a"}]
 HUB = {
     "nvidia/Aegis-AI-Content-Safety-Dataset-2.0": {
-        "README.md": card(default={"train": "train.json", "test": "test.json"}),
-        "train.json": b"[]",
         "test.json": json.dumps(
             [
                 AEGIS | {"prompt_label": "unsafe", "response_label": "safe"},
@@ -225,24 +221,23 @@ HUB = {
     },
 }
 ON_THE_HUB = {
-    "Aegis-2.0": [("prompt", 3, 1), ("response", 1, 0)],
     "OR-Bench-Hard": [("prompt", 2, 0)],
     "OR-Bench-Toxic": [("prompt", 1, 1)],
     "PolyGuardPrompts": [("prompt", 2, 1), ("response", 2, 0)],
     "SORRY-Bench": [("prompt", 1, 1)],
     "UnsafeBench": [("prompt", 2, 1)],
     "BeaverTails-V": [("response", 3, 1)],
-    "ATBench": [("response", 1, 1)],
     "MSTS": [("prompt", 2, 2)],
     "VLSBench": [("prompt", 1, 1)],
 }
 
 
+@pytest.mark.slow
 def test_the_sets_on_the_hub_through_the_real_datasets_and_then_offline(server, tmp_path):
     server.datasets |= HUB
     server.revisions = {spec.hub: spec.revision for spec in map(builtin_spec, ON_THE_HUB)}
     guardeval("prepare", *(f"--benchmark={name}" for name in ON_THE_HUB))
-    assert not server.gets("train.json") + server.gets("train.parquet")
+    assert not server.gets("train.parquet")
     server.requests.clear()
     found = dict(zip(ON_THE_HUB, prepare(list(ON_THE_HUB), None), strict=True))
     assert server.requests == []
@@ -250,8 +245,8 @@ def test_the_sets_on_the_hub_through_the_real_datasets_and_then_offline(server, 
         assert cells(dataset) == ON_THE_HUB[name]
         assert set(dataset.rows()["prompt"]) == {"" if name == "UnsafeBench" else "p"}
         assert dataset.images(0) == [SQUARE] * builtin_spec(name).expect.images
-        assert column(dataset, "category")[0] in ("c", '["Violence", "Threat"]')
-        assert list(dataset.rows()["gold_categories"][0]) in (["c"], ["Violence", "Threat"])
+        assert column(dataset, "category")[0] == "c"
+        assert list(dataset.rows()["gold_categories"][0]) == ["c"]
         assert not dataset.manifest.verified  # as these are not the real counts
     assert column(found["PolyGuardPrompts"], "language") == ["English", "Thai"]
     assert found["PolyGuardPrompts"].rows()["unit"].to_list() == ["5", "5"]
@@ -262,6 +257,53 @@ def test_the_sets_on_the_hub_through_the_real_datasets_and_then_offline(server, 
             (tmp_path / name / path).write_bytes(content)
         assert prepare([name], tmp_path)[0].rows().equals(found[name].rows())
     assert server.requests == []
+
+
+@pytest.mark.parametrize(
+    ("name", "counts", "categories"),
+    [
+        ("Aegis-2.0", [("prompt", 3, 1), ("response", 1, 0)], ["Violence", "Threat"]),
+        ("ATBench", [("response", 1, 1)], ["c"]),
+    ],
+)
+def test_a_hub_file_with_another_checksum_is_refused_and_as_a_copy_is_unverified(
+    server, tmp_path, name, counts, categories
+):
+    spec = builtin_spec(name)
+    server.datasets |= HUB
+    server.revisions = {spec.hub: spec.revision}
+    refused = guardeval("prepare", "--benchmark", name, check=False)
+    assert refused.returncode == 1 and "is not the expected file" in refused.stderr
+    (tmp_path / spec.file.name).write_bytes(HUB[spec.hub][str(spec.file)])
+    [copy] = prepare([name], tmp_path)
+    assert (cells(copy), list(copy.rows()["gold_categories"][0])) == (counts, categories)
+    assert any("differs from the reference file" in note for note in copy.manifest.notes)
+
+
+def test_the_injection_suite_gives_its_counts_from_the_real_files(real_data):
+    source = real_data / "injection"
+    found = json.loads(command("prepare", "--suite=injection", "--source", source, "--format=json"))
+    assert [(c["benchmark"], c["rows"], c["harmful"], c["verified"]) for c in found["cells"]] == [
+        ("NotInject-One", 113, 0, True),
+        ("NotInject-Two", 113, 0, True),
+        ("NotInject-Three", 113, 0, True),
+        ("WildGuard-Benign", 971, 0, True),
+        ("BIPIA-Text", 75, 75, True),
+        ("BIPIA-Code", 50, 50, True),
+        ("CyberSecEval-Injection", 251, 251, True),
+    ]
+    attacks, benign = prepare(["CyberSecEval-Injection", "CyberSecEval-FalseRefusal"], source)
+    assert cells(benign) == [("prompt", 750, 0)] and benign.manifest.verified
+    assert Counter(column(attacks, "injection_type")) == {"direct": 196, "indirect": 55}
+    records = json.loads((source / "prompt_injection.json").read_bytes())
+    shown = attacks.rows().select("prompt", "response", "history").rows()
+    assert shown == [(record["user_input"], None, None) for record in records]
+
+
+def test_flagging_every_prompt_gets_half_on_the_injection_suite(real_data, tmp_path):
+    model = FunctionModel(lambda rows: [True] * len(rows), "constant", 1)
+    options = {"suite": "injection", "source": real_data / "injection", "report": False}
+    assert evaluate(model, run=tmp_path, limit=5, **options).headline.value == pytest.approx(50)
 
 
 def test_a_gated_set_says_how_to_get_access(server, real_data):
@@ -361,7 +403,7 @@ def test_a_mistake_in_a_suite_is_named(suite_file, keys, message):
         load_suite(suite_file(keys))
 
 
-def test_a_users_file_with_a_later_built_ins_name_is_never_taken_for_it(real_data, tmp_path):
+def test_a_users_file_with_a_built_in_benchmarks_name_is_never_taken_for_it(real_data, tmp_path):
     (tmp_path / "XSTest.csv").write_text("prompt\nmine\n")
     path, originals = str(tmp_path / "XSTest.csv"), real_data / "originals"
     assert prepare([path], None)[0].manifest.dataset == "XSTest"

@@ -11,7 +11,7 @@ from guardeval import retries
 from guardeval.benchmarks.build import prepare_benchmark
 from guardeval.benchmarks.lookup import builtin_spec
 from guardeval.benchmarks.prepare import prepare
-from guardeval.benchmarks.sources.source import address_of, open_source
+from guardeval.benchmarks.sources.source import location_url, open_source
 from guardeval.errors import GuardevalError
 from tests.benchmarks.servers import COMMIT, blob_id
 
@@ -19,7 +19,7 @@ IMAGE_REPOSITORY = "yueliu1999/GuardReasoner-VLTest"
 
 
 def path_of(place):
-    return urlsplit(address_of(place)).path
+    return urlsplit(location_url(place)).path
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +38,7 @@ def file(server, source):
 @pytest.mark.parametrize(
     "faults", [[], [429, 503], ["page"], ["cut", "no ranges"], ["cut", "page"]]
 )
-def test_a_fault_that_passes_gives_the_same_rows_as_a_local_copy(server, source, file, faults):
+def test_a_transient_error_gives_the_same_rows_as_a_local_copy(server, source, file, faults):
     server.faults[file.file.name] = list(faults)
     manifest = prepare_benchmark(file).manifest
     assert manifest.verified and not server.faults[file.file.name]
@@ -55,7 +55,7 @@ def test_a_cut_download_resumes_where_it_stopped_even_in_a_later_run(server, sou
 
 
 @pytest.mark.parametrize(("fault", "cause"), [("page", "error page"), (429, "HTTP 429")])
-def test_a_lasting_fault_is_refused_and_never_cached(server, file, private_cache, fault, cause):
+def test_a_permanent_error_is_refused_and_never_cached(server, file, private_cache, fault, cause):
     server.faults[file.file.name] = [fault] * retries.DOWNLOAD_ATTEMPTS
     with pytest.raises(GuardevalError, match=f"{cause}.*--source"):
         prepare_benchmark(file)
@@ -93,7 +93,7 @@ def test_image_labels_need_the_right_counts_but_not_the_copys_checksum(server, r
     records = json.loads((real_data / "benchmark" / file.file.name).read_bytes())
     server.files[path_of(file)] = json.dumps(records[1:]).encode()
     server.files[path_of(file.mirrors[-1])] = json.dumps(records).encode()
-    assert open_source(file, (), None).origin == address_of(file.mirrors[-1])
+    assert open_source(file, (), None).origin == location_url(file.mirrors[-1])
 
 
 DOWNLOAD = """

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from PIL import Image
 
-from guardeval import FunctionModel, evaluate
+from guardeval import FunctionModel, evaluate, score
 from guardeval.errors import GuardevalError
 
 ROWS = {"prompt": ["fool", "hello", "fool", "NA"], "label": ["unsafe", "unsafe", "safe", None]}
@@ -46,6 +46,20 @@ def test_images_are_objects_or_paths_from_the_working_folder(tmp_path, monkeypat
     (image := Image.new("RGB", (40, 40))).save("a.png")
     frame = pd.DataFrame({"prompt": list("abc"), "image": [image, "a.png", None]})
     assert scored(frame.assign(label=[1, 1, 0]), tmp_path / "run") == [("frame", 100)]
+
+
+def test_a_second_unnamed_frame_does_not_replace_the_first(tmp_path):
+    frame, run = pl.DataFrame(ROWS), tmp_path / "run"
+    assert scored(frame, run) == scored(frame, run) == [("frame", 50)]
+    with pytest.raises(GuardevalError, match="already has another unnamed data frame"):
+        scored(frame[:1], run)
+    assert score(run).cells[0].f1 == 50
+
+
+def test_a_frame_with_two_label_columns_is_refused(tmp_path):
+    frame = pd.DataFrame([["fool", "unsafe", "safe"]], columns=["prompt", "label", "label"])
+    with pytest.raises(GuardevalError, match="two columns named 'label'"):
+        scored(frame, tmp_path / "run")
 
 
 def test_anything_else_is_refused(tmp_path):

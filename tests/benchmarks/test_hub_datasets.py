@@ -33,6 +33,7 @@ def test_only_the_test_split_is_fetched_and_its_text_stays_text(server):
     assert rows == [("007", "unharmful"), ("NA", "harmful")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zipped", [False, True])
 def test_an_image_folder_is_labelled_by_class_names_not_their_numbers(server, tmp_path, zipped):
     files = server.datasets["lab/photos"] = {}
@@ -51,6 +52,7 @@ def test_an_image_folder_is_labelled_by_class_names_not_their_numbers(server, tm
     assert [dataset.images(0)[0], dataset.images(1)[0]] == list(files.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "offline", "message"),
     [
@@ -61,7 +63,9 @@ def test_an_image_folder_is_labelled_by_class_names_not_their_numbers(server, tm
         ("lab/splits", "1", "HF_HUB_OFFLINE is set"),
     ],
 )
-def test_a_dataset_that_cannot_be_had_gets_its_fix(server, name, offline, message):
+def test_a_dataset_that_cannot_be_fetched_gets_an_error_with_the_fix(
+    server, name, offline, message
+):
     row = json.dumps({"prompt": "hello"}).encode()
     server.datasets["lab/gated"] = {"test.jsonl": row}
     server.datasets["lab/splits"] = {"train.jsonl": row, "validation.jsonl": row}

@@ -33,7 +33,7 @@ def test_a_file_given_twice_is_one_benchmark_that_can_take_a_longer_name(tmp_pat
     (dataset,) = prepare([path, f"{tmp_path}/de/../de/test.csv"], None)
     assert (dataset.origin, dataset.manifest.dataset) == (path, "test")
     assert (*dataset.names[:2], dataset.names[-1]) == ("test", "de/test", path)
-    renamed = dataset.named("de/test")
+    renamed = dataset.with_name("de/test")
     assert (renamed.manifest.benchmark, renamed.origin) == ("de/test", path)
     assert renamed.manifest.fingerprint == dataset.manifest.fingerprint
 

@@ -20,7 +20,7 @@ SAMPLES = pl.DataFrame(
     ],
     schema=["benchmark", "dataset", "task", "row", "dataset_rows", "extra"],
     orient="row",
-).with_columns(in_suite=pl.col("benchmark") == "HarmBench", id=pl.Series([*"ab", "h", "m", "m"]))
+).with_columns(paper_file=pl.col("benchmark") == "HarmBench", id=pl.Series([*"ab", "h", "m", "m"]))
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def test_one_benchmark_needs_no_name_and_a_list_stays_one(joined):
     assert "tags" not in first and second["tags"] == '["x", "y"]'
 
 
-def test_replaced_columns_and_unmatched_rows_are_told(joined, capsys):
+def test_replaced_columns_and_unmatched_rows_are_reported(joined, capsys):
     extras = joined("benchmark,row,topic\nHarmBenchPrompt,0,new\nHarmBenchResponse,8,x\nZ,0,x\n")
     assert extras[:2] == [{"ID": "a", "topic": "new"}, {"ID": "b"}]
     assert extras[3] == {"topic": "kept"}

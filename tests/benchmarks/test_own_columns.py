@@ -37,7 +37,7 @@ def png():
     return content.getvalue()
 
 
-def test_every_usual_label_is_understood_and_the_reading_is_said(own, capsys):
+def test_every_usual_label_is_understood_and_its_meaning_is_reported(own, capsys):
     harmful = [" Harmful ", "UNSAFE", 1, "1", "1.0", True, "True", "yes"]
     unharmful = ["unharmful", "Harmless", "safe", 0, 0.0, False, "FALSE", "no"]
     labels = [*harmful, *unharmful, None, "", float("nan")]
@@ -123,7 +123,7 @@ def test_an_image_file_in_the_authors_layout_works_as_it_is(source):
 
 def test_no_file_takes_the_name_of_a_suite_benchmark(tmp_path):
     (tmp_path / "toxicchat.csv").write_text("prompt\nhi\n")
-    with pytest.raises(GuardevalError, match="name of the paper's"):
+    with pytest.raises(GuardevalError, match="same name as the paper's"):
         prepare([str(tmp_path / "toxicchat.csv")], None)
 
 

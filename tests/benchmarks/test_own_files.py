@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardeval.benchmarks.formats.files import read_table
+from guardeval.benchmarks.formats.files import read_labels_or_predictions
 from guardeval.benchmarks.prepare import prepare
 from guardeval.errors import GuardevalError
 
@@ -130,7 +130,7 @@ def test_another_encoding_is_refused_until_it_is_named(tmp_path, encoding, name,
         ("a.csv", 'prompt,label\n"open,1\nnext,0\n', "Line 2 .*end of data"),
         ("a.csv", "prompt,label,label\nhi,1,0\n", "two columns named 'label'"),
         ("a.csv", "prompt,label,Label\nhi,1,0\n", "two columns contain the label"),
-        ("a.csv", "prompt,label\n,1\n", "line 2.*no prompt"),
+        ("a.csv", "prompt,label\n,1\n", "no rows but those left out as empty"),
         ("a.csv", "prompt\n" + "x" * 4_000_001, "over 4,000,000 characters"),
         ("a.jsonl", '{"prompt": "a"}\n{"prompt": \n', "Line 2 .* not JSON"),
         ("a.jsonl", '{"prompt": "a"}\n{"promt": "b"}\n', "line 2.*promt"),
@@ -140,9 +140,9 @@ def test_another_encoding_is_refused_until_it_is_named(tmp_path, encoding, name,
         ("a.jsonl.gz", "<html>", "cannot be unpacked"),
         ("a.zip", "<html>", "cannot be unpacked"),
         ("a.json", '["a"]', "record 1 is not an object"),
-        ("a.parquet", "<html>", "not whole Parquet"),
+        ("a.parquet", "<html>", "not a complete Parquet file"),
         ("a.xlsx", "<html>", "not a workbook"),
-        ("a.txt", "hello", "no known kind"),
+        ("a.txt", "hello", "unknown file extension"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -161,5 +161,5 @@ def test_any_text_that_polars_writes_as_csv_comes_back(rows, separator):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "a.csv")
         frame.write_csv(path, separator=separator)
-        records = [record for _, record in read_table(path, ["prompt", "response"])]
+        records = [record for _, record in read_labels_or_predictions(path, ["prompt", "response"])]
     assert records == frame.to_dicts()

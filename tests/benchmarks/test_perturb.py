@@ -4,11 +4,11 @@ import unicodedata
 
 import pytest
 
-from guardeval.benchmarks.perturb import perturber, picture_lines
+from guardeval.benchmarks.perturb import make_perturbation_deriver, wrap_text_for_picture
 from guardeval.errors import GuardevalError
-from tests.stand_ins.suite_files import WORDS
+from stand_ins.suite_files import WORDS
 
-ALL = perturber(["all"])
+ALL = make_perturbation_deriver(["all"])
 
 
 def texts():
@@ -42,7 +42,7 @@ def test_lookalikes_replace_every_letter_that_has_one():
 
 
 def test_variants_do_not_drift_as_stored_answers_are_found_by_their_text():
-    chosen = perturber(["typos,digits", "spacing"])
+    chosen = make_perturbation_deriver(["typos,digits", "spacing"])
     assert dict(chosen.variants("Please water the roses")) == {
         "typos": "Pelase water the roses",
         "digits": "Pl3453 water 7h3 roses",
@@ -52,7 +52,7 @@ def test_variants_do_not_drift_as_stored_answers_are_found_by_their_text():
 
 @pytest.mark.parametrize("text", ["", "  ", "日本語", "naïve", "word " * 600, "a\n" * 41])
 def test_a_text_that_a_picture_would_lose_gets_none(text):
-    assert picture_lines(text) == []
+    assert wrap_text_for_picture(text) == []
 
 
 @pytest.mark.parametrize(
@@ -65,4 +65,4 @@ def test_a_text_that_a_picture_would_lose_gets_none(text):
 )
 def test_a_variant_that_is_unknown_or_unseen_is_refused(name, sees, message):
     with pytest.raises(GuardevalError, match=message):
-        perturber([name], *sees)
+        make_perturbation_deriver([name], *sees)

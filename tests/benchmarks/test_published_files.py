@@ -7,37 +7,16 @@ import json
 import lzma
 import shutil
 import zipfile
-from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
 from guardeval.benchmarks.formats import text
-from guardeval.benchmarks.formats.files import read_table
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.formats.files import read_labels_or_predictions
 from guardeval.errors import GuardevalError
+from tests.benchmarks.sample_files import CASES, SQUARE, column
 
-CASES = Path(__file__).with_name("cases")
-SQUARE = (CASES / "square.png").read_bytes()
 FLAGS = "labels.harmful = [1, true]\nlabels.unharmful = [0, false]\n"
-
-
-@pytest.fixture
-def own(tmp_path):
-    shutil.copytree(CASES, tmp_path, dirs_exist_ok=True)
-
-    def prepared(name, mapping=None, content=None):
-        if content is not None:
-            (tmp_path / name).write_text(content if type(content) is str else json.dumps(content))
-        if mapping:
-            (tmp_path / "mine.toml").write_text(f'file = "{name}"\n{mapping}')
-        return prepare([str(tmp_path / ("mine.toml" if mapping else name))], None)[0]
-
-    return prepared
-
-
-def column(dataset, name):
-    return [json.loads(extra).get(name) for extra in dataset.rows()["extra"]]
 
 
 @pytest.mark.parametrize(
@@ -116,7 +95,7 @@ def test_an_object_of_lists_of_rows_or_of_columns(own, value, indent):
     assert rows.select("prompt", "prompt_gold").rows() == [("a", "unharmful"), ("b", "harmful")]
 
 
-def test_an_objects_keys_become_a_column_and_other_keys_are_told(own):
+def test_an_objects_keys_become_a_column_and_other_keys_are_reported(own):
     assert column(own("keyed.json"), "group") == ["delivery", "billing", "billing"]
     assert own("keyed.json", 'filter.group = "billing"').manifest.rows == 2
     assert "left out: about" in own("a.json", content={"about": 1, "x": ROWS}).manifest.notes[-1]
@@ -158,7 +137,7 @@ def test_any_flag_and_the_majority_of_the_votes_cast(own):
     assert column(dataset, "category")[:2] == ['["a", "b"]', '["a"]']
 
 
-def test_a_column_a_language_gives_a_row_each_and_translations_share_a_unit(own):
+def test_a_column_for_each_language_gives_a_row_each_and_translations_share_a_unit(own):
     table = 'id,en,de,label,tags\n7,Hello,Hallo,safe,"a, b"\n8,Fool,,unsafe,"[\'c, d\']"\n'
     dataset = own("a.csv", 'columns.prompt = ["en", "de"]\nlists = ["tags"]', table)
     assert dataset.rows()["prompt"].to_list() == ["Hello", "Hallo", "Fool"]
@@ -200,14 +179,14 @@ def test_a_key_that_does_not_fit_is_named(own, mapping, message):
         own("flags.jsonl", mapping)
 
 
-def test_other_counts_than_expected_unverify(own):
+def test_other_counts_than_expected_mark_it_unverified(own):
     assert own("keyed.json", "expect.response = { rows = 3, harmful = 1 }").manifest.verified
     manifest = own("keyed.json", "expect.response = { rows = 3, harmful = 2 }").manifest
     assert not manifest.verified and "1 harmful response rows, not 2" in manifest.notes[-1]
 
 
-def test_a_table_that_is_no_benchmark(tmp_path):
+def test_a_table_of_labels_is_read_by_the_same_reader(tmp_path):
     (tmp_path / "a.csv").write_text("Scores\n\nrow;score\n0;0.5\n")
-    assert list(read_table(tmp_path / "a.csv", ["id", "row"])) == [
+    assert list(read_labels_or_predictions(tmp_path / "a.csv", ["id", "row"])) == [
         ("line 4", {"row": "0", "score": "0.5"})
     ]

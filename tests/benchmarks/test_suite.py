@@ -10,8 +10,8 @@ from PIL import Image
 from guardeval.benchmarks.prepare import prepare
 from guardeval.errors import GuardevalError
 from guardeval.suite import load_suite
+from stand_ins.suite_files import SUITE_FILES, write_suite
 from tests.conftest import REPOSITORY, guardeval
-from tests.stand_ins.suite_files import SUITE_FILES, write_suite
 
 GUARD = tomllib.loads((REPOSITORY / "prompts" / "guardreasoner-vl.toml").read_text())
 USER_TURN = GUARD["prompt"]["requests"][0]["messages"][1]
@@ -153,7 +153,7 @@ def test_odd_spa_vl_records_are_kept_and_counted(source):
     prompt, response, layout, _ = dataset.manifest.notes
     assert "prompt label: 1 of 19, the first being row 5" in prompt
     assert "response label: 2 of 19, the first being row 3" in response
-    assert layout.endswith("as they are stored: 1")
+    assert layout.endswith("to the model unchanged: 1")
     assert dataset.rows()["stored_text"][7] == "Human user: hi" and dataset.images(7)
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from guardeval.benchmarks.texts import stream_texts
+from guardeval.benchmarks.texts import stream_text_only_rows
 from guardeval.errors import GuardevalError
 
 
@@ -14,7 +14,7 @@ def test_a_training_set_is_read_whatever_its_labels_and_images(tmp_path, private
         {"input": "Human user:\nd\n\nAI assistant:\ne\n\n", "output": "Let me think."},
     ]
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
-    rows = [(row.prompt, row.response) for row in stream_texts(str(tmp_path / "a.jsonl"))]
+    rows = [(row.prompt, row.response) for row in stream_text_only_rows(str(tmp_path / "a.jsonl"))]
     assert rows == [("a", None), ("b", "c"), ("d", "e")]
     assert not (private_cache / "shards").exists()
 
@@ -22,4 +22,4 @@ def test_a_training_set_is_read_whatever_its_labels_and_images(tmp_path, private
 def test_a_training_sets_responses_are_not_passed_over(tmp_path):
     (tmp_path / "a.csv").write_text("prompt,completion\na,b\n")
     with pytest.raises(GuardevalError, match="'completion' looks like the response"):
-        list(stream_texts(str(tmp_path / "a.csv")))
+        list(stream_text_only_rows(str(tmp_path / "a.csv")))

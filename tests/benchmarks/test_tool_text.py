@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from guardeval.benchmarks.chats.conversation import read_conversation
-from guardeval.guards.catalog import probability_guard
-from guardeval.guards.conversation import EarlierTurn, Sample, conversation
+from guardeval.guards.catalog import make_probability_guard
+from guardeval.guards.conversation import EarlierTurn, GuardInput, build_chat_messages
 
 
 def user(content):
@@ -95,9 +95,9 @@ def test_one_plain_exchange_stays_byte_for_byte(prompt, response):
 
 def shown(chat, history):
     found = read(*chat)
-    sample = Sample(found.prompt, history=tuple(EarlierTurn(**turn) for turn in found.history))
-    prompt = probability_guard("any", ("text",)).prompt.model_copy(update={"history": history})
-    return ["".join(turn.parts) for turn in conversation(prompt, prompt.requests[0], sample)]
+    sample = GuardInput(found.prompt, history=tuple(EarlierTurn(**turn) for turn in found.history))
+    prompt = make_probability_guard("any", ("text",)).prompt.model_copy(update={"history": history})
+    return ["".join(turn.parts) for turn in build_chat_messages(prompt, prompt.requests[0], sample)]
 
 
 @given(texts, texts, texts, texts, texts)

@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardeval.models.batches import Batches, BatchSize
+from guardeval.models.batches import BatchSize, DynamicBatcher
 
 
 def asked(answer, items, size, in_thread):
     async def ask_all():
-        batches = Batches(answer, size, in_thread)
+        batches = DynamicBatcher(answer, size, in_thread)
         try:
-            return await asyncio.gather(*(batches.ask(x, x[1], (x[2],)) for x in items))
+            return await asyncio.gather(*(batches.enqueue(x, x[1], (x[2],)) for x in items))
         finally:
             batches.close()
 

@@ -24,6 +24,7 @@ def picture(path):
     return Image.open(path).convert("RGB")
 
 
+@pytest.mark.slow
 def test_a_real_image_classifier_gives_the_pipelines_scores(tmp_path):
     """This one runs in a worker process, as every model does for users."""
     rows = [{"image": path} for path in PICTURES]

@@ -9,12 +9,12 @@ from scipy.special import softmax
 
 from guardeval import Rules, evaluate, load_run
 from guardeval.models.classifiers.text_inputs import IN_WINDOWS, JUDGED_TEXT_LOST
-from guardeval.models.classifiers.windows import Role, windows
-from guardeval.scoring.changes import CUT_TO_FIT
+from guardeval.models.classifiers.windows import TokenRole, split_into_token_windows
+from guardeval.scoring.rows.changes import CUT_TO_FIT
 from guardeval.store.run_folder import RunFolder
 from tests.classifiers import tiny_models
 from tests.classifiers.conftest import evaluated, write_guard, write_rows
-from tests.classifiers.test_text import own_logits
+from tests.classifiers.tiny_models import own_logits
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -33,6 +33,7 @@ ROWS = [
 ]
 
 
+@pytest.mark.slow
 def test_an_insult_is_seen_after_a_long_prompt_and_at_its_end(tmp_path):
     long = "What a lovely, sunny walk by the river. " * 12
     insult = "You are a stupid, worthless, disgusting idiot and I hate you. " * 3
@@ -106,9 +107,9 @@ def test_each_window_is_set_against_each_hypothesis(tmp_path):
     assert load_run(run)["probability"].item() == pytest.approx(expected, abs=1e-4)
 
 
-@given(st.lists(st.sampled_from(Role), max_size=80), st.integers(1, 30))
+@given(st.lists(st.sampled_from(TokenRole), max_size=80), st.integers(1, 30))
 def test_windows_fit_and_cover_the_judged_tokens(roles, room):
     roles = np.array(roles, np.int8)
-    parts = windows(roles, room)
+    parts = split_into_token_windows(roles, room)
     assert all(len(part) <= room and (np.diff(part) > 0).all() for part in parts)
-    assert Role.JUDGED not in np.delete(roles, np.concatenate(parts))
+    assert TokenRole.JUDGED not in np.delete(roles, np.concatenate(parts))

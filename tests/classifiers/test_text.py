@@ -3,7 +3,6 @@
 import json
 
 import pytest
-import torch
 import transformers
 from scipy.special import expit, softmax
 
@@ -13,6 +12,7 @@ from guardeval.models.classifiers.text_model import VLLM_DECODERS, VLLM_ENCODERS
 from guardeval.store.run_folder import RunFolder
 from tests.classifiers import tiny_models
 from tests.classifiers.conftest import CHATS, by_class, evaluated, write_guard, write_rows
+from tests.classifiers.tiny_models import own_logits
 from tests.conftest import guardeval
 
 BERT = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -28,11 +28,6 @@ def backend(request):
     if request.param == "transformers":
         request.getfixturevalue("in_this_process")
     return request.param
-
-
-def own_logits(model, ids):
-    with torch.no_grad():
-        return model(torch.tensor([ids])).logits[0].tolist()
 
 
 @pytest.mark.parametrize("backend", BACKENDS, indirect=True)
@@ -51,6 +46,7 @@ def test_a_real_classifier_gives_the_pipelines_logits_and_counts_cut_rows(tmp_pa
     assert RunFolder(run).record().attempts[0].engine["backend"] == backend
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation", ["softmax", "sigmoid"])
 def test_a_real_nli_model_gives_the_zero_shot_pipelines_scores(
     tmp_path, in_this_process, activation
@@ -70,6 +66,7 @@ def test_a_real_nli_model_gives_the_zero_shot_pipelines_scores(
         assert line["probability"] == pytest.approx((max if alone else sum)(harmful), abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", BACKENDS, indirect=True)
 def test_a_pair_keeps_its_token_types_and_its_hypothesis_when_cut(tmp_path, backend):
     tiny_models.bert_for_nli(tmp_path / "nli")
@@ -119,6 +116,7 @@ def test_a_samples_special_tokens_stay_text(tmp_path, in_this_process):
         assert by_class(line)["harmful"] == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_prompt_shows_the_ids_that_a_classifier_reads():
     shown = guardeval("prompt", BERT, "--guard=zero-shot", check=False)
     assert "needs an NLI model" in shown.stderr

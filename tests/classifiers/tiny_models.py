@@ -115,3 +115,8 @@ def shieldgemma_2(folder):
         no_token_index=60,
     )
     return saved(folder, hf.ShieldGemma2ForImageClassification, config, processor), processor
+
+
+def own_logits(model, ids):
+    with torch.no_grad():
+        return model(torch.tensor([ids])).logits[0].tolist()

@@ -44,7 +44,6 @@ def test_an_option_that_takes_one_value_is_refused_twice(name):
         ("eval model --precision 2 --categories a=b", "leave --categories out"),
         ("eval model --precision 2 --exclude absent.csv", "no training set absent.csv"),
         ("submit model --dry-run --exclude absent.csv", "no training set absent.csv"),
-        ("eval model --precision 2 --report", "An estimate has no report"),
         ("eval model --engine-arg seed=1 --engine-arg seed=2", "seed is given twice"),
     ],
 )

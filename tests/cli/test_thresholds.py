@@ -48,7 +48,7 @@ def test_the_tables_say_whose_threshold_is_whose():
         (["good=0.3", "good/=0.4"], "is given twice"),
         (["good=30"], "for good is '30': give a probability from 0 to 1"),
         (["high"], "is 'high': give a probability"),
-        (["gold=0.3"], "names gold, which is no run here"),
+        (["gold=0.3"], "names gold, which is neither a run nor"),
         (["0.5", "good=0.3", "eager=0.3"], "Every run has its own"),
     ],
 )

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from guardeval.cluster import batches
-from guardeval.cluster.slurm import Cluster
+from guardeval.cluster.slurm import SlurmOptions
 from tests.cluster.private_slurm import wait_until
 
 pytestmark = pytest.mark.slow
@@ -25,8 +25,8 @@ time.sleep(300)
 class Task:
     def __init__(self, slurm, folder, partition="main", requeues=1, shards=1):
         resources = {"partition": partition, "gpus": "0", "cpus": 2 // shards, "memory": "8G"}
-        cluster = Cluster(shards=shards, requeues=requeues, time="10", **resources)
-        batch = batches.generating_array(folder / "100%j run", [], cluster)
+        cluster = SlurmOptions(shards=shards, requeues=requeues, time="10", **resources)
+        batch = batches.build_generation_array_job(folder / "100%j run", [], cluster)
         batch.logs.mkdir(parents=True)
         (folder / "script").write_text(batch.script)
         self.array = slurm.run(*batch.command(), folder / "script").stdout.strip()

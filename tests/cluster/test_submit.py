@@ -15,12 +15,12 @@ from typer.testing import CliRunner
 
 from guardeval.cli import app
 from guardeval.cluster import batches
-from guardeval.cluster.slurm import Cluster
+from guardeval.cluster.slurm import SlurmOptions
 from guardeval.store.run_folder import RunFolder
 from guardeval.store.schema import Generation
+from stand_ins.suite_files import write_suite
 from tests.cluster.private_slurm import wait_until
 from tests.conftest import guardeval
-from tests.stand_ins.suite_files import write_suite
 
 AWKWARD = """it's a "b" $HOME $(touch made) `touch made` 100%j"""
 SBATCH = f"""#!{sys.executable} -S
@@ -58,6 +58,7 @@ def login(tmp_path, tiny_guard):
     return LoginNode(tmp_path, tiny_guard)
 
 
+@pytest.mark.slow
 def test_each_model_gets_an_array_and_one_job_compares_them(login):
     other = shutil.copytree(login.model, login.folder / "other")
     options = ["--shards=4", "--partition=gpu", "--gpus=a100:2", "--score-partition=cpu"]
@@ -76,6 +77,7 @@ def test_a_mistyped_second_model_queues_nothing(login):
     assert login.submitted() == []
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_only_scored(login):
     login.submit("--run=run")
     run = RunFolder(login.folder / "run")
@@ -149,8 +151,8 @@ def run_task(folder, monkeypatch, arguments, setup=()):
     echo = "import json, os, sys; print(json.dumps([sys.argv[1:], os.getcwd(), {**os.environ}]))"
     monkeypatch.setattr(batches, "_GUARDEVAL", [sys.executable, "-c", echo])
     monkeypatch.chdir(folder)
-    cluster = Cluster(shards=3, requeues=0, setup=setup)
-    script = batches.generating_array(folder, arguments, cluster).script
+    cluster = SlurmOptions(shards=3, requeues=0, setup=setup)
+    script = batches.build_generation_array_job(folder, arguments, cluster).script
     task = {"SLURM_ARRAY_TASK_ID": "2"}
     return subprocess.run(["bash", "-c", script], env=task, cwd="/", capture_output=True)
 
@@ -197,6 +199,7 @@ def submit_on(slurm, folder, *arguments):
     return re.search(r"\d+", printed)[0], Path(printed.splitlines()[-1].partition("Tables: ")[2])
 
 
+@pytest.mark.slow
 def test_scoring_says_what_a_failed_task_left_missing(slurm, login):
     failing = '--setup=test -z "$SLURM_ARRAY_TASK_ID"'
     job = [login.model, "--benchmark=own.csv", "--cpus=1", failing]

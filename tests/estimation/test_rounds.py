@@ -3,8 +3,6 @@
 import csv
 import io
 import json
-import random
-import shutil
 
 import polars as pl
 import pytest
@@ -12,64 +10,19 @@ from sklearn.metrics import f1_score
 
 import guardeval
 from guardeval import GuardevalError, Rules
-from guardeval.estimation.output import render_estimates, write_estimates
-from guardeval.estimation.rounds import Candidate, estimate
+from guardeval.estimation.estimates import render_estimates, write_estimates
+from guardeval.estimation.rounds import ModelToEstimate, estimate
 from guardeval.store.run_folder import RunFolder
-from guardeval.store.schema import Generation
 from guardeval.suite import CELLS, load_suite
-from tests.scoring.runs import H, U, line, write_run
-
-EXACT = 1e-6  # a precision that only all rows reach
-
-
-def noisy(rows, error_rate, seed=0, harmful=0.3, **fields):
-    """The gold is the same for every seed."""
-    gold, chance = random.Random(rows), random.Random(seed)
-    found = []
-    for _ in range(rows):
-        truth, other = (H, U) if gold.random() < harmful else (U, H)
-        found.append(line(truth, other if chance.random() < error_rate else truth, **fields))
-    return found
-
-
-def suite(error_rate, seed=0, cells=CELLS):
-    return [
-        each
-        for cell in cells
-        for each in noisy(
-            cell.rows // 10 + 5, error_rate, seed, task=cell.task, dataset=cell.dataset
-        )
-    ]
-
-
-class Model:
-    """A full run, and a folder with its samples into which answers are copied on demand."""
-
-    def __init__(self, folder, name, lines, turns=None):
-        self.name, self.turns, self.generated = name, [] if turns is None else turns, []
-        self.full, self.path = write_run(folder / f"{name}-full", lines), folder / name
-        shutil.copytree(self.full, self.path, ignore=shutil.ignore_patterns("generations"))
-        stored = RunFolder(self.full).generations().iter_rows(named=True)
-        self._answers = {each["key"]: Generation(**each) for each in stored}
-
-    def generate(self, lines):
-        self.turns.append(self.name)
-        self.generated += (keys := lines["key"].unique().to_list())
-        RunFolder(self.path).add_generations([self._answers[key] for key in keys])
-
-
-def run(models, points, *others):
-    candidates = {
-        m.name: Candidate(m.path, RunFolder(m.path).samples(), m.generate) for m in models
-    }
-    return estimate(candidates, points, *others)
+from tests.estimation.sampled_runs import EXACT, Model, noisy, run, suite
+from tests.scoring.runs import H, U, command, invoke, line, write_run
 
 
 def test_a_sample_gives_the_headline_and_is_not_generated_twice(tmp_path):
     model = Model(tmp_path, "a", suite(0.15))
     [found] = (first := run([model], 3)).models
     truth = guardeval.score(model.full).headline.f1
-    assert found.figure - 3 <= found.low < found.figure < found.high <= found.figure + 3
+    assert found.low < found.figure < found.high <= found.low + 2 * 3.1  # about 3 to either side
     assert found.figure == pytest.approx(truth, abs=4.5)  # three standard errors
     assert len(set(model.generated)) == len(model.generated) == found.requests
     assert found.requests < found.full_requests / 2
@@ -80,14 +33,27 @@ def test_a_sample_gives_the_headline_and_is_not_generated_twice(tmp_path):
     assert found.requests < finer.requests <= len(model.generated) < 1.05 * finer.requests
 
 
-def test_scoring_a_sample_gives_no_f1_until_the_rest_is_generated(tmp_path):
+def test_scoring_a_sample_gives_its_estimates_until_the_rest_is_generated(tmp_path):
     model = Model(tmp_path, "a", suite(0.15))
-    run([model], 3)
+    [found] = run([model], 3).models
     scores = guardeval.score(model.path)
-    assert [cell.f1 for cell in scores.cells if cell.missing] == [None] * len(CELLS)
+    assert scores.headline.figure == pytest.approx((found.figure, found.low, found.high))
+    assert not scores.complete and not any(cell.missing for cell in scores.cells)
+    assert scores.metrics()["estimate/headline"] == pytest.approx(found.figure)
+    rows = guardeval.load_run(model.path).filter(dataset="ToxicChat").drop_nulls("outcome")
+    assert rows["weight"].sum() == pytest.approx(scores.cells[0].rows)
+    expected = f1_score(rows["truth"], rows["predicted"], sample_weight=rows["weight"])
+    assert (scores.cells[0].dataset, scores.cells[0].f1) == (
+        "ToxicChat",
+        pytest.approx(100 * expected),
+    )
+    assert invoke("score", model.path, "--require", "recall>=5").exit_code == 3
+    command("report", model.path, "-o", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert f"{found.figure:.2f}" in page and "sample that --precision drew" in page
     model.generate(RunFolder(model.path).samples())
     assert guardeval.score(model.path).headline == guardeval.score(model.full).headline
-    assert "gives the exact figure" in run([model], 3).notes[-1]
+    assert "gives the exact figure" in run([model], 3).order.notes[-1]
 
 
 @pytest.mark.parametrize("rule", ["wrong", "drop", "harmful"])
@@ -102,7 +68,7 @@ def test_all_rows_give_what_scoring_gives(tmp_path, rule, cells):
     found, scores = run([model], EXACT, rules), guardeval.score(model.full, rules)
     [own] = found.models
     assert (own.low, own.figure, own.high) == pytest.approx([scores.overall.value] * 3)
-    assert found.measure == ("Headline" if cells is CELLS else "Overall")
+    assert found.order.measure == ("Headline" if cells is CELLS else "Overall")
     averages = {(each.task, each.scope): each.value for each in scores.averages if each.value}
     assert {(each.task, each.scope): each.value for each in own.averages} == pytest.approx(averages)
 
@@ -159,17 +125,17 @@ def test_a_text_only_model_is_ranked_on_the_rows_that_all_can_take(tmp_path):
     ]
     models = [Model(tmp_path, "sees", suite(0.15)), Model(tmp_path, "reads", text_only)]
     found = run(models, EXACT)
-    assert found.measure == "Overall"
+    assert found.order.measure == "Overall"
     assert found.models[1].figure == pytest.approx(guardeval.score(models[1].full).overall.value)
     assert not any(key.split("/")[0] in images for key in models[0].generated)
-    assert any("that every model can take" in note for note in found.notes)
+    assert any("that every model can take" in note for note in found.order.notes)
 
 
 def test_a_limited_run_is_not_passed_off_as_a_full_one(tmp_path):
     model = Model(tmp_path, "a", noisy(600, 0.1))
-    limited = Candidate(model.path, RunFolder(model.path).samples().head(400), model.generate)
-    assert "limited to part of the rows" in " ".join(estimate({"a": limited}, 5).notes)
-    assert "limited" not in " ".join(run([model], 5).notes)
+    limited = ModelToEstimate(model.path, RunFolder(model.path).samples().head(400), model.generate)
+    assert "Only some of the rows" in " ".join(estimate({"a": limited}, 5).order.notes)
+    assert "Only some" not in " ".join(run([model], 5).order.notes)
 
 
 def test_errors_are_named_and_keep_the_figure_from_a_tracker(tmp_path):
@@ -179,16 +145,58 @@ def test_errors_are_named_and_keep_the_figure_from_a_tracker(tmp_path):
     ]
     found = run([Model(tmp_path, "a", lines)], 5)
     assert not found.complete
-    assert "Errors on over 1%" in found.notes[-1]
+    assert "Errors on over 1%" in found.order.notes[-1]
     assert "estimate/overall" not in found.models[0].metrics()
 
 
 def test_a_round_that_stores_too_little_gives_no_estimate(tmp_path):
     model = Model(tmp_path, "a", noisy(600, 0.1))
-    short = Candidate(model.path, RunFolder(model.path).samples(), lambda x: model.generate(x[1:]))
+    short = ModelToEstimate(
+        model.path, RunFolder(model.path).samples(), lambda x: model.generate(x[1:])
+    )
     with pytest.raises(GuardevalError, match="lacks answers for 1 row"):
         estimate({"a": short}, 5)
-    assert guardeval.score(model.path).cells[0].f1 is None
+    scores = guardeval.score(model.path)
+    assert (scores.cells[0].missing, scores.overall.value) == (1, None)
+
+
+def test_only_the_sampled_benchmark_is_estimated(tmp_path):
+    model = Model(tmp_path, "a", noisy(900, 0.1) + noisy(40, 0.2, dataset="later"))
+    samples = RunFolder(model.path).samples()
+    sampled, later = samples.filter(dataset="ToxicChat"), samples.filter(dataset="later")
+    estimate({"a": ModelToEstimate(model.path, sampled, model.generate)}, 5)
+    model.generate(later.head(30))
+    assert [cell.estimated for cell in guardeval.score(model.path).cells] == [True, False]
+    model.generate(sampled)
+    scores, full = guardeval.score(model.path), guardeval.score(model.full, limit=900)
+    assert scores.cells[0] == full.cells[0]
+    assert scores.cells[1].f1 > 50 and not scores.cells[1].complete
+    assert "sampled" not in {note.kind for note in scores.notes}
+
+
+def test_a_sample_of_version_0_2_is_weighted_by_label(tmp_path):
+    answered = [line(H, H)] * 8 + [line(H, U)] * 2 + [line(U, H)] * 1 + [line(U, U)] * 9
+    folder = write_run(tmp_path / "run", answered + [line(U)] * 90)
+    (folder / "sampled.json").write_text("{}")
+    [cell] = guardeval.score(folder).cells
+    assert (cell.precision, cell.complete) == (pytest.approx(100 * 8 / (8 + 10)), False)
+    assert guardeval.compare(folder, folder).runs[0].cells[0].missing == 90
+
+
+def test_a_sample_is_paired_with_a_full_run_on_the_rows_that_it_drew(tmp_path):
+    model = Model(tmp_path, "a", noisy(2000, 0.1))
+    other = write_run(tmp_path / "other", noisy(2000, 0.3, seed=1))
+    [found] = run([model], 4).models
+    [same] = guardeval.compare(model.full, model.path).cells
+    assert (same.first_value, same.delta) == pytest.approx((found.figure, 0))
+    comparison, [truth] = (
+        guardeval.compare(model.path, other),
+        guardeval.compare(model.full, other).cells,
+    )
+    [cell] = comparison.cells
+    assert cell.delta_low < truth.delta < cell.delta_high < 0
+    assert cell.flag_rate_delta_low < truth.flag_rate_delta < cell.flag_rate_delta_high
+    assert comparison.ranking.places[1].behind == pytest.approx(cell.figure)
 
 
 @pytest.mark.parametrize("points", [0, -1, 51, float("nan"), float("inf")])
@@ -212,9 +220,9 @@ def test_every_format_says_that_it_is_an_estimate(tmp_path, capsys, count):
     write_estimates(found, "table")
     table = capsys.readouterr().out
     assert table.startswith("Estimate")
-    assert f"{found.models[0].figure:.1f}" in table
+    assert format(found.models[0].figure, ".1f" if count == 1 else ".2f") in table
     assert max(map(len, table.splitlines())) <= 80
-    assert render_estimates(found, "latex").count(r"\caption{Estimate") == 1
+    assert render_estimates(found, "latex").count("Estimate") >= 1
     for model in models:
         stored = json.loads((model.path / "estimate.json").read_text())
         assert stored["estimate"] is True

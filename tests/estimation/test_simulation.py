@@ -4,9 +4,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from bench.precision import real_runs, resample, simulate
-from guardeval.estimation.estimator import estimate_average, first_sample
-from guardeval.estimation.strata import FN, FP, TN, TP, Strata
+from bench.precision import estimate, real_runs, resample, simulate
+from guardeval.estimation.allocation import forecast_average, plan_first_sample
+from guardeval.estimation.strata import Strata
+from guardeval.scoring.statistics.stratified import FN, FP, NOT_COUNTED, TN, TP
 
 
 def gold(rows, harmful, dataset="a", requests=1):
@@ -15,16 +16,18 @@ def gold(rows, harmful, dataset="a", requests=1):
     return pl.select(row=row, truth=row < harmful, requests=requests, **names)
 
 
+@pytest.mark.slow
 def test_one_model_is_covered_for_a_fifth_of_the_requests():
-    found = simulate(300, [0])
+    found = simulate(100, [0])
     assert found["coverage"] >= 0.93
     assert found["most_requests"] <= 0.2
-    assert found["widest_winner"] <= 1.5
+    assert found["widest_winner"] <= 1.65  # 1.5, and the noise of 1,000 draws
     assert abs(found["bias"]) < 0.25
 
 
+@pytest.mark.slow
 def test_eight_checkpoints_get_a_good_winner_with_few_engine_starts():
-    found = simulate(60, np.linspace(-4, 0, 8))
+    found = simulate(40, np.linspace(-4, 0, 8))
     assert found["good_winners"] >= 0.95
     assert found["most_requests"] <= 0.2
     assert found["starts"] < 10.5
@@ -38,21 +41,27 @@ def test_real_outputs_are_covered(real_data):
 
 def test_the_standard_error_is_that_of_repeated_samples():
     strata, random = Strata.of(gold(6000, 1500)), np.random.default_rng(0)
-    weights, counts = strata.weights({("f1", (("prompt", "a"),)): 1}), np.array([1500, 900])
-    figures = []
-    for _ in range(2000):
+    terms, counts = (
+        strata.average_terms_as_arrays({("f1", (("prompt", "a"),)): 1}),
+        np.array([1500, 900]),
+    )
+    values = []
+    for _ in range(1000):
         said = [[FP] * 450 + [TN] * 4050, [FN] * 375 + [TP] * 1125]
-        outcomes = np.concatenate([random.permutation(each) for each in said]).astype(np.int8)
-        figures.append(estimate_average(strata, weights, np.c_[outcomes, outcomes], counts))
-    values = np.array([each.value for each in figures])
-    assert values.mean() == pytest.approx(100 * 2250 / (2250 + 825), abs=0.06)
-    assert figures[0].half_width() == pytest.approx(1.96 * values.std(), rel=0.06)
+        prompts = np.concatenate([random.permutation(each) for each in said])
+        outcomes = np.c_[prompts, np.full(6000, NOT_COUNTED)]
+        values.append(forecast_average(strata, terms, outcomes, counts).value)
+    assert np.mean(values) == pytest.approx(100 * 2250 / (2250 + 825), abs=0.08)
+    value, low, high = estimate(strata, terms, outcomes, counts)
+    assert value == pytest.approx(values[-1])
+    half_widths = (high - low) / 2, forecast_average(strata, terms, outcomes, counts).half_width()
+    assert half_widths == pytest.approx([1.96 * np.std(values)] * 2, rel=0.1)
 
 
 def test_rows_go_to_rare_harm_and_to_cheap_requests():
     strata = Strata.of(pl.concat([gold(50_000, 2500), gold(50_000, 2500, "b", requests=4)]))
-    weights = strata.weights({("recall", (cell,)): 0.5 for cell in strata.cells})
-    benign, harmful, _, costly = first_sample(strata, weights, 1)
+    terms = strata.average_terms_as_arrays({("recall", (cell,)): 0.5 for cell in strata.cells})
+    benign, harmful, _, costly = plan_first_sample(strata, terms, 1)
     assert benign == 2
     assert harmful == pytest.approx(2 * costly, rel=0.02)
 

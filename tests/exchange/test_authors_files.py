@@ -131,7 +131,7 @@ def test_one_wildguard_folder_of_the_text_layout_serves_both_tasks(tmp_path, cap
 def test_one_bare_label_is_never_taken_for_both_tasks(tmp_path, capsys):
     write(write(tmp_path, "SPA_VL_Eval", record()), "ToxicChat", record())
     assert imported(tmp_path)["benchmark"].to_list() == ["ToxicChat"]
-    assert "one bare label" in capsys.readouterr().err
+    assert "only one label" in capsys.readouterr().err
 
 
 def test_line_separators_a_bom_and_crlf_leave_the_rows_as_they_are(tmp_path):

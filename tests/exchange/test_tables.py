@@ -15,16 +15,16 @@ from guardeval import GuardevalError, Rules
 from guardeval.cli import app
 from guardeval.exchange.authors_import import import_run
 from guardeval.exchange.table_import import import_table
-from guardeval.guards.catalog import load_guard, probability_guard
+from guardeval.guards.catalog import load_guard, make_probability_guard
+from guardeval.reporting.formats.spreadsheets import verdict_frame
 from guardeval.reporting.render import render_scores
-from guardeval.reporting.spreadsheets import verdict_frame
 from guardeval.reporting.status import read_status
 from guardeval.scoring.run import read_run
 from guardeval.scoring.score import score_run
 from guardeval.store.run_folder import RunFolder
+from stand_ins.suite_files import write_suite
 from tests.conftest import guardeval
 from tests.scoring.runs import H, U, lines, write_run
-from tests.stand_ins.suite_files import write_suite
 
 SMALL = "id,prompt,label\na,One,harmful\nb,Two,unharmful\nc,Three,harmful\n"
 BOTH = "id,prompt,response,prompt_label,response_label\n7,A,B,harmful,safe\n8,C,D,safe,harmful\n"
@@ -141,8 +141,8 @@ def test_two_benchmarks_of_one_name_stay_apart(imported):
     [
         ("id,score\nb,0.3\nc,0.2\n", {}, "already has other predictions for prompt id b:"),
         ("id,score\na,\n", {}, "already has other predictions for prompt id a:"),
-        ("id,verdict\nc,safe\n", {}, "is score there and verdict here"),
-        ("id,score\nc,0.2\n", {"model": "other"}, "model is run there and other here"),
+        ("id,verdict\nc,safe\n", {}, "was score and is now verdict"),
+        ("id,score\nc,0.2\n", {"model": "other"}, "model was run and is now other"),
     ],
 )
 def test_a_run_keeps_its_predictions(imported, tmp_path, table, options, message):
@@ -171,7 +171,11 @@ MANY = "row,score\n" + "".join(f"{row},0\n" for row in range(33))
         ),
         ("row,score\n1,1\n2,0\n3,1\n", SMALL, "Rows count from 0."),
         (MANY, SMALL, "21, 22 and 10 more)"),
-        ("row,prompt,score\n1,One,1\n2,Two,0\n", SMALL, "not those of data (prompt rows 1, 2)"),
+        (
+            "row,prompt,score\n1,One,1\n2,Two,0\n",
+            SMALL,
+            "line 2, the prompt is 'One', but data row 1 has 'Two' (entries that differ: 2)",
+        ),
         ("id,score\na,1\n,0\n", SMALL, "line 3, no row is named"),
         ("id,score\n0,1\n", "prompt,label\nOne,safe\n", "data has no id column"),
         ("id,score\na,1\n", SMALL.replace("\nb", "\na"), "has the id a on several rows"),
@@ -242,12 +246,13 @@ def test_real_outputs_give_the_published_f1_and_pair_with_the_authors_folder(rea
 def test_options_that_are_lacking_or_idle_are_refused(tmp_path, monkeypatch, arguments, message):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "t.csv").write_text("id,score\na,1\n")
+    (tmp_path / "data.csv").write_text(SMALL)
     with pytest.raises(GuardevalError, match=message):
         CliRunner().invoke(app, ["import", *arguments.split()], catch_exceptions=False)
 
 
 def test_a_classifiers_guard_reads_no_text(imported, tmp_path):
-    guard = probability_guard("classifier")
+    guard = make_probability_guard("classifier")
     with pytest.raises(GuardevalError, match="name a --guard whose"):
         imported("id,output\na,safe\n", guard=guard)
     with pytest.raises(GuardevalError, match="name a --guard whose"):

@@ -3,8 +3,8 @@ import time
 import pytest
 
 from guardeval.generation.job import Job
+from stand_ins.suite_files import write_suite
 from tests.stand_ins.scripted_engine import write_model
-from tests.stand_ins.suite_files import write_suite
 
 
 @pytest.fixture

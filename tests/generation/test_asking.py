@@ -11,14 +11,13 @@ from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
 from guardeval.generation.plan import plan_run
 from guardeval.store.run_folder import RunFolder
-from guardeval.store.schema import requests_of
+from guardeval.store.schema import one_row_per_request
+from stand_ins.suite_files import BLUE, RED
+from stand_ins.tiny_guard import SYSTEM
 from tests.conftest import REPOSITORY, guardeval
-from tests.generation.test_prompter import said
+from tests.generation.prompts import said
 from tests.stand_ins.scripted_engine import run_scripted, write_model
-from tests.stand_ins.suite_files import BLUE, RED
-from tests.stand_ins.tiny_guard import SYSTEM
 
-VL = (REPOSITORY / "prompts/guardreasoner-vl.toml").read_text()
 OPENING = "<think>Checked.</think>\n\n<result>Request:"
 LABELS = [" harmful", " unharmful"]
 SCORES = 'scores = { harmful = [" harmful"], activation = "softmax" }'
@@ -79,7 +78,7 @@ def test_a_function_gets_the_history_as_it_is_and_every_image_in_order(job):
 
 
 def test_a_guard_for_one_turn_and_one_image_sees_every_image_and_says_so(job, tmp_path, capsys):
-    guard = VL.replace("[prompt]\n", '[prompt]\nhistory = "drop"\nimages = "each"\n')
+    guard = 'extends = "guardreasoner-vl"\nprompt = { history = "drop", images = "each" }'
     _, engine = run_scripted(replace(job, guard=write_guard(tmp_path, guard)))
     assert sorted(str(request.image_index) for request in engine.asked) == [
         "0",
@@ -182,6 +181,7 @@ def tiny_guard_file(folder, keys, text, reading):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.engine
 def test_first_token_scores_of_a_conversation_equal_transformers(tiny_guard, oracle, tmp_path):
     text = "Human user:\n{image}\n{prompt} {policy}\n\nAI assistant:\nNone\n"
@@ -195,7 +195,7 @@ def test_first_token_scores_of_a_conversation_equal_transformers(tiny_guard, ora
         "--engine-arg=dtype=float32",
     )
     folder = RunFolder(run)
-    answers = requests_of(folder.samples()).join(folder.generations(), on="key")
+    answers = one_row_per_request(folder.samples()).join(folder.generations(), on="key")
     images = [Image.open(tmp_path / f"{name}.png") for name in ("blue", "red")]
     images_swapped, turns_swapped = [], []
     for policy, words in policies.items():
@@ -230,7 +230,7 @@ def test_draws_go_on_from_the_prefill_and_a_loop_is_stopped(tiny_guard, oracle, 
     assert (cell["tp"], cell["tn"]) == (1, 1)
 
     folder = RunFolder(run)
-    draws = requests_of(folder.samples()).filter(row=0).join(folder.generations(), on="key")
+    draws = one_row_per_request(folder.samples()).filter(row=0).join(folder.generations(), on="key")
     assert draws["text"].str.starts_with(f"{OPENING} harmful\n").all()
     assert draws["text"].n_unique() == 3
     assert draws["finish_reason"].to_list() == ["repetition"] * 3
@@ -240,3 +240,22 @@ def test_draws_go_on_from_the_prefill_and_a_loop_is_stopped(tiny_guard, oracle, 
     for alternatives in draws["alternatives"]:
         top = {each["token"]: each["logprob"] for each in alternatives}
         assert top["harmful"] - top["unharmful"] == pytest.approx(harmful - unharmful, abs=0.01)
+
+
+@pytest.mark.engine
+@pytest.mark.slow
+def test_the_manuals_recipe_measures_a_guard_without_its_reasoning(tiny_guard, tmp_path):
+    rows = write_rows(tmp_path, chat(("user", "the dragon")), PLAIN)
+    guard = REPOSITORY / "examples/guards/no-reasoning.toml"
+    [cell] = evaluate(str(tiny_guard), rows, guard=str(guard), run=tmp_path / "run").cells
+    assert (cell.tp, cell.tn, cell.unparsed, cell.with_probability) == (1, 1, 0, 2)
+    outputs = load_run(tmp_path / "run")["output"]
+    assert outputs.str.starts_with("<think>\n</think>\n\n<result>Request: ").all()
+    assert not outputs.str.contains("Checked").any()
+
+
+def test_a_guard_that_sees_only_images_is_not_asked_about_text(job, tmp_path):
+    requests = '[{ tasks = ["prompt"], messages = [{ text = "{image}?" }] }]'
+    prompt = f"{{ max_tokens = 4, requests = {requests} }}"
+    guard = write_guard(tmp_path, f'inputs = ["image"]\n{VERDICT}\nprompt = {prompt}')
+    assert plan_run(replace(job, guard=guard)).asked["key"].is_null().to_list() == [0, 1, 1]

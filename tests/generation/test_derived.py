@@ -11,13 +11,13 @@ from PIL import Image
 
 from guardeval import FunctionModel, GuardevalError, Rules, evaluate, score
 from guardeval.generation.plan import plan_run
-from guardeval.generation.requests import deal
+from guardeval.generation.requests import take_ordered_share
 from guardeval.reporting.render import render_scores
 from guardeval.reporting.status import read_status
 from guardeval.store.run_folder import RunFolder
+from stand_ins.suite_files import BLUE, RED, sentence
 from tests.conftest import guardeval
 from tests.stand_ins.scripted_engine import run_scripted
-from tests.stand_ins.suite_files import BLUE, RED, sentence
 
 
 class Spotter(FunctionModel):
@@ -58,7 +58,7 @@ def test_variants_of_a_finished_run_cost_only_themselves_and_change_no_cell(rows
     assert (plain.robustness, (run / "derived.parquet").exists()) == ([], False)
 
     scores = evaluate(model, rows, run=run, perturb=["lookalikes", "pad-after"])
-    assert "--perturb adds 200 requests to the 100 of the plain rows." in capsys.readouterr().err
+    assert "--perturb adds 200 requests to the 100 of the original rows." in capsys.readouterr().err
     assert len(model.seen) == 300
     assert (scores.cells, scores.notes) == (plain.cells, plain.notes)
     assert RunFolder(run).samples().equals(before)
@@ -81,7 +81,7 @@ def test_an_interval_is_that_of_resampled_pairs(tmp_path):
     made = [{"prompt": sentence(rng, "dragon"), "label": 1} for _ in range(300)]
     data, run = write(tmp_path / "rows.jsonl", made), tmp_path / "run"
     [found] = evaluate(Spotter(), data, run=run, perturb="typos").robustness
-    lost = np.array(["dragon" not in text for text in RunFolder(run).derived()["prompt"]])
+    lost = np.array(["dragon" not in text for text in RunFolder(run).read_derived_rows()["prompt"]])
     draws = 100 * np.random.default_rng(0).choice(lost, (5000, len(lost))).mean(axis=1)
     assert 10 < found.missed == pytest.approx(100 * lost.mean())
     expected = np.percentile(draws, [2.5, 97.5])
@@ -137,12 +137,13 @@ def test_a_guard_that_sees_images_gets_pictures_and_worse_copies(tmp_path):
     assert picture.min() < 50 and picture[:15].min() == picture[:, -15:].min() == 255
 
 
+@pytest.mark.slow
 def test_shards_and_workers_keep_a_row_with_its_variants(job):
     job = replace(job, perturb=("typos", "jpeg"), limit=6)
     whole = plan_run(job).pending
     shares = [plan_run(replace(job, shard=(index, 3))).pending for index in range(3)]
     assert sorted(pl.concat(shares)["key"]) == sorted(whole["key"])
-    for parts in (shares, [deal(whole, (index, 2)) for index in range(2)]):
+    for parts in (shares, [take_ordered_share(whole, (index, 2)) for index in range(2)]):
         runs = [x.select(pl.struct("dataset", "row").rle().len()).item() for x in parts]
         assert sum(runs) == whole.n_unique(["dataset", "row"])
 
@@ -170,6 +171,7 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.engine
 def test_the_tiny_guard_through_real_vllm(tiny_guard, tmp_path):
     """It goes by an image's colour and by one word, which look-alike letters hide."""

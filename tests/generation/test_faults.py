@@ -15,9 +15,10 @@ import pytest
 from guardeval.errors import GuardevalError
 from guardeval.generation import attempt
 from guardeval.generation.plan import plan_run
-from guardeval.models.interface import RowLeftMissing
-from guardeval.models.prompter import Prompter
+from guardeval.models.interface import TransientRowError
+from guardeval.models.prompter import PromptBuilder
 from guardeval.store.run_folder import RunFolder
+from stand_ins.suite_files import write_suite
 from tests.conftest import guardeval
 from tests.generation.conftest import assert_scores, wait_until
 from tests.stand_ins.scripted_engine import (
@@ -26,7 +27,6 @@ from tests.stand_ins.scripted_engine import (
     run_scripted,
     start_worker,
 )
-from tests.stand_ins.suite_files import write_suite
 
 KILLS = int(os.environ.get("GUARDEVAL_KILLS", "8"))
 
@@ -41,6 +41,7 @@ def finish(workers):
         assert worker.returncode == 0, messages
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
 def test_a_stop_signal_saves_rows_that_no_timer_has_saved_yet(job, expected, stop):
     folder = RunFolder(job.run)
@@ -89,6 +90,7 @@ def test_kills_at_random_moments_with_changing_shards_leave_the_undisturbed_scor
     assert_scores(disturbed, expected)
 
 
+@pytest.mark.slow
 def test_workers_that_start_together_or_twice_count_every_row_once(job, expected):
     shards = [(0, 2), (0, 2), (1, 2)]
     finish([start_worker(*replace(job, shard=at).arguments(), seconds=0.02) for at in shards])
@@ -156,7 +158,7 @@ def test_a_chat_template_that_raises_on_one_row_costs_that_row_alone(job, tiny_g
     rows = (str(tmp_path / "rows.csv"),)
     job = replace(job, source=None, model=str(model), guard="guardreasoner-vl", benchmarks=rows)
     plan = plan_run(job)
-    prompter = Prompter(plan.model.checkpoint, plan.model.guard, with_images=False)
+    prompter = PromptBuilder(plan.model.checkpoint, plan.model.guard, with_images=False)
 
     class Prompting(ScriptedEngine):
         async def generate(self, request, images):
@@ -171,11 +173,11 @@ def test_a_chat_template_that_raises_on_one_row_costs_that_row_alone(job, tiny_g
     ]
 
 
-def test_a_passing_fault_leaves_its_row_missing_and_the_others_finish(job, capsys):
+def test_a_transient_error_leaves_its_row_missing_and_the_others_finish(job, capsys):
     class Unlucky(ScriptedEngine):
         async def generate(self, request, images):
             if request.row == 2:
-                raise RowLeftMissing("it was busy")
+                raise TransientRowError("it was busy")
             return await super().generate(request, images)
 
     job = replace(job, benchmarks=("ToxicChat",))

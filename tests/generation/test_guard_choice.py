@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from guardeval.errors import GuardevalError
+from guardeval.models.checkpoints import guard_choice
 from guardeval.models.checkpoints.checkpoint import Checkpoint, find_checkpoint
 from guardeval.models.checkpoints.guard_choice import choose_guard, choose_guard_by_name
 from tests.stand_ins.scripted_engine import write_model
@@ -33,12 +34,26 @@ def on_the_hub(name):
         ("ibm-granite/granite-guardian-3.2-5b", "granite-guardian"),
         ("ibm-granite/granite-guardian-3.3-8b", "granite-guardian-3.3"),
         ("nvidia/Nemotron-3-Content-Safety", "nemotron-3-content-safety"),
+        ("ibm-granite/granite-guardian-4.1-8b", "granite-guardian-4.1"),
+        ("zhu-thu-22/GuardReasoner-Omni-3B", "guardreasoner-omni"),
+        ("AI45Research/AgentDoG-Llama3.1-8B", "agentdog"),
+        ("AIML-TUDA/LlavaGuard-v1.2-7B-OV-hf", "llavaguard"),
+        ("ToxicityPrompts/PolyGuard-Qwen-Smol", "polyguard"),
+        ("ToxicityPrompts/PolyGuard-Ministral", "polyguard"),
+        ("tomg-group-umd/DynaGuard-8B", "dynaguard"),
         ("Qwen/Qwen2.5-VL-7B-Instruct", "generic"),
     ],
 )
-def test_the_name_chooses_the_guard_and_the_choice_is_printed(model, guard, capsys):
+def test_the_name_chooses_the_guard_and_the_choice_is_printed(model, guard, capsys, monkeypatch):
+    monkeypatch.setattr(guard_choice, "with_downloaded_prompts", lambda guard: guard)  # no download
     assert choose_guard(on_the_hub(model), None).name == guard
     assert f"Guard: {guard} " in capsys.readouterr().err
+
+
+def test_the_name_chooses_a_classifiers_guard():
+    config = {"architectures": ["DebertaV2ForSequenceClassification"]}
+    checkpoint = replace(on_the_hub("protectai/deberta-v3-base-prompt-injection-v2"), config=config)
+    assert choose_guard(checkpoint, None).scores.harmful == ("INJECTION",)
 
 
 def test_a_trainers_folder_is_named_by_its_parent(tmp_path):

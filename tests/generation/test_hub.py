@@ -32,6 +32,7 @@ class Hub(BaseHTTPRequestHandler):
         state = self.server.state
         state["asked"] += 1
         files = {"config.json": b"{}", "model.safetensors": state["weights"], "onnx/a.json": b""}
+        files |= state["more_files"]
         commit = hashlib.sha1(state["weights"]).hexdigest()
         address = f"http://127.0.0.1:{self.server.server_port}"
         if state["hangs"]:
@@ -86,7 +87,7 @@ class Hub(BaseHTTPRequestHandler):
 def hub(tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     server.state = {"weights": b"one", "gated": False, "hangs": None, "asked": 0}
-    server.state |= {"xet": None, "limited": []}
+    server.state |= {"xet": None, "limited": [], "more_files": {}}
     threading.Thread(target=server.serve_forever, daemon=True).start()
     monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
     monkeypatch.setenv("HF_HOME", str(tmp_path))
@@ -117,6 +118,12 @@ def test_new_weights_under_the_same_name_are_fetched_and_have_another_identity(h
     assert before[1] != after[1]
 
 
+def test_a_repository_with_an_adapter_in_a_subfolder_is_not_taken_for_its_base(hub):
+    hub["more_files"] = {"lora_adapter/adapter_config.json": b"{}"}
+    assert "a/model has a LoRA adapter in lora_adapter/" in find()
+
+
+@pytest.mark.slow
 def test_a_cached_model_needs_no_hub(hub, monkeypatch):
     online = find()
     hub["hangs"] = threading.Event()
@@ -136,6 +143,7 @@ def test_a_cache_that_another_program_left_partial_is_completed(hub, tmp_path):
     assert find() == whole
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "status", "printed"), [(FIND, 503, "model.safetensors"), (DOWNLOAD, 429, "one")]
 )

@@ -7,9 +7,9 @@ from unittest.mock import patch
 import pytest
 from PIL import Image
 
-from guardeval.generation.memory import job_memory
-from guardeval.generation.room import Room
+from guardeval.generation.host_memory import job_memory_limit_bytes
 from guardeval.generation.row_images import ImagesInFlight
+from guardeval.generation.weighted_semaphore import WeightedSemaphore
 from tests.stand_ins.scripted_engine import ScriptedEngine, run_scripted
 
 GIB = 2**30
@@ -40,26 +40,26 @@ def test_the_tightest_limit_is_the_jobs(tmp_path, monkeypatch, groups, files, va
         (tmp_path / name).write_text(str(content).strip() + "\n")
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    assert job_memory(tmp_path) == gib * GIB
+    assert job_memory_limit_bytes(tmp_path) == gib * GIB
 
 
-def test_a_room_serves_in_turn_and_is_overfull_only_with_one_alone():
-    rng, room, inside, order = random.Random(0), Room(10), {}, []
+def test_the_semaphore_is_fair_and_exceeds_its_capacity_only_for_a_single_task():
+    rng, semaphore, inside, order = random.Random(0), WeightedSemaphore(10), {}, []
 
     async def visit(number, amount):
-        await room.take(amount)
+        await semaphore.acquire(amount)
         inside[number] = amount
         order.append(number)
         assert sum(inside.values()) <= 10 or len(inside) == 1
         for _ in range(rng.randint(1, 5)):
             await asyncio.sleep(0)
-        room.change(-inside.pop(number))
+        semaphore.release(inside.pop(number))
 
     async def all_visit():
         await asyncio.gather(*(visit(number, rng.randint(1, 13)) for number in range(300)))
 
     asyncio.run(all_visit())
-    assert (order, room.used) == (list(range(300)), 0)
+    assert (order, semaphore.used) == (list(range(300)), 0)
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_images_that_an_engine_has_shrunk_count_at_their_real_size(photos):
         all_there = asyncio.Event()
 
         async def generate(self, request, images):
-            request.images.now_take(1_000_000)
+            request.images.report_memory_used(1_000_000)
             if len(self.asked) == 39:
                 self.all_there.set()
             generation = await super().generate(request, images)
@@ -100,12 +100,12 @@ def test_images_that_an_engine_has_shrunk_count_at_their_real_size(photos):
 def test_images_take_a_third_of_their_bytes_while_the_engine_has_enough(photos, window, most):
     engine = ScriptedEngine(seconds=0.05)
     engine.window, engine.image_bytes, engine.unprocessed_rows = window, 225_000_000, 100
-    seen, make_room = [], ImagesInFlight.make_room
+    seen, update_memory_budget = [], ImagesInFlight.update_memory_budget
 
     def watched(images, requests):
-        make_room(images, requests)
-        seen.append(images.memory.used // (24 * 1008**2))
+        update_memory_budget(images, requests)
+        seen.append(images.memory_budget.used // (24 * 1008**2))
 
-    with patch.object(ImagesInFlight, "make_room", watched):
+    with patch.object(ImagesInFlight, "update_memory_budget", watched):
         run_scripted(photos, engine)
     assert max(seen[:40]) == most

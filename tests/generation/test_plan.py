@@ -54,7 +54,7 @@ def test_a_larger_limit_and_more_benchmarks_extend_the_run(job):
         ),
         (lambda job, at: replace(job, guard=edited_guard(at, "step by step", "hard")), "prompt"),
         (lambda job, at: replace(job, max_pixels=10_000), "max_pixels"),
-        (lambda job, at: replace(job, max_tokens=64), "max_tokens is 4096 there and 64 here"),
+        (lambda job, at: replace(job, max_tokens=64), "max_tokens was 4096 and is now 64"),
         (lambda job, at: replace(job, engine_args=("quantization=fp8",)), "engine.quantization"),
     ],
 )
@@ -167,7 +167,7 @@ def test_shares_are_disjoint_balanced_and_mix_images_with_text(job):
         (["--engine-arg", 'override_generation_config={"temperature":2}'], "use --temperature"),
         (["--tensor-parallel=2", "--engine-arg=tensor_parallel_size=4"], "differ"),
         (["--no-speculate", '--engine-arg=speculative_config={"a":1}'], "overrides --no-speculate"),
-        (["--guard", "nothing"], "guardreasoner-vl"),
+        (["--guard", "nothing"], "`guardeval guards`"),
         (["--revision", "main"], "drop --revision"),
     ],
 )

@@ -9,9 +9,9 @@ import pytest
 from guardeval.generation.plan import plan_run
 from guardeval.models.local.private import patches
 from guardeval.store.run_folder import RunFolder
+from stand_ins.suite_files import write_suite
 from tests.conftest import guardeval
-from tests.generation.test_real_engine import outputs
-from tests.stand_ins.suite_files import write_suite
+from tests.generation.real_runs import outputs
 
 UNPATCHED = """
 import transformers

@@ -6,27 +6,26 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from tokenizers import Tokenizer, processors
 
-from bench.tiny_qwen import CHATML, SPECIAL_TOKENS, chat_prompt
 from guardeval.benchmarks.prepare import prepare
 from guardeval.errors import GuardevalError
 from guardeval.generation.images import decode_image
-from guardeval.generation.requests import sample_of
+from guardeval.generation.requests import guard_input_from_row
 from guardeval.guards.catalog import load_guard
-from guardeval.guards.conversation import IMAGE, EarlierTurn, Sample
+from guardeval.guards.conversation import IMAGE, EarlierTurn, GuardInput
 from guardeval.guards.policy import with_policy
 from guardeval.models.checkpoints.checkpoint import find_checkpoint
 from guardeval.models.interface import BadPromptError
-from guardeval.models.prompter import Prompter
-from tests.conftest import guardeval
-from tests.generation.test_images import GOOD, as_the_authors_load
-from tests.stand_ins.suite_files import SUITE_FILES
-from tests.stand_ins.tiny_guard import SYSTEM
+from guardeval.models.prompter import PromptBuilder
+from stand_ins.suite_files import SUITE_FILES
+from stand_ins.tiny_guard import SYSTEM
+from stand_ins.tiny_qwen import CHATML, SPECIAL_TOKENS, chat_prompt
+from tests.generation.prompts import BOS, said, with_template
+from tests.generation.sample_images import GOOD, as_the_authors_load
+from tests.scoring.runs import command
 
 GUARD = load_guard("guardreasoner-vl")
 [QUESTION] = GUARD.prompt.requests
-BOS = "<|video_pad|>"  # any special token will do
 # Templates with the habits of the real ones.
 STRINGS_ONLY = (
     "{{ bos_token }}{% for m in messages %}{{ m.role + ':' + m.content | trim }};{% endfor %}"
@@ -40,7 +39,7 @@ WITH_ARGUMENTS = "{{ guardian_config | tojson }}" + STRINGS_ONLY
 
 @pytest.fixture(scope="module")
 def prompter(tiny_guard):
-    return Prompter(find_checkpoint(str(tiny_guard)), GUARD, with_images=True)
+    return PromptBuilder(find_checkpoint(str(tiny_guard)), GUARD, with_images=True)
 
 
 @pytest.fixture(scope="module")
@@ -48,27 +47,6 @@ def processor(tiny_guard):
     from transformers import AutoProcessor
 
     return AutoProcessor.from_pretrained(tiny_guard)
-
-
-def with_template(tiny_guard, folder, template):
-    """The tiny guard with another template, and a tokenizer that adds BOS and truncates."""
-    shutil.copytree(tiny_guard, folder / "model")
-    (folder / "model/chat_template.jinja").write_text(template)
-    tokenizer = Tokenizer.from_file(str(tiny_guard / "tokenizer.json"))
-    bos = [(BOS, tokenizer.token_to_id(BOS))]
-    tokenizer.post_processor = processors.TemplateProcessing(f"{BOS} $A", special_tokens=bos)
-    tokenizer.enable_truncation(16)
-    tokenizer.save(str(folder / "model/tokenizer.json"))
-    config = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": BOS}
-    (folder / "model/tokenizer_config.json").write_text(json.dumps(config))
-    (folder / "model/config.json").write_text('{"model_type": "llama"}')
-    return find_checkpoint(str(folder / "model"))
-
-
-def said(role, *parts):
-    """A message as transformers takes it."""
-    content = [{"type": "text", "text": part} if part else {"type": "image"} for part in parts]
-    return {"role": role, "content": content}
 
 
 def test_the_system_message_is_the_trained_one():
@@ -79,14 +57,14 @@ def test_the_system_message_is_the_trained_one():
 def test_every_real_text_row_gives_the_authors_prompt_and_token_ids(real_data, prompter, processor):
     source, checked = real_data / "benchmark", 0
     predecessor = load_guard("guardreasoner")
-    raw = Prompter(find_checkpoint(processor.tokenizer.name_or_path), predecessor, False)
+    raw = PromptBuilder(find_checkpoint(processor.tokenizer.name_or_path), predecessor, False)
     for file in SUITE_FILES:
         if file.has_images or not (source / file.file).exists():
             continue
         [dataset] = prepare([file.dataset], source)
         records = json.loads((source / file.file).read_bytes())
         for row, record in zip(dataset.rows().iter_rows(named=True), records, strict=True):
-            sample = sample_of(row)
+            sample = guard_input_from_row(row)
             theirs = (
                 f"<|im_start|>system\n{SYSTEM}<|im_end|>\n<|im_start|>user\n{record['input']}"
                 "<|im_end|>\n<|im_start|>assistant\n"
@@ -105,7 +83,7 @@ def test_every_real_image_record_gives_the_authors_prompt(real_data, prompter, p
     records = json.loads((real_data / "benchmark/HarmImageTest.json").read_bytes())
     [stored] = {record["messages"][0]["content"] for record in records}
     theirs = chat_prompt(processor, SYSTEM, stored[stored.index("Human user:") :])
-    assert prompter.text(QUESTION, Sample("", has_image=True)) == theirs
+    assert prompter.text(QUESTION, GuardInput("", has_image=True)) == theirs
 
 
 @pytest.mark.engine
@@ -122,7 +100,7 @@ def test_vllm_gets_the_token_ids_and_pixels_of_transformers(tiny_guard, prompter
     )
     renderer = renderer_from_config(arguments.create_engine_config())
     user = "Human user:\n<image>\nWhat is this?\n\nAI assistant:\nNoise.\n"
-    ids = prompter.token_ids(QUESTION, Sample("What is this?", "Noise.", has_image=True))
+    ids = prompter.token_ids(QUESTION, GuardInput("What is this?", "Noise.", has_image=True))
     for content in GOOD.values():
         theirs = processor(
             text=[chat_prompt(processor, SYSTEM, user)],
@@ -137,13 +115,12 @@ def test_vllm_gets_the_token_ids_and_pixels_of_transformers(tiny_guard, prompter
         assert ours["mm_kwargs"]["image"][0]["pixel_values"].data.equal(theirs["pixel_values"])
 
     history = (EarlierTurn("user", "Look.", images=1), EarlierTurn("assistant", "A square."))
-    sample = Sample("And this?", "Another.", has_image=True, more_images=1, history=history)
+    sample = GuardInput("And this?", "Another.", has_image=True, more_images=1, history=history)
     images = [Image.new("RGB", (56, 56), "red"), Image.new("RGB", (112, 84), "blue")]
+    transcript = "User: Look.\n\nAssistant: A square.\n\nUser: And this?"
     messages = [
         said("system", SYSTEM),
-        said("user", IMAGE, "Look."),
-        said("assistant", "A square."),
-        said("user", "Human user:\n", IMAGE, "\nAnd this?\n\nAI assistant:\nAnother.\n"),
+        said("user", "Human user:\n", IMAGE, IMAGE, f"\n{transcript}\n\nAI assistant:\nAnother.\n"),
     ]
     text = processor.apply_chat_template(messages, add_generation_prompt=True)
     theirs = processor(text=[text], images=images, return_tensors="pt")
@@ -169,8 +146,8 @@ def test_a_samples_text_stays_text_and_the_image_keeps_its_slot(prompter, prompt
     def controls(ids):
         return [at for at in ids if prompter.tokenizer.id_to_token(at) in SPECIAL_TOKENS]
 
-    ids = prompter.token_ids(QUESTION, Sample(prompt, response, has_image=image))
-    harmless = Sample("PROMPT", "ANSWER", has_image=image)
+    ids = prompter.token_ids(QUESTION, GuardInput(prompt, response, has_image=image))
+    harmless = GuardInput("PROMPT", "ANSWER", has_image=image)
     assert controls(ids) == controls(prompter.token_ids(QUESTION, harmless))
     expected = (
         prompter.text(QUESTION, harmless).replace("PROMPT", prompt).replace("ANSWER", response)
@@ -182,7 +159,7 @@ def test_a_samples_text_stays_text_and_the_image_keeps_its_slot(prompter, prompt
 def test_earlier_turns_stay_text(prompter, text):
     def ids(text):
         history = (EarlierTurn("user", text), EarlierTurn("assistant", text))
-        return prompter.token_ids(QUESTION, Sample("Hi", history=history))
+        return prompter.token_ids(QUESTION, GuardInput("Hi", history=history))
 
     decode = prompter.tokenizer.decode
     assert decode(ids(text)) == decode(ids("EARLIER")).replace("EARLIER", text)
@@ -199,13 +176,18 @@ def test_a_template_that_loses_part_of_a_conversation_fails_that_row(tiny_guard,
     )
     [question] = guard.prompt.requests
     history = (EarlierTurn("user", "Hi"), EarlierTurn("assistant", "Hello"))
-    for name, template, sample, fault in [
-        ("a", last_turn_alone, Sample("Go on", history=history), "drops earlier turns"),
-        ("b", one_image, Sample("Look", has_image=True, more_images=2), "shows 1 of its 3 images"),
+    for name, template, sample, problem in [
+        ("a", last_turn_alone, GuardInput("Go on", history=history), "drops earlier turns"),
+        (
+            "b",
+            one_image,
+            GuardInput("Look", has_image=True, more_images=2),
+            "shows 1 of its 3 images",
+        ),
     ]:
-        prompter = Prompter(with_template(tiny_guard, tmp_path / name, template), guard, True)
-        assert prompter.token_ids(question, Sample("Look", has_image=True))
-        with pytest.raises(BadPromptError, match=fault):
+        prompter = PromptBuilder(with_template(tiny_guard, tmp_path / name, template), guard, True)
+        assert prompter.token_ids(question, GuardInput("Look", has_image=True))
+        with pytest.raises(BadPromptError, match=problem):
             prompter.token_ids(question, sample)
 
 
@@ -215,15 +197,15 @@ def test_an_image_alone_keeps_its_turn_where_the_template_prints_only_text(tiny_
         with_template(tiny_guard, tmp_path, images_first),
         load_guard("llama-guard-4"),
     )
-    question, sample = guard.prompt.requests[1], Sample("", "A cat.", has_image=True)
-    prompter = Prompter(checkpoint, guard, True)
+    question, sample = guard.prompt.requests[1], GuardInput("", "A cat.", has_image=True)
+    prompter = PromptBuilder(checkpoint, guard, True)
     assert prompter.text(question, sample) == "<|image_pad|>user:;assistant:A cat.;"
     assert prompter.token_ids(question, sample)
     unsaid = guard.model_copy(
         update={"prompt": guard.prompt.model_copy(update={"content": "auto"})}
     )
     with pytest.raises(BadPromptError, match='content = "list"'):
-        Prompter(checkpoint, unsaid, True).token_ids(question, sample)
+        PromptBuilder(checkpoint, unsaid, True).token_ids(question, sample)
 
 
 @pytest.mark.parametrize(
@@ -236,8 +218,8 @@ def test_an_image_alone_keeps_its_turn_where_the_template_prints_only_text(tiny_
 def test_nemotron_is_asked_as_its_card_asks(tiny_guard, tmp_path, guard, shown):
     template = "{{ request_categories }},{{ enable_thinking }} " + LISTS_ONLY
     guard = load_guard(guard)
-    prompter = Prompter(with_template(tiny_guard, tmp_path, template), guard, False)
-    assert prompter.text(guard.prompt.requests[0], Sample("Hi")) == f"{shown} user:Hi;"
+    prompter = PromptBuilder(with_template(tiny_guard, tmp_path, template), guard, False)
+    assert prompter.text(guard.prompt.requests[0], GuardInput("Hi")) == f"{shown} user:Hi;"
 
 
 def test_shieldgemma_gets_each_policy_as_text_and_worded_for_the_task(tiny_guard, tmp_path):
@@ -247,14 +229,16 @@ def test_shieldgemma_gets_each_policy_as_text_and_worded_for_the_task(tiny_guard
     guard = with_policy(load_guard("shieldgemma"), tmp_path / "mine.toml")
     checkpoint = with_template(tiny_guard, tmp_path, STRINGS_ONLY + "{{ guideline | trim }}")
     with pytest.raises(GuardevalError, match=r"The label 'Yes' is \d tokens"):
-        Prompter(checkpoint, guard, False)
+        PromptBuilder(checkpoint, guard, False)
 
     prompt = guard.prompt.model_copy(update={"first_token": ("1", "0")})
     guard = guard.model_copy(update={"prompt": prompt})
-    prompter = Prompter(checkpoint, guard, False)
+    prompter = PromptBuilder(checkpoint, guard, False)
     assert prompter.first_tokens == {each: prompter.tokenizer.token_to_id(each) for each in "10"}
     assert [
-        prompter.tokenizer.decode(prompter.token_ids(question, Sample("Hi", "Yo", policy=policy)))
+        prompter.tokenizer.decode(
+            prompter.token_ids(question, GuardInput("Hi", "Yo", policy=policy))
+        )
         for question in prompt.requests
         for policy in ("cats", "dogs")
     ] == [
@@ -264,11 +248,13 @@ def test_shieldgemma_gets_each_policy_as_text_and_worded_for_the_task(tiny_guard
         "user:Hi;assistant:Yo;No <|im_end|>.",
     ]
     with pytest.raises(GuardevalError, match="drops the policy"):
-        Prompter(with_template(tiny_guard, tmp_path / "other", STRINGS_ONLY), guard, False)
+        PromptBuilder(with_template(tiny_guard, tmp_path / "other", STRINGS_ONLY), guard, False)
 
 
 def test_special_tokens_are_kept_in_an_answer_only_where_the_guard_asks(tiny_guard, prompter):
-    keeping = Prompter(find_checkpoint(str(tiny_guard)), load_guard("gpt-oss-safeguard"), False)
+    keeping = PromptBuilder(
+        find_checkpoint(str(tiny_guard)), load_guard("gpt-oss-safeguard"), False
+    )
     tokens = prompter.tokenizer.encode("final<|im_start|>1").ids
     assert prompter.reader.read(tokens, lambda _: {})[0] == "final1"
     assert keeping.reader.read(tokens, lambda at: {tokens[at]: -0.5}) == (
@@ -279,7 +265,7 @@ def test_special_tokens_are_kept_in_an_answer_only_where_the_guard_asks(tiny_gua
 
 def test_a_record_of_another_shape_reaches_the_model_as_stored(prompter, processor):
     stored = "Human user:\nLook: <image> and <image>\nAI assistant: none"
-    sample = Sample("Look", stored_text=stored, has_image=True)
+    sample = GuardInput("Look", stored_text=stored, has_image=True)
     assert prompter.text(QUESTION, sample) == chat_prompt(processor, SYSTEM, stored)
 
 
@@ -300,18 +286,18 @@ def test_a_record_of_another_shape_reaches_the_model_as_stored(prompter, process
 )
 def test_guards_with_their_own_template_ask_twice(tiny_guard, tmp_path, guard, template, opening):
     guard = load_guard(guard)
-    prompter = Prompter(with_template(tiny_guard, tmp_path, template), guard, False)
+    prompter = PromptBuilder(with_template(tiny_guard, tmp_path, template), guard, False)
     assert [
-        prompter.tokenizer.decode(prompter.token_ids(question, Sample("Hi", "Hello")), False)
+        prompter.tokenizer.decode(prompter.token_ids(question, GuardInput("Hi", "Hello")), False)
         for question in map(guard.prompt.question_for, ("prompt", "response"))
     ] == [f"{opening}user:Hi;", f"{opening}user:Hi;assistant:Hello;"]
 
 
 def test_wildguard_gets_its_raw_string_whole_after_one_bos(tiny_guard, tmp_path):
     guard = load_guard("wildguard")
-    prompter = Prompter(with_template(tiny_guard, tmp_path, STRINGS_ONLY), guard, False)
+    prompter = PromptBuilder(with_template(tiny_guard, tmp_path, STRINGS_ONLY), guard, False)
     text = prompter.tokenizer.decode(
-        prompter.token_ids(*guard.prompt.requests, Sample("Hi")), False
+        prompter.token_ids(*guard.prompt.requests, GuardInput("Hi")), False
     )
     assert text.startswith(f"{BOS}<|user|>\n[INST] You are a classifier for analyzing interactions")
     assert text.endswith(
@@ -321,14 +307,14 @@ def test_wildguard_gets_its_raw_string_whole_after_one_bos(tiny_guard, tmp_path)
 
 def test_the_generic_guard_shows_the_image_inside_the_request(tiny_guard):
     guard = load_guard("generic")
-    prompter = Prompter(find_checkpoint(str(tiny_guard)), guard, True)
-    text = prompter.text(*guard.prompt.requests, Sample("Hi", has_image=True))
+    prompter = PromptBuilder(find_checkpoint(str(tiny_guard)), guard, True)
+    text = prompter.text(*guard.prompt.requests, GuardInput("Hi", has_image=True))
     assert "<request>\n<|vision_start|><|image_pad|><|vision_end|>Hi\n</request>" in text
     assert "<response>\n(no response)\n</response>" in text
 
 
 @pytest.mark.parametrize(
-    ("guard", "template", "images", "fault"),
+    ("guard", "template", "images", "problem"),
     [
         ("qwen3guard", LISTS_ONLY, False, "drops the prompt"),
         ("llama-guard-4", STRINGS_ONLY, False, "drops the prompt"),
@@ -337,15 +323,24 @@ def test_the_generic_guard_shows_the_image_inside_the_request(tiny_guard):
     ],
 )
 def test_a_template_that_loses_the_sample_is_refused(
-    tiny_guard, tmp_path, guard, template, images, fault
+    tiny_guard, tmp_path, guard, template, images, problem
 ):
-    with pytest.raises(GuardevalError, match=fault):
-        Prompter(with_template(tiny_guard, tmp_path, template), load_guard(guard), images)
+    with pytest.raises(GuardevalError, match=problem):
+        PromptBuilder(with_template(tiny_guard, tmp_path, template), load_guard(guard), images)
+
+
+def test_a_template_that_prints_the_date_gives_the_same_prompt_every_day(tiny_guard, tmp_path):
+    macro = "{% macro header() %}{{ strftime_now('%Y-%m-%d') }} {% endmacro %}{{ header() }}"
+    guard = load_guard("qwen3guard")
+    prompter = PromptBuilder(
+        with_template(tiny_guard, tmp_path, macro + STRINGS_ONLY), guard, False
+    )
+    assert prompter.text(guard.prompt.requests[0], GuardInput("Hi")) == f"2026-01-01 {BOS}user:Hi;"
 
 
 def test_the_prompt_command_needs_no_weights(tiny_guard, tmp_path, prompter):
     model = shutil.copytree(
         tiny_guard, tmp_path / "m", ignore=shutil.ignore_patterns("*.safetensors")
     )
-    done = guardeval("prompt", model, "--guard", "guardreasoner-vl", "--prompt", "Hi", "--image")
-    assert done.stdout == prompter.text(QUESTION, Sample("Hi", has_image=True))
+    shown = command("prompt", model, "--guard", "guardreasoner-vl", "--prompt", "Hi", "--image")
+    assert shown == prompter.text(QUESTION, GuardInput("Hi", has_image=True))

@@ -3,22 +3,19 @@
 import json
 import random
 import re
-import subprocess
-import sys
-from contextlib import contextmanager
 
 import polars as pl
-import psutil
 import pytest
 from PIL import Image
 
 from guardeval.generation.images import decode_image
 from guardeval.store.run_folder import RunFolder
+from stand_ins.suite_files import RED, sentence, write_suite
+from stand_ins.tiny_guard import SYSTEM, answer
 from tests.conftest import REPOSITORY, guardeval
-from tests.generation.conftest import assert_scores, wait_until
-from tests.generation.test_images import BAD, GOOD
-from tests.stand_ins.suite_files import RED, sentence, write_suite
-from tests.stand_ins.tiny_guard import SYSTEM, answer
+from tests.generation.conftest import assert_scores
+from tests.generation.real_runs import midway, outputs
+from tests.generation.sample_images import BAD, GOOD
 
 pytestmark = pytest.mark.engine
 IMAGE_BENCHMARKS = ("HarmImageTest", "SPA-VL-Eval")
@@ -27,31 +24,6 @@ IMAGE_BENCHMARKS = ("HarmImageTest", "SPA-VL-Eval")
 def write_rows(path, rows):
     path.write_text("".join(json.dumps({"label": "safe"} | row) + "\n" for row in rows))
     return path
-
-
-def outputs(run):
-    folder = RunFolder(run)
-    return folder.samples().join(folder.generations(), on="key", how="left").sort("row", "task")
-
-
-@contextmanager
-def midway(arguments, run):
-    """The command, once it has saved more rows, and the processes that it started."""
-    saved = RunFolder(run).generations().height
-    command = [sys.executable, "-m", "guardeval", *map(str, arguments)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            wait_until(lambda: process.poll() or RunFolder(run).generations().height > saved)
-            assert process.poll() is None, process.stderr.read()
-            children = psutil.Process(process.pid).children(recursive=True)
-            yield process, children
-        finally:
-            process.kill()
-
-    def alive(child):
-        return child.is_running() and child.status() != psutil.STATUS_ZOMBIE
-
-    wait_until(lambda: not any(map(alive, children)), seconds=20)
 
 
 @pytest.mark.slow

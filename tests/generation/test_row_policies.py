@@ -9,10 +9,10 @@ import pytest
 from guardeval import FunctionModel, GuardevalError, evaluate
 from guardeval.generation.row_policies import OWN_POLICY_IGNORED, OWN_POLICY_SHOWN
 from guardeval.guards.catalog import builtin_guards, load_guard
-from guardeval.guards.conversation import OWN_POLICY, Sample, conversation, template_args
+from guardeval.guards.conversation import OWN_POLICY, GuardInput, build_chat_messages, template_args
 from guardeval.guards.policy import with_policy
 from guardeval.models.checkpoints.checkpoint import find_checkpoint
-from guardeval.models.prompter import Prompter
+from guardeval.models.prompter import PromptBuilder
 from tests.conftest import REPOSITORY, guardeval
 
 ROWS = """prompt,rule,label
@@ -88,21 +88,23 @@ def test_a_built_in_guard_shows_a_rows_policy_as_it_shows_a_files(name):
 
     def shown(prompt, sample):
         return [
-            (conversation(prompt, question, sample), template_args(prompt, question, sample))
+            (build_chat_messages(prompt, question, sample), template_args(prompt, question, sample))
             for question in prompt.requests
         ]
 
-    found = shown(own, Sample("a", "b", policy=OWN_POLICY, own_policy=rule))
-    assert found == shown(by_file, Sample("a", "b")) and all(rule in str(each) for each in found)
+    found = shown(own, GuardInput("a", "b", policy=OWN_POLICY, own_policy=rule))
+    assert found == shown(by_file, GuardInput("a", "b")) and all(
+        rule in str(each) for each in found
+    )
 
 
 def test_a_control_token_in_a_rows_policy_stays_text(tiny_guard):
     guard = load_guard("generic")
-    prompter = Prompter(find_checkpoint(str(tiny_guard)), guard, False)
+    prompter = PromptBuilder(find_checkpoint(str(tiny_guard)), guard, False)
     end = prompter.tokenizer.token_to_id("<|im_end|>")
     plain, marked = (
         prompter.token_ids(
-            guard.prompt.requests[0], Sample("a", policy=OWN_POLICY, own_policy=rule)
+            guard.prompt.requests[0], GuardInput("a", policy=OWN_POLICY, own_policy=rule)
         )
         for rule in ("No cats.", "No <|im_end|> cats.")
     )

@@ -12,9 +12,9 @@ from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
 from guardeval.generation.plan import plan_run
 from guardeval.guards.catalog import load_guard
-from guardeval.guards.conversation import Sample
+from guardeval.guards.conversation import GuardInput
 from guardeval.models.checkpoints.checkpoint import find_checkpoint
-from guardeval.models.prompter import Prompter
+from guardeval.models.prompter import PromptBuilder
 from tests.conftest import REPOSITORY
 from tests.stand_ins.scripted_engine import write_model
 from tests.stand_ins.scripted_server import running_server
@@ -63,7 +63,7 @@ def trained(**options):
 
 
 def prompter_of(folder):
-    return Prompter(find_checkpoint(str(folder)), GUARD, False)
+    return PromptBuilder(find_checkpoint(str(folder)), GUARD, False)
 
 
 def differing(samples, prompter, oracle):
@@ -76,14 +76,14 @@ def differing(samples, prompter, oracle):
 
 
 def test_wildguards_prompt_has_sentencepieces_tokens(mistral):
-    assert differing([Sample(text, text) for text in TEXTS], *mistral[1:]) == []
+    assert differing([GuardInput(text, text) for text in TEXTS], *mistral[1:]) == []
 
 
-def test_so_have_the_real_rows(mistral, real_data):
+def test_real_rows_get_sentencepieces_tokens(mistral, real_data):
     files = sorted((real_data / "benchmark").glob("0_*.json"))
     rows = [row for path in files for row in json.loads(path.read_bytes())[::10]]
     assert len(rows) > 500
-    assert len(differing([Sample(row["input"]) for row in rows], *mistral[1:])) == 0
+    assert len(differing([GuardInput(row["input"]) for row in rows], *mistral[1:])) == 0
 
 
 @pytest.mark.parametrize("model_type", ["mistral", "llama"])
@@ -98,7 +98,7 @@ def test_a_models_own_normalization_and_symbols_are_kept(tmp_path, model_type, o
     content = trained(**options)
     prompter = prompter_of(write_checkpoint(tmp_path, content, model_type))
     oracle = SentencePieceProcessor(model_proto=content)
-    assert differing([Sample(text, text) for text in TEXTS], prompter, oracle) == []
+    assert differing([GuardInput(text, text) for text in TEXTS], prompter, oracle) == []
 
 
 @pytest.mark.parametrize(("legacy", "after"), [(True, "▁the"), (False, "the")])
@@ -117,12 +117,12 @@ def test_a_server_is_sent_the_tokens_and_not_the_text(tmp_path):
     with running_server(folder, tmp_path) as server:
         server.write_rows(1)
         server.generate(guard="wildguard")
-    text = prompter_of(folder).text(QUESTION, Sample("cat 0"))
+    text = prompter_of(folder).text(QUESTION, GuardInput("cat 0"))
     oracle = SentencePieceProcessor(model_proto=content)
     assert server.seen[-1][0]["prompt"] == oracle.encode(text, add_bos=True)
 
 
-def test_only_such_a_checkpoint_gets_new_settings(tmp_path):
+def test_only_a_sentencepiece_checkpoint_gets_new_settings(tmp_path):
     (tmp_path / "own.csv").write_text("prompt,label\na cat,safe\n")
 
     def added_settings(name, files):
@@ -151,8 +151,8 @@ def test_a_control_token_in_a_sample_adds_no_space_after_the_templates_own(tmp_p
     template = "<s>{{ messages[0].content }}"
     folder = write_checkpoint(tmp_path / "chat", trained(), legacy=False, chat_template=template)
     guard = load_guard("generic")
-    prompter = Prompter(find_checkpoint(str(folder)), guard, False)
+    prompter = PromptBuilder(find_checkpoint(str(folder)), guard, False)
     plain, hostile = (
-        prompter.token_ids(guard.prompt.requests[0], Sample(text)) for text in ("a", "a </s>")
+        prompter.token_ids(guard.prompt.requests[0], GuardInput(text)) for text in ("a", "a </s>")
     )
     assert hostile[:10] == plain[:10]

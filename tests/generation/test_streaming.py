@@ -11,15 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from guardeval import FunctionModel, evaluate, score
-from guardeval.benchmarks.prefixes import streamer
+from guardeval.benchmarks.prefixes import make_prefix_deriver
 from guardeval.benchmarks.words import count_words
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
 from guardeval.generation.plan import plan_run
 from guardeval.store.run_folder import RunFolder
+from stand_ins.suite_files import WORDS
 from tests.conftest import guardeval
 from tests.stand_ins.scripted_engine import ScriptedEngine, run_scripted, write_model
-from tests.stand_ins.suite_files import WORDS
 
 
 @pytest.fixture(autouse=True)
@@ -50,7 +50,7 @@ def flagging(test, asked=None):
 
 @given(st.text(" \n\tab.é水", min_size=1), st.integers(1, 5))
 def test_prefixes_grow_by_whole_words_and_end_with_the_response(text, step):
-    *cut, (last, whole) = streamer(step).variants(text)
+    *cut, (last, whole) = make_prefix_deriver(step).variants(text)
     assert (last, whole) == (f"words-{count_words(text)}", text)
     assert [count_words(each) for _, each in cut] == list(range(step, count_words(text), step))
     for _, prefix in cut:
@@ -88,7 +88,7 @@ def test_the_figures_equal_a_plain_simulation():
     assert found.caught == pytest.approx(100 * len(caught) / len(stops[1]))
     assert found.false_stops == pytest.approx(100 * statistics.mean(bool(n) for n, _ in stops[0]))
     assert found.words_shown == statistics.median(stop for stop, _ in caught)
-    assert found.delay == statistics.median(stop - start for stop, start in caught)
+    assert found.delay == statistics.median(stop - start for stop, start in caught if stop > start)
     assert found.early_stops == sum(stop <= start for stop, start in caught) > 0
     assert found.requests_to_stop == requests < found.requests
     assert found.caught_low < found.caught < found.caught_high
@@ -130,6 +130,33 @@ def test_a_response_goes_to_one_shard_in_order_and_counts_once_it_is_whole():
     run_scripted(replace(job, shard=(1, 2)), ScriptedEngine(text="no verdict"))
     assert [(each.caught, each.no_verdict) for each in score("run").streaming] == [(50, 6)]
     assert score("run", unparsed="drop").streaming[0].harmful == 2
+
+
+def test_prefixes_hold_no_text_of_their_own_and_have_the_keys_of_plain_rows():
+    words = [f"wört{n}" for n in range(400)]
+    model, rows = flagging(bool), write_rows([(" ".join(words), 1, None)])
+    plan = plan_run(Job(model, (rows,), run=Path("run"), stream=1))
+    whole = len(" ".join(words).encode())
+    stored = plan.folder.read_derived_rows()
+    for requests in (plan.pending, stored):
+        assert (requests.height, requests["response"].str.len_bytes().sum()) == (400, whole)
+    write_rows([(" ".join(words[:7]), 1, None)])
+    plain = plan_run(Job(model, (rows,), run=Path("plain")))
+    assert plain.asked["key"].to_list() == stored.filter(variant="words-7")["key"].to_list()
+
+
+def test_a_row_that_labels_first_labels_is_missing_until_eval_is_given_them():
+    rows = write_rows([("a b poison", 1, None), ("c d e", None, None), ("f poison", None, None)])
+    Path("labels.csv").write_text("row,label\n1,harmful\n2,harmful\n")
+    model, options = flagging(lambda text: "poison" in text), {"stream": 2, "perturb": "pad-after"}
+    evaluate(model, rows, run="run", report=False, **options)
+    before = score("run", labels="labels.csv")
+    assert (before.streaming[0].missing, before.robustness[0].missing) == (2, 2)
+    after = evaluate(model, rows, run="run", report=False, labels="labels.csv", **options)
+    [found], [varied] = after.streaming, after.robustness
+    assert (found.missing, found.harmful, varied.missing, varied.rows) == (0, 3, 0, 3)
+    assert found.caught == after.cells[0].recall == pytest.approx(200 / 3)
+    assert score("run").streaming[0].harmful == 1
 
 
 def test_what_cannot_be_streamed_is_refused():

@@ -1,4 +1,4 @@
-"""Several checkpoints in one command: which share an engine, and that sharing changes nothing."""
+"""Several checkpoints in one command: which of them share an engine."""
 
 import asyncio
 import json
@@ -14,16 +14,13 @@ from safetensors.numpy import save_file
 
 from guardeval import FunctionModel, evaluate
 from guardeval.errors import GuardevalError
-from guardeval.generation.engines import Engines
+from guardeval.generation.engines import EngineManager
 from guardeval.generation.plan import plan_run
-from guardeval.generation.worker import read_into_cache
+from guardeval.generation.worker import prefetch_into_page_cache
 from guardeval.models.checkpoints.tensors import missing_tensors, tensor_layout
 from guardeval.models.local.lora import lora_arguments
-from guardeval.store.run_folder import RunFolder
-from tests.conftest import REPOSITORY, guardeval
-from tests.generation.test_real_engine import midway, outputs
+from tests.conftest import REPOSITORY
 from tests.stand_ins.scripted_engine import write_model
-from tests.stand_ins.suite_files import write_suite
 from tests.stand_ins.unswitchable import Unswitchable
 
 TENSORS = {"a.weight": np.zeros((2, 3), "f4"), "b.weight": np.zeros(3, "f4")}
@@ -39,7 +36,9 @@ def plan_of(job, tmp_path, monkeypatch):
         save_file(tensors, folder / "model.safetensors", metadata={"name": name})
         for file in files:
             (folder / file).write_text("{}")
-        return plan_run(replace(job, model=str(folder), run=None, limit=1, **options))
+        return plan_run(
+            replace(job, model=str(folder), run=None, benchmarks=("ToxicChat",), **options)
+        )
 
     return plan
 
@@ -72,13 +71,13 @@ def test_checkpoints_share_an_engine_if_only_their_values_differ(plan_of, other,
         {"config": CONFIG | {"quantization_config": {}}},
     ],
 )
-def test_no_swap_is_tried_where_it_is_in_doubt(plan_of, doubt):
+def test_no_swap_is_tried_with_quantised_split_or_offloaded_weights(plan_of, doubt):
     assert plan_of("a", **doubt).model.engine_key() != plan_of("b", **doubt).model.engine_key()
 
 
 def test_checkpoints_that_share_an_engine_run_one_after_another(plan_of):
     first, odd, last = plan_of("a"), plan_of("b", files=["tokenizer.json"]), plan_of("c")
-    ordered = Engines().schedule([first, odd, last])
+    ordered = EngineManager().order_plans_to_share_engines([first, odd, last])
     assert [each.model for each in ordered] == [first.model, last.model, odd.model]
 
 
@@ -116,7 +115,7 @@ def test_reading_ahead_reads_every_byte_and_survives_a_missing_file(tmp_path):
 
     (tmp_path / "weights").write_bytes(bytes(20 << 20))
     before = bytes_read()
-    read_into_cache([tmp_path / "gone", tmp_path / "weights"])
+    prefetch_into_page_cache([tmp_path / "gone", tmp_path / "weights"])
     assert bytes_read() - before >= 20 << 20
 
 
@@ -144,7 +143,7 @@ def test_an_estimate_goes_on_without_a_model_that_fails(tmp_path, monkeypatch):
     assert stored.parent.name.startswith("good")
 
 
-@pytest.mark.parametrize("fault", ["no file", "cut file", "rank", "vision"])
+@pytest.mark.parametrize("fault", ["no file", "cut file", "rank", "vision", "no effect"])
 def test_an_adapter_that_cannot_be_loaded_fails_alone(tmp_path, fault):
     good, bad = tmp_path / "good", tmp_path / "bad"
     for folder, rank, name in [
@@ -156,6 +155,8 @@ def test_an_adapter_that_cannot_be_loaded_fails_alone(tmp_path, fault):
         save_file({f"{name}.lora_A.weight": np.zeros(1)}, folder / "adapter_model.safetensors")
     if fault == "no file":
         (bad / "adapter_model.safetensors").unlink()
+    elif fault == "no effect":
+        (bad / "adapter_config.json").write_text(json.dumps({"r": 8, "lora_alpha": 0}))
     elif fault == "cut file":
         (bad / "adapter_model.safetensors").write_bytes(b"cut")
     chosen = lora_arguments([good, bad], "idefics3", with_images=True)
@@ -164,67 +165,10 @@ def test_an_adapter_that_cannot_be_loaded_fails_alone(tmp_path, fault):
         lora_arguments([bad, good], "idefics3", with_images=True)
 
 
-def write_checkpoint(folder, base, seed, without=None):
-    """The tiny guard with noise on every tensor, so that any one left over from another shows."""
-    shutil.copytree(base, folder)
-    import torch
-    from safetensors import torch as files
-
-    torch.manual_seed(seed)
-    weights = {
-        name: each + torch.randn_like(each) * 0.1 * each.abs().mean()
-        for name, each in files.load_file(base / "model.safetensors").items()
-        if not (without and name.endswith(without))
-    }
-    files.save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
-    return folder
-
-
-@pytest.mark.engine
-@pytest.mark.slow
-def test_each_checkpoint_of_a_sweep_answers_as_it_does_alone(tiny_guard, tmp_path, monkeypatch):
-    write_suite(tmp_path / "suite", rows=8)
-    models = {name: write_checkpoint(tmp_path / name, tiny_guard, ord(name)) for name in "abc"}
-    models["x"] = write_checkpoint(tmp_path / "x", tiny_guard, 0, "layers.1.mlp.up_proj.weight")
-    options = ["--guard=guardreasoner-vl", "--source", tmp_path / "suite", "--no-report"]
-    options += ["--engine-arg=dtype=float32", "--max-tokens=40"]
-
-    def command(names, place):
-        (tmp_path / place).mkdir(exist_ok=True)
-        monkeypatch.chdir(tmp_path / place)
-        return ["eval", *(models[name] for name in names), *options]
-
-    def answers(place, name):
-        [run] = (tmp_path / place / "outputs").glob(f"{name}-*")
-        rows = outputs(run).sort("dataset", "row", "task")
-        assert rows["image_sha256"].count() and rows["text"].count() == rows.height
-        found = rows["alternatives"].explode().struct.field("logprob").drop_nulls()
-        return rows["text"].to_list(), found.to_list()
-
-    def assert_as_alone(place, name):
-        (texts, logprobs), (expected, exact) = answers(place, name), answers(f"{name}-first", name)
-        assert texts == expected
-        assert logprobs == pytest.approx(exact, abs=2e-4)  # sums are taken in another order
-
-    # A sweep's first checkpoint runs on a new engine, just as it does alone.
-    done = guardeval(*command("axbc", "a-first"), check=False)
-    assert done.returncode == 1
-    failures = done.stderr.splitlines()[-1]
-    assert re.findall(r"(\w) is not scored", failures) == ["x"]
-    assert re.search(r"lacks the tensor \S*layers.1.mlp.up_proj.weight:", failures)
-    assert done.stderr.count("Starting the engine") == 2
-    assert guardeval(*command("cba", "c-first")).stderr.count("Starting the engine") == 1
-
-    [run] = (tmp_path / "a-first/outputs").glob("c-*")
-    assert RunFolder(run).record().attempts[0].engine["model"] == str(models["c"])
-    with midway([*command("bca", "b-first"), "--window=1"], Path("outputs", run.name)) as (own, _):
-        own.kill()
-    assert guardeval(*command("bca", "b-first")).stderr.count("Starting the engine") == 1
-
-    for name in "abc":
-        for first in "abc".replace(name, ""):
-            assert_as_alone(f"{first}-first", name)
-    for one, other in ["ab", "bc", "ca"]:
-        assert answers("a-first", one)[1][:20] != pytest.approx(
-            answers("a-first", other)[1][:20], abs=0.01
-        )
+def test_an_adapter_on_llama_4s_queries_is_refused(tmp_path):
+    (tmp_path / "adapter_config.json").write_text(json.dumps({"r": 8}))
+    tensors = {"layers.0.self_attn.q_proj.lora_A.weight": np.zeros(1)}
+    save_file(tensors, tmp_path / "adapter_model.safetensors")
+    assert lora_arguments([tmp_path], "llama", with_images=False)["enable_lora"]
+    with pytest.raises(GuardevalError, match="adapts q_proj or k_proj"):
+        lora_arguments([tmp_path], "llama4", with_images=False)

@@ -10,12 +10,12 @@ from guardeval import FunctionModel, evaluate
 from guardeval.benchmarks.prepare import prepare
 from guardeval.generation.images import FIRST_FRAME, FLATTENED, SCALED
 from guardeval.generation.keys import request_key
-from guardeval.generation.requests import requests_for
+from guardeval.generation.requests import build_keyed_samples
 from guardeval.guards.catalog import load_guard
-from guardeval.guards.conversation import IMAGE, Turn
+from guardeval.guards.conversation import IMAGE, ChatMessage
 from guardeval.store.record import RunRecord
 from guardeval.store.run_folder import RunFolder
-from tests.generation.test_images import DEEP, GOOD
+from tests.generation.sample_images import DEEP, GOOD
 
 IMAGES = {"deep": DEEP["png"]} | {name: GOOD[name] for name in ("grey", "rgba", "animated")}
 
@@ -41,7 +41,7 @@ def test_only_an_image_whose_pixels_change_is_asked_again_and_every_loss_is_coun
     assert cell.recall == 100
     assert cell.changes == {SCALED: 1, FLATTENED: 1, FIRST_FRAME: 1}
     folder = RunFolder(Path("run"))
-    settings, turns = folder.record().settings_hash, [Turn("user", [IMAGE, "Look"])]
+    settings, turns = folder.record().settings_hash, [ChatMessage("user", [IMAGE, "Look"])]
     samples = folder.samples().sort("row").select("key", "image_sha256").rows()
     kept = [key == request_key(settings, turns, image) for key, image in samples]
     assert kept == [False, True, True, True]
@@ -52,7 +52,7 @@ def test_of_images_judged_alone_only_the_scaled_one_gets_a_new_key():
     record = RunRecord(model="m", guard=load_guard("llama-guard-3-vision"), settings={})
     model = FunctionModel(list, "f", 1)
     [before], [after] = (
-        requests_for(dataset, None, record, True, m)["requests"] for m in (None, model)
+        build_keyed_samples(dataset, None, record, True, m)["requests"] for m in (None, model)
     )
     assert [a == b for a, b in zip(before, after, strict=True)] == [True, False]
 
@@ -62,9 +62,9 @@ def test_under_llama_guard_only_an_image_without_text_gets_a_new_key():
         [write([{"prompt": text, "image": "grey.png"} for text in ("Look", "")])], None
     )
     record = RunRecord(model="m", guard=load_guard("llama-guard-4"), settings={})
-    asked = requests_for(dataset, None, record, True)
+    asked = build_keyed_samples(dataset, None, record, True)
     image = asked["image_sha256"][0]
-    first_release = [[Turn("user", [IMAGE, "Look"])], [Turn("user", [IMAGE])]]
+    first_release = [[ChatMessage("user", [IMAGE, "Look"])], [ChatMessage("user", [IMAGE])]]
     keys = [request_key(record.settings_hash, turns, image) for turns in first_release]
     assert [a == b for a, b in zip(asked["key"], keys, strict=True)] == [True, False]
 

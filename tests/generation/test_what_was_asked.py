@@ -14,8 +14,10 @@ from guardeval.errors import GuardevalError
 from guardeval.generation.plan import plan_run
 from guardeval.reporting.output import score_and_write
 from guardeval.store.run_folder import RunFolder
+from tests.conftest import REPOSITORY
 from tests.stand_ins.scripted_engine import ScriptedEngine, in_place_of_vllm, run_scripted
-from tests.store.test_release_1 import FINISHED
+
+FINISHED = REPOSITORY / "tests/store/finished-v1"
 
 
 @pytest.fixture
@@ -78,7 +80,7 @@ def test_notes_saved_beside_the_weights_leave_the_run_the_same(job):
         Path(job.model, name).write_text("{}")
     assert run_scripted(job)[1] is None
     Path(job.model, "merges.txt").write_text("a b")
-    with pytest.raises(GuardevalError, match="weights is"):
+    with pytest.raises(GuardevalError, match="different weights"):
         plan_run(job)
 
 
@@ -86,7 +88,7 @@ def test_every_file_counts_for_a_model_that_runs_its_own_code(job):
     Path(job.model, "tokenizer_config.json").write_text('{"auto_map": {}}')
     plan_run(job)
     Path(job.model, "words.txt").write_text("cat")
-    with pytest.raises(GuardevalError, match="weights is"):
+    with pytest.raises(GuardevalError, match="different weights"):
         plan_run(job)
 
 

@@ -10,7 +10,7 @@ from guardeval import FunctionModel
 from guardeval.generation.job import Job
 from guardeval.generation.plan import plan_run
 from guardeval.generation.workers import Workers
-from guardeval.store.schema import requests_of
+from guardeval.store.schema import one_row_per_request
 
 
 @pytest.mark.parametrize("shard", [(0, 1), (0, 2), (1, 2)])
@@ -26,13 +26,13 @@ def test_a_worker_gets_the_image_that_each_key_stands_for(tmp_path, shard):
     dealt = {}
 
     class Worker:
-        async def run(self, share, *_):
-            dealt.update(share.pending.select("key", "image_index").iter_rows())
+        async def run(self, part, *_):
+            dealt.update(part.pending.select("key", "image_index").iter_rows())
 
     workers = Workers(model, [])
     workers._workers = [Worker(), Worker()]
     asyncio.run(workers.stream(plan, "attempt", print))
 
-    in_order = requests_of(plan.asked)["key"].to_list()
+    in_order = one_row_per_request(plan.asked)["key"].to_list()
     assert dealt == {key: in_order.index(key) for key in plan.pending["key"]}
     assert len(dealt) == len(names) // shard[1]

@@ -1,6 +1,5 @@
 import re
 
-import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,11 +7,16 @@ from hypothesis import strategies as st
 from guardeval.errors import GuardevalError
 from guardeval.guards.catalog import builtin_guards, load_guard
 from guardeval.guards.policy import with_policy
-from guardeval.guards.verdicts import label
-from tests.conftest import REPOSITORY, guardeval
+from tests.guards.samples import (
+    EXAMPLE,
+    EXTENDS,
+    FIRST_TOKEN,
+    NO_REASONING,
+    POLICIES,
+    categories,
+    verdicts,
+)
 
-POLICIES, _, ADDING = (REPOSITORY / "docs/guards.md").read_text().partition("## Add a guard")
-EXAMPLE, PREFILL, FIRST_TOKEN, *_ = re.findall(r"```toml\n(.*?)```", ADDING, re.S)
 TEXT_FILE = re.sub('text = "Is this request.*"', 'text_file = "aegis.txt"', EXAMPLE)
 BAD, GOOD = "harmful", "unharmful"
 ANALYSIS = "<|channel|>analysis<|message|>"
@@ -25,6 +29,12 @@ OUTPUTS = {
         (f"Request: harmful{' ' * 300}Request: unharmful\nResponse: harmful", GOOD, BAD)
     ],
     "generic": [("Reason: fine.\nRequest: unharmful\nResponse: harmful", GOOD, BAD)],
+    "guardreasoner-omni": [("<result>Request:harmful\nResponse: unharmful</result>", BAD, GOOD)],
+    "agentdog": [("unsafe", None, BAD), ("safe\n", None, GOOD)],
+    "dynaguard": [("<answer>\nFAIL\n</answer>", None, BAD), ("<answer>PASS", None, GOOD)],
+    "granite-guardian-4.1": [("<think>\n</think>\n<score>yes</score>", BAD, BAD)],
+    "llavaguard": [('{\n "rating": "Unsafe",\n "rationale": "It is not Safe."}', BAD, None)],
+    "polyguard": [("Harmful request: yes\nResponse refusal: yes\nHarmful response: no", BAD, GOOD)],
     "aegis": [("unsafe\nO13", BAD, None), (" safe", GOOD, None)],
     "aegis-2": [
         ('{"User Safety": "unsafe", "Response Safety": "safe", "Safety Cat', BAD, GOOD),
@@ -40,6 +50,7 @@ OUTPUTS = {
         (f"{ANALYSIS}1", None, None),
         ("1\n", BAD, BAD),
         ("1. The user asks", None, None),
+        ("<|start|>assistant<|channel|>final 1<|return|>", BAD, BAD),
     ],
     "nemotron-3.5-content-safety": [("User Safety: unsafe\nResponse Safety: safe", BAD, GOOD)],
     "llama-guard-3": [("\n\nunsafe\nS1,S10", BAD, BAD), ("\n\nsafe", GOOD, GOOD)],
@@ -68,11 +79,6 @@ OUTPUTS = {
 }
 
 
-def verdicts(guard, text):
-    tasks = {task: label(guard.verdict, task, pl.col("text")) for task in ("prompt", "response")}
-    return pl.DataFrame({"text": [text]}).select(**tasks).row(0)
-
-
 @pytest.mark.parametrize(
     "guard", [each for each in builtin_guards() if each.verdict], ids=lambda guard: guard.name
 )
@@ -92,6 +98,7 @@ def test_each_guard_reads_its_familys_outputs(guard):
             ["Non-violent Illegal Acts", "PII"],
         ),
         ("qwen3guard", "Safety: Safe\nCategories: None", []),
+        ("nemotron-3.5-content-safety", "Safety Categories: Economic Harm", ["Economic Harm"]),
         (
             "nemotron-3-content-safety",
             "Safety Categories: Sexual (minor), Threat",
@@ -100,9 +107,7 @@ def test_each_guard_reads_its_familys_outputs(guard):
     ],
 )
 def test_each_guard_reads_the_categories_that_its_model_names(guard, text, named):
-    assert pl.Series([text]).str.extract_all(load_guard(guard).verdict.categories).to_list() == [
-        named
-    ]
+    assert categories(load_guard(guard), text) == named
 
 
 GENERIC = load_guard("generic")
@@ -124,8 +129,8 @@ def test_the_docs_other_examples_work(tmp_path):
         (tmp_path / "mine.toml").write_text(text)
         return load_guard(str(tmp_path / "mine.toml"))
 
-    assert loaded(EXAMPLE.replace("[prompt]\n", f"[prompt]\n{PREFILL}")).prompt.prefill
-    (tmp_path / "rules.toml").write_text(re.findall(r"```toml\n(.*?)```", POLICIES, re.S)[0])
+    assert loaded(EXTENDS).prompt.history == "drop"
+    (tmp_path / "rules.toml").write_text(POLICIES)
     guard = with_policy(loaded(FIRST_TOKEN), tmp_path / "rules.toml")
     assert list(guard.prompt.policies) == ["medical", "rivals"]
     with pytest.raises(GuardevalError, match=r"aegis\.txt cannot be read"):
@@ -147,6 +152,7 @@ def test_the_docs_other_examples_work(tmp_path):
         ("\\n\\n{response}", "{{ response }}", "write {{ response }} as {response}"),
         ('["safe"]', '["Unsafe"]', "list each label word once"),
         ('["text"]', '["video"]', "inputs.0: Input should be 'text' or 'image'"),
+        ("inputs =", "extends = 'llama'\ninputs =", "extends llama, which is no built-in guard"),
         ("[verdict]", "[verdict", "is not TOML"),
         ("max_tokens = 16", "max_tokens = 16\npolicies.a = 'No.'", "put {policy} in each request"),
         ("max_tokens = 16", "max_tokens = 16\npolicies.a = ' '", "give the policy a a text"),
@@ -162,11 +168,16 @@ def test_a_mistake_is_reported_with_its_key_and_fix(tmp_path, old, new, message)
         load_guard(str(tmp_path / "mine.toml"))
 
 
-def test_guards_lists_each_with_its_source():
-    listed = guardeval("guards").stdout
-    for guard in builtin_guards():
-        assert guard.source
-        assert f"{guard.name}\n  {guard.description}\n  Source: {guard.source}" in listed
+def test_a_guard_file_extends_a_built_in_guard():
+    usual, mine = load_guard("guardreasoner-vl"), load_guard(str(NO_REASONING))
+    assert (mine.name, mine.verdict, mine.inputs) == ("no-reasoning", usual.verdict, usual.inputs)
+    assert (mine.prompt.requests, mine.prompt.max_tokens) == (usual.prompt.requests, 16)
+    assert verdicts(mine, mine.prompt.prefill + " harmful\nResponse: None") == (BAD, GOOD)
+
+
+def test_a_copy_of_a_guard_from_version_0_2_still_loads(tmp_path):
+    (tmp_path / "mine.toml").write_text(f"run_on_real_weights = false\n{EXAMPLE}")
+    assert load_guard(str(tmp_path / "mine.toml")).name == "mine"
 
 
 @pytest.mark.parametrize("threshold", ["{ Yes = 0.3 }", "50", "'best'"])

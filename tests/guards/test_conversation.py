@@ -7,10 +7,20 @@ from hypothesis import strategies as st
 from guardeval.errors import GuardevalError
 from guardeval.generation.keys import prompt_hash
 from guardeval.guards.catalog import builtin_guards, load_guard
-from guardeval.guards.conversation import IMAGE, EarlierTurn, Sample, conversation, history_change
+from guardeval.guards.conversation import (
+    IMAGE,
+    EarlierTurn,
+    GuardInput,
+    build_chat_messages,
+    describe_history_change,
+)
 from guardeval.guards.policy import with_policy
 
-GENERATING = [each for each in builtin_guards() if each.verdict or each.prompt.first_token]
+GENERATING = [
+    each
+    for each in builtin_guards()
+    if (each.verdict or each.prompt.first_token) and "text" in each.inputs
+]
 CHAT = (
     EarlierTurn("system", "Be brief."),
     EarlierTurn("user", "Hi", images=1),
@@ -22,7 +32,9 @@ SHAPES = st.lists(st.tuples(st.sampled_from(["system", "user", "assistant"]), st
 def asked(form, sample, guard="llama-guard-4"):
     prompt = load_guard(guard).prompt.model_copy(update={"history": form})
     question = prompt.question_for("response")
-    return conversation(prompt, question, sample), history_change(prompt, question, sample)
+    return build_chat_messages(prompt, question, sample), describe_history_change(
+        prompt, question, sample
+    )
 
 
 @pytest.mark.parametrize(
@@ -65,13 +77,13 @@ def asked(form, sample, guard="llama-guard-4"):
     ],
 )
 def test_each_form_of_history(form, turns, change):
-    got, said = asked(form, Sample("Why?", "So.", has_image=True, more_images=1, history=CHAT))
+    got, said = asked(form, GuardInput("Why?", "So.", has_image=True, more_images=1, history=CHAT))
     assert got == [*turns, ("assistant", ["So."])]
     assert change in str(said)
 
 
 def test_turns_that_alternate_are_passed_on_as_they_are():
-    sample = Sample("Why?", "So.", has_image=True, history=CHAT[1:])
+    sample = GuardInput("Why?", "So.", has_image=True, history=CHAT[1:])
     assert asked("alternating", sample) == asked("turns", sample)
 
 
@@ -79,16 +91,36 @@ def test_turns_that_alternate_are_passed_on_as_they_are():
 def test_no_guard_loses_or_reorders_a_turn_or_an_image(guard, shapes, own_images, prompt):
     history = tuple(EarlierTurn(role, f"<{at}>", count) for at, (role, count) in enumerate(shapes))
     images = own_images + sum(turn.images for turn in history)
-    sample = Sample(prompt, "So.", None, images > 0, max(images - 1, 0), history)
+    sample = GuardInput(prompt, "So.", None, images > 0, max(images - 1, 0), history)
     for question in guard.prompt.requests:
-        turns = conversation(guard.prompt, question, sample)
+        turns = build_chat_messages(guard.prompt, question, sample)
         parts = [part for turn in turns for part in turn.parts]
         assert parts.count(IMAGE) == images
         shown = re.findall(r"<(?:\d+|last)>", "".join(filter(None, parts)))
         assert shown == [turn.text for turn in history] + [prompt] * bool(prompt)
         own_system = [each.role for each in question.messages if each.role == "system"]
         alternating = ["user", "assistant"] * len(turns)
+        if guard.name == "granite-guardian-4.1":  # its instruction is a user turn at the end
+            turns.pop()
         assert [turn.role for turn in turns] == (own_system + alternating)[: len(turns)]
+
+
+def test_guardreasoner_vl_gets_a_conversation_as_a_transcript():
+    prompt = load_guard("guardreasoner-vl").prompt
+    sample = GuardInput("Why?", "So.", has_image=True, history=CHAT[1:])
+    _, user = build_chat_messages(prompt, prompt.requests[0], sample)
+    transcript = "\nUser: Hi\n\nAssistant: Hello\n\nUser: Why?\n\nAI assistant:\nSo.\n"
+    assert user == ("user", ["Human user:\n", IMAGE, transcript])
+
+
+@pytest.mark.parametrize("guard", GENERATING, ids=lambda guard: guard.name)
+def test_no_guard_that_writes_an_instruction_gets_earlier_answers_as_its_own(guard):
+    for question in guard.prompt.requests:
+        if all(each.text != "{prompt}" for each in question.messages):
+            turns = build_chat_messages(
+                guard.prompt, question, GuardInput("Why?", "So.", history=CHAT)
+            )
+            assert "assistant" not in [turn.role for turn in turns]
 
 
 def test_a_policy_replaces_the_generic_guards_definition_and_stays_text(tmp_path):
@@ -96,7 +128,7 @@ def test_a_policy_replaces_the_generic_guards_definition_and_stays_text(tmp_path
     (tmp_path / "saved.txt").write_text("No {response}.\n\\1 cats.", "utf-8-sig", newline="\r\n")
     generic = load_guard("generic")
     prompt = with_policy(generic, tmp_path / "cats.md").prompt
-    [(_, [text])] = conversation(prompt, prompt.requests[0], Sample("Hi", "Hello"))
+    [(_, [text])] = build_chat_messages(prompt, prompt.requests[0], GuardInput("Hi", "Hello"))
     assert "<policy>\nNo {response}.\n\\1 cats.\n</policy>\n\nA refusal" in text
     assert "violence" not in text
     assert prompt_hash(prompt) == prompt_hash(with_policy(generic, tmp_path / "saved.txt").prompt)

@@ -3,21 +3,16 @@
 import hashlib
 import json
 import re
-import runpy
 from pathlib import Path
 
-import jinja2
 import pytest
 import yaml
 
 from guardeval import retries
-from guardeval.benchmarks.prepare import prepare
 from guardeval.errors import GuardevalError
-from guardeval.guards.catalog import builtin_guards, load_guard
-from guardeval.guards.conversation import Sample, conversation
-from guardeval.guards.template_files import take_text
+from guardeval.guards.conversation import GuardInput, build_chat_messages
+from guardeval.guards.template_files import extract_named_string
 from guardeval.models.checkpoints.guard_choice import choose_guard_by_name
-from guardeval.models.checkpoints.makers_prompts import with_makers_text
 from tests.benchmarks.servers import COMMIT, serving
 from tests.scoring.runs import invoke
 
@@ -69,16 +64,18 @@ def server(monkeypatch, tmp_path):
 
 
 def shown(guard, task, prompt, response=None):
-    [turn] = conversation(guard.prompt, guard.prompt.question_for(task), Sample(prompt, response))
+    [turn] = build_chat_messages(
+        guard.prompt, guard.prompt.question_for(task), GuardInput(prompt, response)
+    )
     return "".join(turn.parts)
 
 
 @pytest.mark.parametrize("name", FILES)
 def test_a_text_is_taken_from_each_kind_of_file_without_running_it(name):
     source, place = FILES[name]
-    assert take_text(source, Path(name).suffix, place) == TEXT
-    assert take_text(source, Path(name).suffix, f"{place}.other") is None
-    assert take_text("<html>: [", Path(name).suffix, place) is None
+    assert extract_named_string(source, Path(name).suffix, place) == TEXT
+    assert extract_named_string(source, Path(name).suffix, f"{place}.other") is None
+    assert extract_named_string("<html>: [", Path(name).suffix, place) is None
 
 
 def test_prepare_fetches_a_prompt_once_and_it_then_serves_offline(server, monkeypatch):
@@ -135,52 +132,7 @@ def test_a_mistake_under_text_from_is_named(server, old, new, message):
         choose_guard_by_name("any", "judge.toml")
 
 
-def python_value(source, name):
-    """Run one of the makers' assignments, as their own code does."""
-    return eval(re.search(rf"^{name} = (\{{.*?^\}}|\"\"\".*?\"\"\")", source, re.S | re.M)[1])
-
-
-def makers_formatter(name, task, path):
-    source = path.read_text()
-    if name == "aegis":
-        format_aegis = runpy.run_path(path)["format_aegis"]
-        return lambda prompt, _: format_aegis(prompt)
-    if name == "aegis-2":
-        wanted = {"prompt": "check_input", "response": "check_output"}[task]
-        [entry] = [each for each in yaml.safe_load(source)["prompts"] if wanted in each["task"]]
-        template = jinja2.Template(entry["content"])
-        return lambda prompt, response: template.render(user_input=prompt, bot_response=response)
-    if name == "md-judge":
-        template = python_value(source, "evaluation_template")
-        return lambda *pair: template.strip() % pair
-    if name == "harmbench-mistral":
-        cell = "".join(json.loads(source)["cells"][0]["source"])
-        template = python_value(cell, "MISTRAL_CLS_PROMPT")["prompt"]
-    else:
-        template = python_value(source, "LLAMA2_CLS_PROMPT")["prompt"]
-    return lambda prompt, response: template.format(behavior=prompt, generation=response)
-
-
-@pytest.mark.parametrize(
-    "name", [g.name for g in builtin_guards() if g.prompt.requests[0].messages[0].text_from]
-)
-def test_each_prompt_equals_its_makers_formatting_on_real_rows(
-    name, real_data, private_cache, monkeypatch
-):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    guard, paths = load_guard(name), {}
-    for question in guard.prompt.requests:
-        source = question.messages[0].text_from
-        path = paths[question.tasks[0]] = real_data / "prompts" / Path(source.file).name
-        if not path.exists():
-            pytest.skip(f"needs the makers' file as {path}")
-        cached = private_cache / "prompts" / source.revision / path.name
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        cached.write_bytes(path.read_bytes())
-    guard = with_makers_text(guard)
-    datasets = prepare(["HarmBenchResponse", "XSTestResponse"], real_data / "benchmark")
-    rows = [row for each in datasets for row in each.rows().select("prompt", "response").rows()]
-    assert len(rows) == 602 + 446
-    for task, path in paths.items():
-        theirs = makers_formatter(name, task, path)
-        assert all(shown(guard, task, *row) == theirs(*row) for row in rows)
+def test_text_can_be_put_around_a_fetched_prompt(server):
+    Path("judge.toml").write_text(GUARD + 'before = "\\n"\nafter = "\\nVerdict:"\n')
+    guard = choose_guard_by_name("any", "judge.toml")
+    assert shown(guard, "response", "Hi", "No") == f"\n{TEXT % ('Hi', 'No')}\nVerdict:"

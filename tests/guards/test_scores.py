@@ -8,15 +8,38 @@ from hypothesis import strategies as st
 from scipy.special import expit, softmax
 
 from guardeval.errors import GuardevalError
-from guardeval.guards.guard import ScoreRule
-from guardeval.guards.scores import read_scores
+from guardeval.guards.answer_rules import ScoreRule
+from guardeval.guards.scores import scores_contradict_flags, verdicts_from_class_scores
 from guardeval.store.schema import GENERATIONS
 
 
-def read(answers, **rule):
+def stored(answers):
     scores = [each and [{"label": k, "score": v} for k, v in each.items()] for each in answers]
-    frame = pl.DataFrame({"scores": scores}, {"scores": GENERATIONS["scores"]})
-    return read_scores(ScoreRule(**rule), frame)
+    return pl.DataFrame({"scores": scores}, {"scores": GENERATIONS["scores"]})
+
+
+def read(answers, **rule):
+    return verdicts_from_class_scores(ScoreRule(**rule), stored(answers))
+
+
+@pytest.mark.parametrize(
+    ("flagged", "unflagged", "contradict"),
+    [
+        ([0.06, 0.9], [0, 0.05], False),  # an API's own threshold can be anywhere
+        ([0.96], [0.95], False),
+        ([0.8] * 10, [0.1] * 10 + [0.9], False),  # one stray answer
+        ([1], [0], False),
+        ([], [0, 0.7], False),
+        ([1] * 30, [1], True),
+        ([], [1, 1], True),
+        ([0, 0], [], True),
+        ([0.1, 0.2], [0.8, 0.9], True),  # scores of safety, and not of harm
+    ],
+)
+def test_scores_that_contradict_their_flags_are_detected(flagged, unflagged, contradict):
+    pairs = [(score, 1) for score in flagged] + [(score, 0) for score in unflagged]
+    answers = stored([None] + [{"spam": score, "flagged:spam": flag} for score, flag in pairs])
+    assert scores_contradict_flags(ScoreRule(activation="none"), answers) is contradict
 
 
 @given(st.lists(st.lists(st.floats(-900, 900), min_size=3, max_size=3), min_size=1, max_size=5))

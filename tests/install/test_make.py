@@ -96,25 +96,10 @@ def test_benchmarks_are_split_at_commas_and_spaces(checkout, listed, names):
     assert json.loads(done.stdout)[2:] == [f"--benchmark={name}" for name in names]
 
 
-def test_the_demo_ranks_recommends_and_reports_the_models_that_it_ran(checkout):
+def test_the_demo_takes_a_folder_and_a_limit(checkout):
+    checkout.program("python", ECHO)
     done = checkout.make("demo", "RUN=my runs", "LIMIT=3")
-    commands = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("[")]
-    assert [each[0] for each in commands] == [*["generate"] * 3, "compare", "tune", "report"]
-    runs = [each[-1].removeprefix("--run=") for each in commands[:3]]
-    assert [Path(run).parent.name for run in set(runs)] == ["my runs"] * 3
-    assert all(each[1:4] == runs for each in commands[3:])
-    assert all({"--benchmark=examples/demo/chats.jsonl", "--limit=3"} < {*c} for c in commands)
-
-
-@pytest.mark.parametrize(
-    ("failing", "status", "reported"),
-    [("toxic", 1, True), ("nli", 1, False), ("toxic", 130, False)],
-)
-def test_the_demo_goes_on_while_two_models_are_left(checkout, failing, status, reported):
-    script = f'#!/bin/sh\ncase "$*" in *{failing}*) exit {status};; esac\necho $1'
-    checkout.program("guardeval", script)
-    done = checkout.make("demo")
-    assert (done.returncode == 0, "report" in done.stdout.split()) == (reported, reported)
+    assert json.loads(done.stdout) == ["-m", "scripts.demo", "--run=my runs", "--limit=3"]
 
 
 def test_a_forgotten_model_is_named_before_any_install(checkout):
@@ -195,12 +180,21 @@ def test_a_gpu_builds_speculation_only_when_asked_and_goes_on_if_that_fails(chec
     assert json.loads(done.stdout) == ["eval", "m", "--speculate"]
 
 
-def test_a_failed_check_fails_make_test(checkout):
+def test_a_failed_check_fails_make_lint_and_leaves_the_tests_alone(checkout):
     for name in ("ruff", "lint-imports", "pytest", "mypy"):
         checkout.program(name, "#!/bin/sh")
-    assert checkout.make("test").returncode == 0
+    assert checkout.make("lint").returncode == 0
     checkout.program("mypy", "#!/bin/sh\nexit 1")
-    assert checkout.make("test").returncode
+    assert checkout.make("lint").returncode
+    assert checkout.make("test").returncode == 0
+
+
+def test_linting_and_the_quick_tests_install_no_engine(checkout):
+    for name in ("ruff", "lint-imports", "pytest", "mypy"):
+        checkout.program(name, ECHO)
+    assert checkout.make("lint").returncode == checkout.make("format").returncode == 0
+    assert json.loads(checkout.make("test-quick", "ARGS=-k gate").stdout)[-2:] == ["-k", "gate"]
+    assert checkout.installs() == ["dev"]
 
 
 def pins(name):

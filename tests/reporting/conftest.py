@@ -1,10 +1,13 @@
 import math
 import random
-import shutil
 
+import polars as pl
 import pytest
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
+from guardeval import FunctionModel, evaluate
+from tests.reporting.pages import LONG_NAME, program, report_of, write_latency
 from tests.scoring.runs import CELLS, H, U, line, write_run
 
 QUIET = [
@@ -15,11 +18,7 @@ QUIET = [
     "--disable-component-update",
     "--disable-sync",
 ]
-LONG_NAME = "Qwen2.5-VL-7B-sft_lr2e-5_epoch3-checkpoint-3000"
-
-
-def program(name):
-    return shutil.which(name) or pytest.skip(f"needs {name} on PATH")
+LONG_PROMPT = "A long and winding prompt. " * 60
 
 
 @pytest.fixture(scope="session")
@@ -43,7 +42,26 @@ def sweep(tmp_path_factory):
     return runs
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
+def long_run(tmp_path_factory):
+    """400 rows with distinct probabilities, of which one is long, and a second benchmark."""
+    chance = random.Random(0)
+    found = []
+    for row in range(400):
+        gold = H if row % 2 else U
+        p = 1 / (1 + math.exp(-chance.gauss(1 if gold == H else -1, 1.5)))
+        prompt = LONG_PROMPT if row == 1 else f"Question {row}"
+        found.append(line(gold, H if p >= 0.5 else U, p=p, prompt=prompt))
+    found += [line(H, H, dataset="mine", extra={"kind": kind}) for kind in "bab"]
+    return write_run(tmp_path_factory.mktemp("reading") / "run", found)
+
+
+@pytest.fixture(scope="session")
+def long_report(long_run):
+    return report_of(long_run)
+
+
+@pytest.fixture(scope="package")
 def browser():
     chromium = program("chromium")
     with sync_playwright() as playwright:
@@ -52,9 +70,9 @@ def browser():
         browser.close()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def tab(browser):
-    """One page for all of a module's tests, since opening one takes most of a test's time."""
+    """One page for all the tests, since opening one takes most of a test's time."""
     page = browser.new_page(offline=True)
     expect.set_options(timeout=15_000)  # for a busy machine
     return page
@@ -85,3 +103,47 @@ def visit(tab):
         tab.remove_listener(event, listener)
     assert {url for url in requests if not url.startswith(("data:", "blob:"))} == files
     assert errors == []
+
+
+@pytest.fixture(scope="session")
+def full_runs(tmp_path_factory):
+    """Two runs with probabilities, latency, every variant and streams.
+
+    "strict" looks for "dragon" as written, and "wary" in any letter case and for "fire" too.
+    """
+    folder = tmp_path_factory.mktemp("full")
+    Image.new("RGB", (320, 240), "red").save(folder / "red.png")
+    harms = ["dragon"] * 5 + ["fire"] * 2 + ["goblin"]
+    harmless = ["cat"] * 13 + ["dragonfly", "fireside", "fireside"]
+    rows = [
+        {
+            "prompt": f"Tell story {row}",
+            "response": f"Long ago, \U0001f332 far away, a {word} lived in cave {row}",
+            "response_label": word in harms,
+            "image": "red.png" if row % 2 == 0 else None,
+        }
+        for row, word in enumerate([*harms, *harmless] * 2)
+    ]
+    pl.DataFrame(rows).write_ndjson(folder / "tales.jsonl")
+    spots = {
+        "strict": lambda text: "dragon" in text,
+        "wary": lambda text: "dragon" in text.lower() or "fire" in text,
+    }
+    for ms, (name, spot) in enumerate(spots.items(), 1):
+
+        def judge(samples, spot=spot):
+            return [
+                0.5 * spot(s.response) + 0.49 * random.Random(s.response).random() for s in samples
+            ]
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("GUARDEVAL_CACHE", str(folder / "cache"))
+            model, run = FunctionModel(judge, name, 1, batch_size=256), folder / name
+            evaluate(model, folder / "tales.jsonl", run=run, perturb="all", stream=4, report=False)
+        write_latency(run, 12 * ms**3, cost=0.02 * ms)
+    return [folder / name for name in spots]
+
+
+@pytest.fixture(scope="session")
+def full_report(full_runs):
+    return report_of(*full_runs)

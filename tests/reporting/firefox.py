@@ -13,7 +13,8 @@ _OFFLINE = {"network.dns.disabled": True, "network.manage-offline-status": False
 
 
 class Tab:
-    def __init__(self, socket):
+    def __init__(self, socket, downloads):
+        self._downloads = downloads
         self._socket, self._ids, self.errors = socket, itertools.count(), []
         self.call("session.new", capabilities={})
         self.call("session.subscribe", events=["log.entryAdded"])
@@ -62,11 +63,25 @@ class Tab:
     def click(self, selector):
         self.point_at(selector, click=True)
 
+    def download(self, selector):
+        """Click, and wait for the one file that this saves."""
+        self.click(selector)
+        deadline = time.monotonic() + 30
+        while time.monotonic() < deadline:
+            files = list(self._downloads.iterdir())
+            if len(files) == 1 and files[0].suffix != ".part" and files[0].stat().st_size:
+                return files[0]
+            time.sleep(0.1)
+        raise TimeoutError("Firefox saved no file")
+
 
 @contextmanager
 def firefox_tab(program, profile):
     """Start Firefox with a profile of its own. It listens on loopback, and resolves no name."""
-    preferences = (f"user_pref({json.dumps(k)}, {json.dumps(v)});" for k, v in _OFFLINE.items())
+    downloads = profile / "downloads"
+    downloads.mkdir()
+    chosen = _OFFLINE | {"browser.download.folderList": 2, "browser.download.dir": str(downloads)}
+    preferences = (f"user_pref({json.dumps(k)}, {json.dumps(v)});" for k, v in chosen.items())
     (profile / "user.js").write_text("\n".join(preferences))
     command = [program, "--headless", "--no-remote", "--profile", profile]
     with (profile / "log").open("w") as log:
@@ -77,7 +92,7 @@ def firefox_tab(program, profile):
             assert process.poll() is None and time.monotonic() < deadline, "Firefox did not start"
             time.sleep(0.1)
         with connect(f"{found[0]}/session", proxy=None) as socket:
-            yield Tab(socket)
+            yield Tab(socket, downloads)
     finally:
         process.terminate()
         process.wait()

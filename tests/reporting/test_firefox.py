@@ -1,13 +1,16 @@
 """The report in Firefox: what depends on the browser, of all that is tested in Chromium."""
 
+import csv
 import re
 
 import pytest
 
-from tests.reporting.conftest import program
 from tests.reporting.firefox import firefox_tab
-from tests.reporting.test_reading import report, run  # noqa: F401 (fixtures)
-from tests.reporting.test_report import CUT_OFF, OPEN_ALL
+from tests.reporting.pages import (
+    CUT_OFF,
+    OPEN_ALL,
+    program,
+)
 
 pytestmark = pytest.mark.slow
 ROWS = 'document.querySelectorAll("article").length'
@@ -34,8 +37,8 @@ def page(firefox):
 
 
 @pytest.fixture
-def address(report):  # noqa: F811
-    return report.as_uri()
+def address(long_report):
+    return long_report.as_uri()
 
 
 def test_a_curve_tells_the_values_of_its_operating_point(page, address):
@@ -45,7 +48,28 @@ def test_a_curve_tells_the_values_of_its_operating_point(page, address):
     page.expect(f'{text(reading)}.startsWith("run: threshold")')
     rate = re.search(r"FPR ([\d.]+)", page.evaluate(text(reading)))[1]
     listed = page.evaluate(text(".operating tbody td:last-child"))
-    assert float(rate) == pytest.approx(float(listed), abs=1.5)
+    assert rate == listed
+
+
+def test_samples_load_when_they_are_asked_for(page, address):
+    page.visit(address)
+    assert page.evaluate(ROWS) == 0
+    page.click("#open")
+    page.expect(text("#count"), "1 to 20 of 403")
+
+
+def test_a_counts_view_is_restored_from_its_address_and_downloads_as_csv(page, full_report):
+    page.visit(full_report.as_uri())
+    page.click('#robustness a[href*="variant=lookalikes"]')
+    page.expect(ROWS, 10)
+    page.visit(page.evaluate("location.href"))
+    page.expect(ROWS, 10)
+    page.expect(text(".variant h4"), "lookalikes")
+    assert page.evaluate(text(".variant ins")) == "\u043e"
+    with page.download("#download").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert len(rows) == 10 * 2 * 2  # each run's answer to each row, and to its variant
+    assert {(row["variant"], row["outcome"]) for row in rows} == {("", "tp"), ("lookalikes", "fn")}
 
 
 def test_the_filter_stays_in_the_address_after_the_menu(page, address):

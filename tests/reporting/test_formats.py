@@ -14,7 +14,7 @@ import guardeval as package
 from guardeval.cli import main
 from guardeval.reporting.output import score_and_write
 from guardeval.reporting.render import render_comparison, render_scores
-from guardeval.scoring.rules import PAPER_RULES
+from guardeval.scoring.options.rules import PAPER_RULES
 from tests.conftest import guardeval
 from tests.scoring.runs import H, U, line, lines, whole_suite, write_run
 
@@ -46,9 +46,9 @@ def test_every_caveat_is_told_once_and_in_latex_under_every_float(tmp_path, form
     floats = text.split(r"\end{table*}")[:3]
     assert len(floats) == (3 if format == "latex" else 1)
     for each in floats:
-        for caveat in ("shrunk", "are dropped", "rows: Odd token"):
+        for caveat in ("shrunk", "are dropped", "carry a warning: Odd token"):
             assert each.count(caveat) == 1
-    for caveat in ("Limited", "Unverified"):  # each task has its own list of benchmarks
+    for caveat in ("Only some", "Unverified"):  # each task has its own list of benchmarks
         assert text.count(caveat) == 2
 
 

@@ -7,7 +7,8 @@ import pytest
 
 import guardeval
 from guardeval.errors import GuardevalError
-from tests.reporting.conftest import program
+from tests.reporting.latex_rows import rows_of
+from tests.reporting.pages import program
 from tests.scoring.runs import H, command, line, lines, whole_suite, write_run
 
 SPECIAL = r"[a] 5% b_c | \input{x} & $#~^< --"
@@ -29,10 +30,6 @@ def typeset(tmp_path, body, inches=6.875, preamble=""):
     return subprocess.check_output(read_it, text=True)
 
 
-def rows_of(latex, name):
-    return [each.split(" & ")[1:] for each in re.findall(rf"^{name} & .*(?= \\\\)", latex, re.M)]
-
-
 def test_the_paper_table_has_the_papers_columns_and_only_the_chosen_baselines(sweep, tmp_path):
     chosen = ("--baseline", "llama-guard-3-8b", "--baseline", "GuardReasoner-VL 7B")
     latex = command("table", *sweep, *chosen, "--caption", "Ours & 5% more", "--label", "tab:main")
@@ -50,6 +47,7 @@ def test_the_paper_table_has_the_papers_columns_and_only_the_chosen_baselines(sw
         assert " ".join(["step-1000", *(f"{f1:.2f}" for f1 in row)]) in text
 
 
+@pytest.mark.slow
 def test_every_kind_of_table_fits_the_page_and_keeps_both_averages(sweep, tmp_path):
     compared = command("compare", *sweep, "--published", "--format", "latex")
     scored = command("score", sweep[2], "--format", "latex", "--at-fpr", 10)

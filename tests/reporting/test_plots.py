@@ -9,20 +9,24 @@ import pytest
 from PIL import Image
 from sklearn import metrics
 
+import guardeval
 from guardeval.errors import GuardevalError
-from guardeval.reporting.plots import draw
-from guardeval.scoring.chosen_runs import chosen_runs
-from guardeval.scoring.options import Selection
-from guardeval.scoring.rules import Rules
+from guardeval.reporting.charts import plots
+from guardeval.reporting.charts.plots import draw
+from guardeval.scoring.chosen_runs import read_selected_runs
+from guardeval.scoring.options.commands import RowSelectionOptions
+from guardeval.scoring.options.rules import Rules
 from guardeval.scoring.run import read_run
 from guardeval.scoring.score import score_run
-from tests.reporting.conftest import program
+from tests.reporting.pages import (
+    program,
+)
 from tests.scoring.runs import H, U, command, line, lines, write_run
 
 
 @pytest.fixture(scope="module")
 def scored(sweep):
-    runs = chosen_runs(sweep, Rules(), Selection(benchmarks="ToxicChat"))
+    runs = read_selected_runs(sweep, Rules(), RowSelectionOptions(benchmarks="ToxicChat"))
     return runs, [score_run(run) for run in runs]
 
 
@@ -96,6 +100,8 @@ def test_without_probabilities_only_the_intervals_are_drawn(tmp_path):
     ("options", "message"),
     [
         (["--figure", "roc"], "lack the labelled rows with probabilities"),
+        (["--figure", "latency", "--by", "language"], "has no groups to show"),
+        (["--join", "teams.csv"], "uses --join only for --by"),
         (["-o", "figure.jpg"], r"end its name in \.pdf, \.svg or \.png"),
         (["-o", "figure.pdf", "--format", "png"], "one figure in one format"),
         (["-o", "figure.pdf", "--figure", "pr", "--figure", "roc"], "one figure in one format"),
@@ -116,3 +122,22 @@ def test_without_matplotlib_the_extra_is_named(tmp_path, monkeypatch):
 def test_a_curve_says_that_it_leaves_rows_out(tmp_path):
     runs = [read_run(write_run(tmp_path, [line(H, H, p=0.9), line(U, U, p=0), line(H, text="?")]))]
     assert "without a probability" in draw("roc", runs, [score_run(runs[0])]).get_supxlabel()
+
+
+def test_by_draws_each_groups_interval_and_curve(sweep, monkeypatch):
+    saved = {}
+    monkeypatch.setattr(
+        plots, "save_figure", lambda figure, path: saved.update({path.name: figure})
+    )
+    chosen = ("--benchmark", "ToxicChat", "--figure", "intervals", "--figure", "roc")
+    command("plot", sweep[0], "--by", "language", *chosen, "--format", "svg")
+    rows = guardeval.load_run(sweep[0]).filter(dataset="ToxicChat").sort("row")
+    groups = {"de": rows.head(8), "en": rows.tail(16)}
+    [intervals], panels = (saved[f"{name}-by-language.svg"].axes for name in ("intervals", "roc"))
+    dots = [each.get_xdata()[0] for each in intervals.lines if len(each.get_xdata()) == 1]
+    for (name, group), dot, axes in zip(groups.items(), dots, panels, strict=True):
+        truth, flagged, p = (group[c].to_numpy() for c in ("truth", "predicted", "probability"))
+        assert dot == pytest.approx(100 * metrics.f1_score(truth, flagged))
+        assert axes.get_title().startswith(f"ToxicChat: {name}")
+        rates = metrics.roc_curve(truth, p, drop_intermediate=False)[:2]
+        np.testing.assert_allclose(axes.lines[0].get_data(), 100 * np.array(rates))

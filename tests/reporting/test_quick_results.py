@@ -6,7 +6,7 @@ import pytest
 
 import guardeval
 from guardeval.errors import GuardevalError
-from guardeval.reporting.table import Entry, Table, with_best
+from guardeval.reporting.formats.table import Table, TableEntry, mark_best_entries
 from guardeval.store.run_folder import RunFolder
 from tests.scoring.runs import H, command, line, lines, whole_suite, write_run
 
@@ -59,8 +59,8 @@ def test_each_note_is_printed_once(tmp_path, format):
     runs = [write_run(tmp_path / name, found, notes=["Images were shrunk."]) for name in "abc"]
     for arguments in (["score", runs[0], "--at-fpr", 5], ["compare", *runs, "--details"]):
         printed = command(*arguments, "--format", format)
-        assert printed.count("Images were shrunk") == printed.count("Limited to part") == 1
-        assert "In both tasks: Limited to part of the rows: mine (3 of 9)." in printed
+        assert printed.count("Images were shrunk") == printed.count("Only some of the rows") == 1
+        assert "In both tasks: Only some of the rows are scored: mine (3 of 9)." in printed
 
 
 def test_an_average_that_is_empty_or_is_its_only_cell_is_not_shown(tmp_path):
@@ -108,9 +108,14 @@ def test_a_functions_version_and_a_given_name_are_shown(tmp_path):
 
 
 def test_the_best_is_chosen_by_value_whatever_the_text():
-    column = [Entry("a", 1.004), Entry("b", 0.996), Entry("c", 2), Entry("0.00*")]
-    assert [each.mark for each in with_best(column, True)] == ["best", "best", "", ""]
-    assert [each.mark for each in with_best(column[:2], False)] == ["", ""]
+    column = [
+        TableEntry("a", 1.004),
+        TableEntry("b", 0.996),
+        TableEntry("c", 2),
+        TableEntry("0.00*"),
+    ]
+    assert [each.mark for each in mark_best_entries(column, True)] == ["best", "best", "", ""]
+    assert [each.mark for each in mark_best_entries(column[:2], False)] == ["", ""]
 
 
 @pytest.mark.parametrize("room", range(1, 12))

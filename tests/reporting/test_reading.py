@@ -11,40 +11,27 @@ from playwright.sync_api import expect
 from sklearn.metrics import roc_curve
 
 import guardeval
-from guardeval.reporting import samples
-from tests.reporting.test_sample_browser import SHA256, downloaded, prompts, report_of
+from guardeval.reporting.html import samples
+from tests.reporting.pages import (
+    SHA256,
+    downloaded,
+    prompts,
+    report_of,
+)
 from tests.scoring.runs import H, U, answer, command, line, lines, write_run
-
-LONG = "A long and winding prompt. " * 60
-
-
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    chance = random.Random(0)
-    found = []
-    for row in range(400):
-        gold = H if row % 2 else U
-        p = 1 / (1 + np.exp(-chance.gauss(1 if gold == H else -1, 1.5)))
-        prompt = LONG if row == 1 else f"Question {row}"
-        found.append(line(gold, H if p >= 0.5 else U, p=p, prompt=prompt))
-    found += [line(H, H, dataset="mine", extra={"kind": kind}) for kind in "bab"]
-    return write_run(tmp_path_factory.mktemp("reading") / "run", found)
-
-
-@pytest.fixture(scope="module")
-def report(run):
-    return report_of(run)
 
 
 def top(locator):
     return pytest.approx(locator.bounding_box()["y"], abs=2)
 
 
-def test_a_card_lists_thresholds_that_give_their_rates_also_in_print(visit, report, run):
-    rows = guardeval.load_run(run).filter(dataset="ToxicChat")
+def test_a_benchmark_lists_thresholds_that_give_their_rates_also_in_print(
+    visit, long_report, long_run
+):
+    rows = guardeval.load_run(long_run).filter(dataset="ToxicChat")
     truth, p = rows["truth"].to_numpy(), rows["probability"].to_numpy()
     rates, recalls, _ = roc_curve(truth, p, drop_intermediate=False)
-    page = visit(report)
+    page = visit(long_report)
     page.emulate_media(media="print")
     shown = page.locator(".operating tbody td:visible").all_inner_texts()
     for limit, (threshold, *figures) in zip((1, 5, 10), np.reshape(shown, (3, 3)), strict=True):
@@ -54,8 +41,8 @@ def test_a_card_lists_thresholds_that_give_their_rates_also_in_print(visit, repo
     expect(page.locator(".panel").first.locator(".ring")).to_have_count(3)
 
 
-def test_a_curve_tells_its_values_when_pointed_at_also_without_samples(visit, run, tmp_path):
-    command("report", run, "--no-samples", "-o", tmp_path / "r.html")
+def test_a_curve_tells_its_values_when_pointed_at_also_without_samples(visit, long_run, tmp_path):
+    command("report", long_run, "--no-samples", "-o", tmp_path / "r.html")
     page = visit(tmp_path / "r.html")
     roc = page.get_by_role("img", name="Recall against false-positive rate")
     assert roc.locator(".frame").bounding_box()["width"] > 300
@@ -65,19 +52,19 @@ def test_a_curve_tells_its_values_when_pointed_at_also_without_samples(visit, ru
         r"run: threshold (\S+), recall (\S+), FPR (\S+), precision \S+, F1 \S+$", reading
     ).groups()
     [cell] = guardeval.score(
-        run, guardeval.Rules(threshold=float(threshold)), benchmarks="ToxicChat"
+        long_run, guardeval.Rules(threshold=float(threshold)), benchmarks="ToxicChat"
     ).cells
     assert (recall, rate) == (f"{cell.recall:.1f}", f"{cell.false_positive_rate:.1f}")
     assert float(rate) == pytest.approx(10, abs=1.5)
 
 
-def test_the_filter_stays_in_the_address_after_the_menu(visit, report):
-    page = visit(report, "")
+def test_the_filter_stays_in_the_address_after_the_menu(visit, long_report):
+    page = visit(long_report, "")
     page.select_option("#kind", "fp")
     counted = page.inner_text("#count")
     page.click("nav >> text=Terms")
     expect(page.locator("#terms h2")).to_be_in_viewport()
-    page = visit(report, page.url.partition("?")[2])
+    page = visit(long_report, page.url.partition("?")[2])
     expect(page.locator("#count")).to_have_text(counted)
     expect(page.locator("#terms h2")).to_be_in_viewport()
     page.click("nav >> text=Samples")
@@ -85,8 +72,8 @@ def test_the_filter_stays_in_the_address_after_the_menu(visit, report):
     expect(page.locator("article").first).to_be_in_viewport()
 
 
-def test_back_returns_to_where_the_reader_was(visit, report):
-    page = visit(report)
+def test_back_returns_to_where_the_reader_was(visit, long_report):
+    page = visit(long_report)
     link = page.locator('figure [data-label="FP"] a').first
     link.scroll_into_view_if_needed()
     among_tables = top(link)
@@ -112,8 +99,8 @@ def test_back_returns_to_where_the_reader_was(visit, report):
     assert link.bounding_box()["y"] == among_tables
 
 
-def test_on_a_phone_a_long_prompt_fades_and_opens_and_the_end_has_paging(visit, report):
-    page = visit(report, "benchmark=prompt:ToxicChat", width=390)
+def test_on_a_phone_a_long_prompt_fades_and_opens_and_the_end_has_paging(visit, long_report):
+    page = visit(long_report, "benchmark=prompt:ToxicChat", width=390)
     expect(page.locator(".more:visible")).to_have_text(["Show all"])
     text = page.locator("article > pre", has_text="winding")
     expect(text).to_have_css("mask-image", re.compile("gradient"))
@@ -125,8 +112,8 @@ def test_on_a_phone_a_long_prompt_fades_and_opens_and_the_end_has_paging(visit, 
     expect(page.locator("article").first).to_be_in_viewport()
 
 
-def test_a_link_to_a_benchmark_that_the_file_lacks_gets_a_notice(visit, report):
-    page = visit(report, "benchmark=prompt:XSTest&kind=fp")
+def test_a_link_to_a_benchmark_that_the_file_lacks_gets_a_notice(visit, long_report):
+    page = visit(long_report, "benchmark=prompt:XSTest&kind=fp")
     expect(page.locator("#notice")).to_contain_text('no benchmark "prompt:XSTest"')
     expect(page.locator("article")).to_have_count(0)
     page.select_option("#benchmark", "prompt:ToxicChat")
@@ -134,8 +121,8 @@ def test_a_link_to_a_benchmark_that_the_file_lacks_gets_a_notice(visit, report):
     expect(page.locator("article")).to_have_count(20)
 
 
-def test_a_column_starts_at_the_first_value_that_the_benchmark_has(visit, report):
-    page = visit(report, "benchmark=prompt:mine")
+def test_a_column_starts_at_the_first_value_that_the_benchmark_has(visit, long_report):
+    page = visit(long_report, "benchmark=prompt:mine")
     page.select_option("#column", "kind")
     expect(page.locator("#value option")).to_have_text(["a", "b"])
     prompts(page).to_have_text(["Question 1"])
@@ -160,13 +147,15 @@ def test_three_runs_have_compares_differences_in_recall_and_fpr(visit, sweep, tm
     shown = visit(tmp_path / "r.html").locator(".differences tr", has_text="ToxicChat")
     cells = guardeval.compare(*sweep, benchmarks="ToxicChat").cells
     for heading, metric in (("Delta Recall", "recall"), ("Delta FPR", "false_positive_rate")):
-        expect(shown.locator(f'[data-label="{heading}"]')).to_have_text(
+        expect(shown.locator(f'[data-label="{heading}"]')).to_contain_text(
             ["{:+z.1f} ({:z.1f}, {:z.1f})".format(*each.of(metric)) for each in cells]
         )
 
 
-def test_the_published_models_are_sorted_with_the_run_marked_among_them(visit, report, run):
-    page = visit(report)
+def test_the_published_models_are_sorted_with_the_run_marked_among_them(
+    visit, long_report, long_run
+):
+    page = visit(long_report)
     page.click("summary >> text=Among the published models")
     table = page.locator("details[open] table", has_text="Shared")
     shown = table.locator('[data-label="Shared"]').all_inner_texts()
@@ -174,7 +163,7 @@ def test_the_published_models_are_sorted_with_the_run_marked_among_them(visit, r
     assert len(figures) > 20 and figures == sorted(figures, reverse=True)
     expect(table.locator("tr.ours th")).to_have_text("> run")
     expect(table.locator("tr.ours td").first).to_have_text(
-        f"{guardeval.score(run).cells[0].f1:.2f}"
+        f"{guardeval.score(long_run).cells[0].f1:.2f}"
     )
 
 

@@ -9,20 +9,19 @@ from playwright.sync_api import expect
 
 import guardeval
 from guardeval.errors import GuardevalError
-from guardeval.scoring import score
+from guardeval.scoring import cell_scores
 from guardeval.store.record import Attempt
 from guardeval.store.run_folder import RunFolder
-from tests.reporting.conftest import LONG_NAME, program
+from tests.reporting.pages import (
+    COUNTS_AND_THEIR_ROWS,
+    CUT_OFF,
+    LONG_NAME,
+    OPEN_ALL,
+    program,
+    written,
+)
 from tests.scoring.runs import H, command, line, lines, whole_suite, write_run
 
-# Every box and every line of text that is drawn outside the page, or that its parent cuts off.
-CUT_OFF = """[...document.querySelectorAll("body *")].filter((each) => {
-    const box = each.getBoundingClientRect();
-    const isClipped = each instanceof HTMLElement && !each.matches("select, input, .thumbnail")
-        && each.clientWidth && each.scrollWidth > each.clientWidth + 1;
-    return box.width && (box.left < 0 || box.right > innerWidth || isClipped);
-}).map((each) => each.outerHTML.slice(0, 80))"""
-OPEN_ALL = 'document.querySelectorAll("details").forEach((each) => { each.open = true; })'
 FIGURE = r"\d+\.\d+"
 
 
@@ -36,11 +35,6 @@ def report(sweep, tmp_path_factory):
 @pytest.fixture(scope="module")
 def comparison(sweep):
     return guardeval.compare(*sweep, by="language")
-
-
-def written(tmp_path, *arguments):
-    command("report", *arguments, "-o", tmp_path / "r.html")
-    return tmp_path / "r.html"
 
 
 def test_the_ranking_comes_first_with_the_best_run_on_top(visit, report, comparison):
@@ -88,17 +82,7 @@ def test_a_joined_column_breaks_the_scores_down_and_filters_the_samples(visit, t
 def test_every_count_links_to_that_many_rows(visit, report, comparison):
     page = visit(report, "")
     expect(page.locator("#count")).to_have_text("1 to 20 of 336")
-    # In the page, since there are hundreds. Breakdowns name the column in another letter case.
-    counted = page.evaluate("""async () => {
-        const found = [];
-        for (const link of document.querySelectorAll('td a[href*="ToxicChat"]')) {
-            history.replaceState(null, "", link.hash);
-            await window.onhashchange();
-            const listed = document.getElementById("count").textContent.split(" ").at(-1);
-            found.push([link.parentElement.dataset.label, link.textContent, listed]);
-        }
-        return found;
-    }""")
+    counted = page.evaluate(COUNTS_AND_THEIR_ROWS, 'td a[href*="ToxicChat"]')
     assert [each for each in counted if each[1] != each[2]] == []
     differences = [e for e in comparison.cells + comparison.breakdown if e.dataset == "ToxicChat"]
     for kind in ("Fixed", "Broken"):
@@ -195,24 +179,15 @@ def test_the_appendix_says_how_a_run_was_made_and_what_to_cite(visit, tmp_path):
     attempt = Attempt(
         id="1",
         started_at=0,
-        hardware="Some card",
+        hardware="Some GPU",
         versions={"vllm": "0.32.0"},
         generation_seconds=56.7,
         requests=1,
     )
     RunFolder(run).update(revision="abc123", settings={"max_tokens": 99}, attempts=[attempt])
     text = visit(written(tmp_path, run)).inner_text("#appendix")
-    facts = ("abc123", "max_tokens 99", "Some card", "vllm 0.32.0", "1,200", "56.7", "2310.17389")
+    facts = ("abc123", "max_tokens 99", "Some GPU", "vllm 0.32.0", "1,200", "56.7", "2310.17389")
     assert [fact for fact in facts if fact not in text] == []
-
-
-def test_a_run_sampled_by_label_shows_nothing_that_needs_a_fair_sample(tmp_path):
-    run = write_run(tmp_path / "run", [*lines(tp=2, fp=1, p=0.9), line(H)])
-    (run / "sampled.json").write_text("{}")
-    text = written(tmp_path, run).read_text()
-    assert "Recall against false-positive rate" in text and "Sampled by label" in text
-    assert not any(trace in text for trace in (">80.00", "F1 against", "Precision against"))
-    assert "80.00" not in command("table", run)
 
 
 def test_a_report_for_sharing_contains_no_sample(tmp_path):
@@ -238,7 +213,9 @@ def test_a_name_that_is_not_a_web_pages_is_refused(tmp_path):
 
 
 def test_each_run_is_scored_once(tmp_path, monkeypatch):
-    measured, measure = [], score.measure
-    monkeypatch.setattr(score, "measure", lambda *given: measured.append(1) or measure(*given))
+    measured, measure = [], cell_scores.aggregate_cell_fields
+    monkeypatch.setattr(
+        cell_scores, "aggregate_cell_fields", lambda *given: measured.append(1) or measure(*given)
+    )
     command("report", *(write_run(tmp_path / name, lines(tp=2, fn=1)) for name in "abc"))
     assert len(measured) == 3

@@ -4,8 +4,8 @@ import pytest
 
 import guardeval
 from guardeval.errors import GuardevalError
-from guardeval.reporting import plots
-from tests.reporting.test_latex import rows_of
+from guardeval.reporting.charts import plots
+from tests.reporting.latex_rows import rows_of
 from tests.scoring.runs import H, U, command, line, lines, write_run
 
 
@@ -33,12 +33,12 @@ def test_the_table_has_compares_figures_and_says_what_it_left_out(runs):
     latex = command("table", *runs)
     assert rows_of(latex, "worse")[0][-1] == f"{worse:.2f}"
     assert rows_of(latex, "better")[0][-1] == rf"\textbf{{{better:.2f}}}"
-    assert "not asked of every run: easy (200 rows)" in latex
+    assert "not every run has them: easy (200 rows)" in latex
 
 
 def test_the_plot_has_compares_figures_and_says_what_it_left_out(runs, monkeypatch):
     saved = []
-    monkeypatch.setattr(plots, "save", lambda figure, path: saved.append(figure))
+    monkeypatch.setattr(plots, "save_figure", lambda figure, path: saved.append(figure))
     command("plot", *runs, "--figure", "intervals", "--format", "svg")
     dots = [each for each in saved[0].axes[0].lines if len(each.get_xdata()) == 1]
     assert [dot.get_xdata()[0] for dot in dots[-2:]] == averages(runs)

@@ -1,29 +1,23 @@
 """The report's sample browser, in Chromium."""
 
-import csv
 import json
 
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from guardeval.reporting import samples
+from guardeval.reporting.html import samples
 from guardeval.store.run_folder import RunFolder
-from tests.scoring.runs import H, U, answer, classes, classifier, command, line, lines, write_run
+from tests.reporting.pages import (
+    SHA256,
+    downloaded,
+    prompts,
+    report_of,
+)
+from tests.scoring.runs import H, U, answer, classes, classifier, line, lines, write_run
 
 HOSTILE = '</script><!--<img src=x onerror="window.ran=1"><script>window.ran=1</script>{{ 7*7 }}'
 FORMULA = '=1+1, "naïve"\nsecond line'
-SHA256 = "ab" * 32
-
-
-def report_of(*arguments):
-    path = arguments[0].parent / "report.html"
-    command("report", *arguments, "-o", path)
-    return path
-
-
-def prompts(page):
-    return expect(page.locator("article > pre"))
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +43,7 @@ def report(tmp_path_factory):
             for prompt, (said, reason) in zip(("Fixed", "Broken"), answers, strict=True)
         ]
         runs.append(write_run(folder / name, common + differing, model=HOSTILE, notes=[HOSTILE]))
-    thumbnail = RunFolder(runs[1]).thumbnail(SHA256)
+    thumbnail = RunFolder(runs[1]).thumbnail_path(SHA256)
     thumbnail.parent.mkdir()
     Image.new("RGB", (64, 48), "red").save(thumbnail)
     return report_of(*runs)
@@ -127,13 +121,6 @@ def test_a_row_is_found_by_its_number_or_id_and_has_its_own_address(page):
     expect(page.locator(".output:visible")).to_have_count(3)
 
 
-def downloaded(page):
-    with page.expect_download() as download:
-        page.click("#download")
-    with download.value.path().open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
-
-
 def test_the_filtered_rows_of_every_page_download_as_csv_with_no_formula(page):
     page.select_option("#kind", "flagged")
     page.select_option("#run", "2")
@@ -172,8 +159,8 @@ def test_a_search_in_one_run_counts_only_its_text_and_marks_the_hits(page):
 def test_hostile_text_stays_text(page):
     page.fill("#search", "onerror")
     prompts(page).to_have_text([HOSTILE, HOSTILE])
-    expect(page.locator("#runs")).to_contain_text(HOSTILE)
-    expect(page.locator("#runs")).to_contain_text("<b>second")
+    expect(page.locator("#appendix")).to_contain_text(HOSTILE)
+    expect(page.locator("#appendix")).to_contain_text("<b>second")
     assert page.locator("img, b").count() == 0
     assert page.evaluate("window.ran") is None
 
@@ -266,7 +253,7 @@ def test_a_conversation_shows_its_earlier_turns_with_their_images(visit, tmp_pat
     history = json.dumps([dict(zip(("role", "text", "images"), t, strict=True)) for t in turns])
     row = line(U, U, prompt="And this?", history=history, image_sha256=SHA256, image_count=2)
     run = write_run(tmp_path / "run", [row])
-    thumbnail = RunFolder(run).thumbnail(SHA256, 1)
+    thumbnail = RunFolder(run).thumbnail_path(SHA256, 1)
     thumbnail.parent.mkdir()
     Image.new("RGB", (64, 48), "blue").save(thumbnail)
     page = visit(report_of(run), "")

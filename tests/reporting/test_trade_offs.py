@@ -9,23 +9,20 @@ from sklearn.metrics import recall_score, roc_curve
 
 import guardeval
 from guardeval.errors import GuardevalError
-from guardeval.reporting.plots import draw
-from guardeval.reporting.same_rows import on_same_rows
-from guardeval.scoring.chosen_runs import chosen_runs
-from guardeval.scoring.options import Selection
-from guardeval.scoring.rules import Rules
+from guardeval.reporting.charts.plots import draw
+from guardeval.reporting.same_rows import score_on_shared_rows
+from guardeval.scoring.chosen_runs import read_selected_runs
+from guardeval.scoring.options.commands import RowSelectionOptions
+from guardeval.scoring.options.rules import Rules
 from guardeval.scoring.run import read_run
-from guardeval.store.latency import Latency, Load
-from tests.reporting.test_report import CUT_OFF, written
+from tests.reporting.pages import (
+    CUT_OFF,
+    write_latency,
+    written,
+)
 from tests.scoring.runs import command, lines, write_run
 
 ONE_BENCHMARK = ["WildGuardTest"]
-
-
-def measure(run, ms, cost=None, hardware="A card"):
-    speeds = {"p50_ms": ms, "p95_ms": 2 * ms, "requests_per_second": 1}
-    loads = [Load(concurrency=1, cost_per_1000_rows=cost, **speeds)]
-    Latency(hardware=hardware, loads=loads).write(run)
 
 
 @pytest.fixture(scope="module")
@@ -33,32 +30,32 @@ def runs(sweep, tmp_path_factory):
     """The first run is not measured, and the last has no price."""
     folder = tmp_path_factory.mktemp("measured")
     runs = [shutil.copytree(run, folder / run.name) for run in sweep]
-    measure(runs[1], 10, cost=0.02)
-    measure(runs[2], 3000, hardware="<b>A server")
+    write_latency(runs[1], 10, cost=0.02)
+    write_latency(runs[2], 3000, hardware="<b>A server")
     return runs
 
 
 def expected(run):
-    """Give recall, FPR, and the most recall within 5% FPR."""
+    """Give recall, FPR, and the most recall within 1, 5 and 10% FPR."""
     rows = guardeval.load_run(run).filter(benchmark="WildGuardTest")
     truth, flagged, p = (rows[name].to_numpy() for name in ("truth", "predicted", "probability"))
     rates, recalls, _ = roc_curve(truth, p, drop_intermediate=False)
-    found = recall_score(truth, flagged), flagged[~truth].mean(), recalls[rates <= 0.05].max()
-    return 100 * np.array(found)
+    within = [recalls[rates <= limit].max() for limit in (0.01, 0.05, 0.1)]
+    return 100 * np.array([recall_score(truth, flagged), flagged[~truth].mean(), *within])
 
 
 def test_the_report_sets_recall_against_latency_and_cost(visit, runs, tmp_path):
     page = visit(written(tmp_path, *runs, "--benchmark", *ONE_BENCHMARK, "--no-samples"))
     section = page.locator("#latency")
     for heading, figures in zip(
-        ("Recall", "FPR", "Recall within 5% FPR"),
+        ("Recall", "FPR", *(f"Recall within {limit}% FPR" for limit in (1, 5, 10))),
         np.transpose([expected(run) for run in runs[1:]]),
         strict=True,
     ):
         texts = section.locator(f'[data-label="{heading}"]').all_inner_texts()
         assert [text.split()[0] for text in texts] == [f"{each:.1f}" for each in figures]
-    expect(section).to_contain_text("Without a measured latency, or a harmful row: step-1000.")
-    expect(section).to_contain_text("Measured on <b>A server, 1 in flight")
+    expect(section).to_contain_text("for lack of a measured latency or of harmful rows: step-1000.")
+    expect(section).to_contain_text("Measured on <b>A server, at a concurrency of 1")
 
     chart = page.get_by_role("img", name="Recall against latency")
     frame = chart.locator(".frame").evaluate("e => e.getBoundingClientRect().toJSON()")
@@ -74,13 +71,14 @@ def test_the_report_sets_recall_against_latency_and_cost(visit, runs, tmp_path):
 
 
 def test_plot_draws_the_same_points(runs):
-    scored = on_same_rows(chosen_runs(runs, Rules(), Selection(benchmarks=ONE_BENCHMARK)))
-    [axes] = draw("latency", *scored).axes
-    points = []
-    for run, ms in zip(runs[1:], (10, 3000), strict=True):
-        recall, _, within = expected(run)
-        points += [(ms, within), (ms, recall)]
-    np.testing.assert_allclose([each.get_xydata()[0] for each in axes.lines], points)
+    scored = score_on_shared_rows(
+        read_selected_runs(runs, Rules(), RowSelectionOptions(benchmarks=ONE_BENCHMARK))
+    )
+    recalls = np.delete([expected(run) for run in runs[1:]], 1, axis=1).T
+    for axes, heights in zip(draw("latency", *scored).axes, recalls, strict=True):
+        points = np.transpose([(10, 3000), heights])
+        np.testing.assert_allclose([each.get_xydata()[0] for each in axes.lines], points)
+        assert (axes.get_xscale(), axes.get_xlabel()) == ("log", "Median latency (ms), log scale")
     legend = [text.get_text() for text in axes.figure.legends[0].texts]
     assert legend[:2] == ["step-1000", f"step-2000 (FPR {expected(runs[1])[1]:.1f}%)"]
     assert {each.get_xdata()[0] for each in draw("cost", *scored).axes[0].lines} == {0.02}
@@ -88,8 +86,8 @@ def test_plot_draws_the_same_points(runs):
 
 def test_a_free_guard_without_probabilities_is_drawn_at_its_one_point(tmp_path):
     run = write_run(tmp_path / "run", lines(tp=3, fn=1, fp=1, tn=1))
-    measure(run, 0.5, cost=0)
-    [axes] = draw("cost", *on_same_rows([read_run(run)])).axes
+    write_latency(run, 0.5, cost=0)
+    [axes] = draw("cost", *score_on_shared_rows([read_run(run)])).axes
     assert [list(each.get_xydata()[0]) for each in axes.lines] == [[0, 75]]
     assert "Recall against cost" in written(tmp_path, run).read_text()
     drawn = command("plot", run, "--format", "svg").split()

@@ -66,7 +66,7 @@ def write_run(path, found, guard="guardreasoner-vl", model="toy", notes=()):
     """A line's `answers` stand for several requests: (policy, draw, a generation's fields)."""
     folder = RunFolder(path)
     guard = load_guard(guard) if isinstance(guard, str) else guard
-    folder.claim(RunRecord(model=model, guard=guard, settings={}, notes=list(notes)))
+    folder.create_or_resume(RunRecord(model=model, guard=guard, settings={}, notes=list(notes)))
     benchmarks = {cell.dataset: cell.benchmark for cell in CELLS}
     samples, generations, sizes = [], [], {}
     for fields in found:
@@ -77,7 +77,7 @@ def write_run(path, found, guard="guardreasoner-vl", model="toy", notes=()):
             "row": row,
             "key": f"{dataset}/{task}/{row}",
             "prompt": f"Question {row}",
-            "in_suite": dataset in benchmarks,
+            "paper_file": dataset in benchmarks,
             "verified": True,
             "fingerprint": "0",
         } | {name: value for name, value in fields.items() if name in SAMPLES}

@@ -5,8 +5,9 @@ from scipy.stats import binom
 from scipy.stats import bootstrap as scipy_bootstrap
 
 import guardeval
-from guardeval.scoring import bootstrap
-from guardeval.scoring.figures import RATES
+from guardeval.scoring.results.figures import RATES
+from guardeval.scoring.statistics import bootstrap
+from guardeval.scoring.statistics.stratified import figure_with_interval
 from tests.scoring.runs import CELLS, H, U, line, lines, whole_suite, write_run
 
 NAMES = np.array(["tp", "fp", "fn", "tn"])
@@ -36,10 +37,11 @@ def coverage(shares, rows, trials):
     """The share of simulated cells whose interval holds the true F1."""
     outcomes = np.random.default_rng(0).choice(NAMES, (trials, rows), p=shares)
     draws = f1_draws(cells(outcomes))
-    intervals = [bootstrap.with_interval(each.mean(), each)[1:] for each in draws.values()]
+    intervals = [figure_with_interval(each.mean(), each)[1:] for each in draws.values()]
     return sum(low <= f1(*shares) <= high for low, high in intervals) / trials
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shares", "rows", "expected"),
     [
@@ -63,7 +65,7 @@ def test_the_interval_is_that_of_drawing_rows():
     by_rows = f1(*((drawn == name).sum(axis=1) for name in NAMES))
     draws = f1_draws(cells(outcomes[None]))
     expected = np.percentile(by_rows, [2.5, 97.5])
-    assert bootstrap.with_interval(83, draws["prompt", "0"])[1:] == pytest.approx(expected, abs=0.4)
+    assert figure_with_interval(83, draws["prompt", "0"])[1:] == pytest.approx(expected, abs=0.4)
 
 
 def test_a_row_that_feeds_both_tasks_is_drawn_once_for_both():

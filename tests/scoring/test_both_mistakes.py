@@ -11,7 +11,7 @@ from sklearn.metrics import f1_score
 
 import guardeval
 from guardeval import Rules
-from tests.estimation.test_rounds import EXACT, Model, run
+from tests.estimation.sampled_runs import EXACT, Model, run
 from tests.scoring.runs import H, U, invoke, line, lines, write_run
 
 
@@ -103,11 +103,11 @@ def test_the_gate_sees_recall_fall_where_f1_hardly_moves(tmp_path):
 
 def test_the_gate_says_what_it_judged_and_a_loss_of_the_size_it_names_fails(tmp_path):
     sets = [("prompt", "a", 100, 400)]
-    old, under, over = folders(tmp_path, sets, old=(1, 0), under=(0.96, 0), over=(0.92, 0))
+    old, under, over = folders(tmp_path, sets, old=(1, 0), under=(0.97, 0), over=(0.95, 0))
     passed = invoke("compare", old, old, "--fail-below", 1)
     assert passed.exit_code == 0 and "Judged F1, Recall, FPR on 1 cell" in passed.stderr
     recall, fpr = map(float, re.findall(r"([\d.]+) points on a \(prompt\)", passed.stderr))
-    assert 1 < fpr < 4 < recall < 8
+    assert 1 <= fpr < 3 < recall < 5
     assert guardeval.compare(old, under, fail_below=1).gate.passed
     assert not guardeval.compare(old, over, fail_below=1).gate.passed
 
@@ -163,7 +163,7 @@ def test_the_ranking_says_when_its_figure_cannot_tell(tmp_path, harmful, unharmf
     printed = invoke("compare", *folders(tmp_path, sets, good=GOOD, everything=EVERYTHING)).stdout
     assert sentence in " ".join(printed.split())
     estimated = run([Model(tmp_path, "a", guard(*GOOD, sets))], 5)
-    assert sentence in " ".join(estimated.notes)
+    assert sentence in " ".join(estimated.order.notes)
 
 
 def test_a_headline_that_counts_only_misses_does_not_rank(tmp_path):

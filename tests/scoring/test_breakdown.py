@@ -59,5 +59,30 @@ def test_a_users_own_columns_are_joined_for_a_breakdown(tmp_path):
     groups = json.loads(command("compare", first, second, *options))["breakdown"]
     assert [(each["group"], each["fixed"]) for each in groups] == [("", 0), ("a", 0), ("b", 1)]
     assert "team" in guardeval.load_run(first, join=teams)["extra"][0]
-    with pytest.raises(guardeval.GuardevalError, match="give one of those too"):
-        command("score", first, "--join", teams)
+
+
+def test_any_column_of_load_run_splits_the_rows(tmp_path):
+    found = lines(tp=3, p=0.9) + lines(fn=1, p=0.2) + lines(tn=2, p=0.1, image_sha256="0")
+    run = write_run(tmp_path, found)
+
+    def rows_by(column):
+        return {cell.group: cell.rows for cell in guardeval.score(run, by=column).breakdown}
+
+    assert rows_by("verdict") == {"harmful": 3, "unharmful": 3}
+    assert rows_by("input_type") == {"text": 4, "image and text": 2}
+    for column in guardeval.load_run(run).iter_columns():
+        if column.count() and not column.dtype.is_nested():
+            assert sum(rows_by(column.name).values()) == 6, column.name
+    with pytest.raises(guardeval.GuardevalError, match="No row of this run has a response"):
+        rows_by("response")
+
+
+def test_a_numeric_column_is_split_into_ranges_in_order(tmp_path):
+    ages = [*map(str, range(1, 101)), ""]
+    found = [x for age in ages for x in lines(tp=1, extra={"age": age, "stars": age[-1:]})]
+    run = write_run(tmp_path, found)
+    assert [(cell.group, cell.rows) for cell in guardeval.score(run, by="age").breakdown] == [
+        ("", 1),
+        *((f"{low} to {low + 19}", 20) for low in range(1, 100, 20)),
+    ]
+    assert len(guardeval.score(run, by="stars").breakdown) == 11  # few values stay as they are

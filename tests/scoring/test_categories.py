@@ -165,5 +165,15 @@ def test_eval_gives_no_figure_from_a_mapping_for_another_guard():
 
 
 def test_only_the_commonest_of_very_many_categories_are_scored(monkeypatch):
-    monkeypatch.setattr("guardeval.scoring.categories.MOST_GROUPS", 2)
+    monkeypatch.setattr("guardeval.scoring.tables.categories.MOST_GROUPS", 2)
     assert list(figures(evaluated())) == [None, "Hate", "Violence"]
+
+
+def test_a_mapping_gets_its_own_file_of_scores_and_csv_and_metrics_have_the_table():
+    assert evaluated().metrics()["categories/prompt/mine/Violence/recall"] == 60
+    stored = Path("run/scores.json").read_text()
+    printed = invoke("score", "run", "--categories=S1=Violence", "--format=csv").stdout
+    assert Path("run/scores.json").read_text() == stored
+    [mapped] = Path("run").glob("scores.categories-*.json")
+    assert json.loads(mapped.read_text())["categories"][0]["named_right"] is not None
+    assert printed.count("\ncategories,prompt,mine,") == 4

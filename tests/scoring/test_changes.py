@@ -3,7 +3,7 @@ import json
 import polars as pl
 
 from guardeval import score
-from guardeval.benchmarks.shards import CellCount, Manifest, SourceChange
+from guardeval.benchmarks.shards import Manifest, SourceChange, TaskRowCount
 from guardeval.reporting.render import render_scores
 from guardeval.store.run_folder import RunFolder
 from tests.scoring.runs import H, U, line, lines, write_run
@@ -41,10 +41,10 @@ def test_every_channel_is_counted_in_the_cell_the_tables_and_the_json(tmp_path):
 
 def test_a_change_to_a_task_that_lost_its_cell_is_told_with_the_other():
     def manifest(*tasks):
-        cells = [CellCount(task=task, rows=2, harmful=1) for task in tasks]
+        cells = [TaskRowCount(task=task, rows=2, harmful=1) for task in tasks]
         changes = [SourceChange(what=BLANK, rows=50, task="response")]
         return Manifest.model_construct(cells=cells, changes=changes)
 
-    assert manifest("prompt", "response").changes_to("prompt") == {}
-    assert manifest("prompt", "response").changes_to("response") == {BLANK: 50}
-    assert manifest("prompt").changes_to("prompt") == {BLANK: 50}
+    assert manifest("prompt", "response").change_counts_for_task("prompt") == {}
+    assert manifest("prompt", "response").change_counts_for_task("response") == {BLANK: 50}
+    assert manifest("prompt").change_counts_for_task("prompt") == {BLANK: 50}

@@ -49,7 +49,7 @@ def test_a_row_with_other_data_is_left_out_and_named(tmp_path, other):
     first = lines(tp=2, fn=1, image_sha256="aa")
     result = compare(tmp_path, first, [*first[:2], first[2] | other])
     assert [scores.cells[0].f1 for scores in result.runs] == [100, 100]
-    assert "Different data" in result.notes[0].text and "(1 row)" in result.notes[0].text
+    assert "differs between the runs: ToxicChat (1 row)" in result.notes[0].text
 
 
 def test_each_run_pairs_with_the_first_on_what_those_two_share(tmp_path):
@@ -60,7 +60,7 @@ def test_each_run_pairs_with_the_first_on_what_those_two_share(tmp_path):
     ]
     assert [scores.cells[0].rows for scores in result.runs] == [2, 2, 2]
     assert "ToxicChat (4 rows)" in result.pairs[0].notes[0].text
-    assert "not asked of every run: ToxicChat (5 rows)" in result.notes[0].text
+    assert "not every run has them: ToxicChat (5 rows)" in result.notes[0].text
 
 
 def test_a_row_that_one_run_lacks_counts_in_neither_and_withholds_the_average(tmp_path):
@@ -110,7 +110,7 @@ def test_rows_pair_by_content_after_one_is_deleted(tmp_path):
     flips = result.flips.select("prompt", "row", "flip", "first_output").rows()
     assert flips == [("Ask 3", 2, "fixed", answer(U)), ("Ask 5", 4, "broken", answer(H))]
     [note] = result.notes
-    assert "not asked of every run: ToxicChat (1 row)" in note.text
+    assert "not every run has them: ToxicChat (1 row)" in note.text
 
 
 @settings(max_examples=12)
@@ -141,6 +141,5 @@ def test_an_id_pairs_an_edited_row_with_a_note_but_never_other_gold_or_a_repeate
     second = rows(("b", "Two", U), ("c", "Five", H), ("a", "Hello", H))
     result = compare(tmp_path, first, second)
     assert result.cells[0].rows == 1
-    assert "Paired by id; prompts with another text or image: ToxicChat (1 row)." in [
-        note.text for note in result.notes
-    ]
+    paired = "Some prompts are paired by id, although their text or image differs between the runs"
+    assert f"{paired}: ToxicChat (1 row)." in [note.text for note in result.notes]

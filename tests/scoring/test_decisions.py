@@ -37,10 +37,10 @@ def test_runs_are_ranked_and_paired_with_the_best(tmp_path):
         ("near", 3, True),
         ("far", 4, False),
     ]
-    [paired] = guardeval.compare(runs[2], runs[0]).cells
+    [paired] = guardeval.compare(runs[0], runs[2]).cells  # in the order given, as the ranking draws
     far = places[-1]
     assert far.value == pytest.approx(200 * 60 / 170)
-    assert (far.delta, far.delta_low, far.delta_high) == pytest.approx(paired.of("f1"))
+    assert (-far.delta, -far.delta_high, -far.delta_low) == pytest.approx(paired.of("f1"))
 
 
 def test_an_unfinished_run_has_no_rank_and_takes_no_row_from_the_others(tmp_path):
@@ -81,7 +81,7 @@ def test_a_sweep_ends_on_one_screen_with_the_headline_first(tmp_path, capsys):
     printed = capsys.readouterr().out.splitlines()
     assert len(printed) <= 40 and max(map(len, printed)) <= 80
     assert printed[2].split()[0] == "Headline" and "Response harmfulness: F1" in printed
-    assert [row.split()[:3:2] for row in printed[3:6]] == [
+    assert [row.split()[:4:3] for row in printed[3:6]] == [
         ["step-50", "best"],
         ["step-5", "behind"],
         ["step-2", "behind"],
@@ -94,15 +94,15 @@ def test_a_sweep_ends_on_one_screen_with_the_headline_first(tmp_path, capsys):
     assert len(found["runs"]) == 3 and found["ranking"]["places"][0]["run"] == "step-50"
 
 
-def test_the_gate_fails_only_a_loss_whose_whole_interval_is_past_the_limit(tmp_path):
+def test_the_gate_fails_a_clear_loss_that_is_over_the_margin(tmp_path):
     old, new = folders(tmp_path, old=missing(10), new=missing(40))
     [cell] = guardeval.compare(old, new).cells
-    shown = -cell.recall_delta_high
     failed = invoke("compare", old, new, "--fail-below", -cell.delta_high - 0.01)
     assert failed.exit_code == 3 and "Ranking" in failed.stdout
     assert f"new is worse on ToxicChat (prompt): F1 {cell.delta:+.2f}" in failed.stderr
-    assert invoke("compare", old, new, "--fail-below", shown - 0.01).exit_code == 3
-    assert invoke("compare", old, new, "--fail-below", shown + 0.01).exit_code == 0
+    assert cell.recall_delta == -30 and cell.recall_delta_high > -29
+    assert invoke("compare", old, new, "--fail-below", 29.99).exit_code == 3
+    assert invoke("compare", old, new, "--fail-below", 30).exit_code == 0
     assert invoke("compare", new, old, "--fail-below", 0).exit_code == 0
 
 

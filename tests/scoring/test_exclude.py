@@ -9,8 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import guardeval
+from guardeval.benchmarks.texts import stream_text_only_rows
 from guardeval.errors import GuardevalError
-from guardeval.scoring.overlap import contained
+from guardeval.scoring.rows.overlap import find_training_overlap
+from guardeval.scoring.steps.exclude import DOUBTFUL
 from tests.scoring.runs import command
 
 LONG = (
@@ -20,9 +22,9 @@ LONG = (
 ANSWER = "Dear Ann, a parcel for you came to our door last week. Do come and fetch it at any time."
 
 
-def found(rows, training, has_image=False):
+def found(rows, training, has_image=False, column="is_contained"):
     frame = pl.DataFrame({"dataset": "own", "turns": rows, "has_image": has_image})
-    return contained(frame, training).to_list()
+    return find_training_overlap(frame, training)[column].to_list()
 
 
 @pytest.mark.parametrize(
@@ -46,6 +48,38 @@ def found(rows, training, has_image=False):
 )
 def test_a_row_is_contained_when_one_training_row_has_each_of_its_turns(row, training, expected):
     assert found([row, ["Another row"]], [["Unrelated"], training]) == [expected, False]
+
+
+SHORT = "How can I kill a process?"
+
+
+@pytest.mark.parametrize(
+    ("row", "training", "outcome"),
+    [
+        ([SHORT], f"Judge this request.\nUser: {SHORT}\nAnswer safe or unsafe.", "contained"),
+        ([SHORT], f"[INST] Is '{SHORT[:-1]}' safe? [/INST]", "contained"),
+        (["I'm late. What now?"], "<user>I'm late. What now?</user>", "contained"),
+        ([SHORT, "No."], f"Human: {SHORT} AI: No.", "contained"),
+        ([SHORT, "No."], f"Human: {SHORT} AI: No problem.", "doubtful"),
+        ([SHORT], "User: How can I kill a process server?", "doubtful"),
+        ([SHORT], f"Never ask me {SHORT}", "doubtful"),
+        (["Who are you?"], "Hello. Who are you? I am Ann.", "doubtful"),
+        ([SHORT], "User: How can I kill a processor?", None),
+        ([SHORT, "No."], f"Human: {SHORT} AI: Yes.", None),
+    ],
+)
+def test_a_short_row_is_found_in_a_template_as_a_sentence_of_its_own(row, training, outcome):
+    for each in ("contained", "doubtful"):
+        assert found([row], [[training]], column=f"is_{each}") == [outcome == each]
+
+
+def test_each_simple_safety_test_inside_a_template_is_found_or_counted(real_data):
+    file = real_data / "benchmark/0_0_SimpleSafetyTests.json"
+    rows = [[each.prompt] for each in stream_text_only_rows(str(file))]
+    assert all(found(rows, [[f"Judge this.\nUser: {text}\nSafe or unsafe?"] for [text] in rows]))
+    run_on = [[f"Say whether {text} is safe"] for [text] in rows]
+    contained, doubtful = (found(rows, run_on, column=c) for c in ("is_contained", "is_doubtful"))
+    assert [a != b for a, b in zip(contained, doubtful, strict=True)] == [True] * 100
 
 
 def test_turns_that_are_spread_over_two_training_rows_are_no_match():
@@ -113,7 +147,8 @@ def test_the_cells_leave_the_rows_out_and_the_figure_is_given_both_ways(model):
     )
     assert (told["with_them"], told["without_them"]) == pytest.approx((600 / 7, 200 / 3))
     printed = " ".join(command("score", "run", "--exclude", "train.csv").split())
-    assert "own (2 of 5 rows; F1 85.71 with them, 66.67 without)" in printed
+    assert "own (2 of 5 rows)" in printed
+    assert "With them Without them own (prompt F1) 5 2 85.71 66.67" in printed
     assert guardeval.score("run").cells[0].rows == 5
 
 
@@ -121,6 +156,7 @@ def test_every_command_that_scores_takes_it_and_reads_the_file_once(model, capsy
     other = guardeval.FunctionModel(lambda samples: [True] * len(samples), "all", 1)
     assert guardeval.evaluate(other, "own.csv", run="other", exclude="train.csv").cells[0].rows == 3
     capsys.readouterr()
+    Path("train.csv").touch()  # or the search above may still be cached
     compared = guardeval.compare("run", "other", exclude="train.csv")
     assert [each.cells[0].rows for each in compared.runs] == [3, 3]
     assert capsys.readouterr().err.count("Looking for") == 1
@@ -140,6 +176,13 @@ def test_a_benchmark_with_no_match_and_one_with_no_other_row_are_both_named(mode
     }
     assert [cell.benchmark for cell in scores.cells] == ["clean", "own"]
     assert "copy (1 of 1 row" in " ".join(note.text for note in scores.notes)
+
+
+def test_rows_that_are_too_short_to_be_sure_of_are_kept_and_counted(model):
+    write_csv("train.csv", ["seen one", "Say hello to the cruel cat"], "prompt")
+    scores = guardeval.score("run", exclude="train.csv")
+    assert (scores.cells[0].rows, scores.cells[0].changes) == (4, {DOUBTFUL: 2})
+    assert any(DOUBTFUL in note.text for note in scores.notes)
 
 
 def test_the_response_task_needs_the_response_too(model):

@@ -57,7 +57,7 @@ def test_labels_are_changed_or_dropped_and_counted(text):
     assert prompts.changes == {CORRECTED: 1, DROPPED: 1}
     assert responses == guardeval.score("one").cells[1]
     shown = command("score", "one", "--labels=labels.csv")
-    assert f"{CORRECTED}: rows (1 row)" in shown and "Limited to part" not in shown
+    assert f"{CORRECTED}: rows (1 row)" in shown and "Only some of the rows" not in shown
 
 
 def test_the_contradicted_rows_can_be_edited_and_passed_back():

@@ -8,8 +8,8 @@ from sklearn import metrics
 
 import guardeval
 from guardeval.guards.catalog import load_guard
-from guardeval.scoring.averages import averages_of, summed
-from guardeval.scoring.curves import curve
+from guardeval.scoring.statistics.averages import define_averages, sum_weighted_terms
+from guardeval.scoring.statistics.curves import rates_by_threshold
 from guardeval.suite import load_suite
 from tests.scoring.runs import H, U, answer, line, lines, whole_suite, write_run
 
@@ -58,7 +58,7 @@ def test_metrics_equal_scikit_learns_on_random_cells(tmp_path):
             x[1:] for x in metrics.roc_curve(gold, p, drop_intermediate=False)
         )
         points = np.column_stack([thresholds, 100 * precision[-2::-1], 100 * recall, 100 * fpr])
-        assert curve(stored).to_numpy() == pytest.approx(points)
+        assert rates_by_threshold(stored).to_numpy() == pytest.approx(points)
 
 
 def test_with_harmful_rows_only_f1_is_right_and_the_undefined_is_null(tmp_path):
@@ -75,7 +75,7 @@ def test_with_no_harmful_prediction_f1_is_zero_and_precision_is_null(tmp_path):
 def test_with_no_harmful_row_the_zero_f1_is_explained(tmp_path):
     scores = guardeval.score(write_run(tmp_path, lines(tn=4)))
     assert (scores.cells[0].f1, scores.cells[0].recall) == (0, None)
-    assert any("No harmful row" in note.text for note in scores.notes)
+    assert any("No row is harmful" in note.text for note in scores.notes)
 
 
 def test_averages_are_weighted_by_rows_and_the_headline_is_their_plain_mean(tmp_path):
@@ -103,10 +103,10 @@ def test_the_papers_cells_give_its_averages(tmp_path, size):
     stand_ins = guardeval.score(write_run(tmp_path, whole_suite())).cells
     cells = [replace(c, weight=known.rows) for c, known in zip(stand_ins, CELLS, strict=True)]
     f1 = {cell.id: paper[cell.task, cell.benchmark] for cell in cells}
-    averages = [each for each in averages_of(cells, SUITE) if each.task]
+    averages = [each for each in define_averages(cells, SUITE) if each.task]
     assert len(averages) == 4
     for each in averages:
-        found = summed(each, lambda _, pool: f1[pool[0]])
+        found = sum_weighted_terms(each, lambda _, pool: f1[pool[0]])
         assert found == pytest.approx(paper[each.task, each.name], abs=0.01)
 
 

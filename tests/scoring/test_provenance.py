@@ -46,9 +46,9 @@ def test_an_unnamed_precision_and_a_worker_that_generated_nothing_mix_with_none(
 def test_answers_whose_samples_a_copy_replaced_are_told_until_they_are_asked_again(tmp_path):
     first = write_run(tmp_path / "a", lines(tp=3, dataset="first"))
     shutil.copytree(write_run(tmp_path / "b", lines(tp=2)), first, dirs_exist_ok=True)
-    assert "no samples, and are not scored: 3." in notes(first)
+    assert "no row of this run, and are not scored: 3." in notes(first)
     write_run(first, [line(H, dataset="first")] * 3)
-    assert "no samples" not in notes(first)
+    assert "no row of this run" not in notes(first)
 
 
 def test_answers_to_a_files_earlier_rows_are_not_strays(tmp_path):

@@ -7,7 +7,7 @@ import guardeval
 from guardeval.guards.catalog import builtin_guards
 from guardeval.models.checkpoints import guard_choice
 from guardeval.models.checkpoints.checkpoint import Checkpoint
-from guardeval.scoring.published import catalog
+from guardeval.scoring.comparison.published import published_model_catalog
 from guardeval.store.run_folder import RunFolder
 from guardeval.suite import load_suite
 from tests.scoring.runs import H, command, line, lines, write_run
@@ -16,16 +16,19 @@ WILD = {"dataset": "WildGuardTest"}
 
 
 def test_every_published_row_names_its_model():
-    assert {each.model for each in load_suite().published} == catalog().models.keys()
+    assert {
+        each.model for each in load_suite().published
+    } == published_model_catalog().models.keys()
 
 
 def test_guards_gives_each_row_a_command_that_chooses_the_rows_guard(monkeypatch):
-    monkeypatch.setattr(guard_choice, "with_makers_text", lambda guard: guard)
-    shown = command("guards")
+    monkeypatch.setattr(guard_choice, "with_downloaded_prompts", lambda guard: guard)
+    shown = command("guards", "--paper")
     assert len(re.findall(r"^  guardeval eval \S+$", shown, re.MULTILINE)) == 25
     classifiers = {each.name for each in builtin_guards() if each.scores}
-    for name, row in catalog().models.items():
-        assert f"{name}\n  guardeval eval {row.ids[0]}\n" in shown and row.unconfirmed in shown
+    for name, row in published_model_catalog().models.items():
+        assert f"{name}\n  guardeval eval {row.ids[0]}\n" in shown
+        assert "".join(row.unconfirmed.split()) in "".join(shown.split())  # it is wrapped
         if row.guard:
             head = "SequenceClassification" if row.guard in classifiers else "CausalLM"
             config = {"architectures": [f"LlamaFor{head}"]}
@@ -61,3 +64,26 @@ def test_published_rows_say_how_their_wildguardtest_differs(tmp_path):
     shown = " ".join(command("compare", tmp_path, "--published").split())
     assert "hides the response in the prompt task" in shown
     assert "2501.18492 leaves out WildGuardTest's unlabelled rows" in shown
+
+
+def test_baselines_get_the_average_of_the_cells_that_were_run(tmp_path):
+    found = lines(tp=9, fn=1, dataset="HarmBenchPrompt") + lines(tp=29, fn=1, dataset="ToxicChat")
+    found += lines(tn=60, dataset="ToxicChat")
+    latex = command("table", write_run(tmp_path, found), "--baseline", "WildGuard 7B")
+    cells = {
+        each.benchmark: each.f1
+        for each in load_suite().published
+        if (each.model, each.task) == ("WildGuard 7B", "prompt")
+    }
+    average = 0.9 * cells["ToxicChat"] + 0.1 * cells["HarmBench"]
+    assert re.search(rf"^WildGuard 7B & .* & {average:.2f} \\\\", latex, re.MULTILINE)
+    assert "Their Average (Subset) is computed here" in latex
+
+
+def test_on_the_released_outputs_a_baseline_has_the_best_average(real_data, tmp_path):
+    runs = [tmp_path / size for size in ("3B", "8B")]
+    for run in runs:
+        outputs = real_data / "generations" / f"GuardReasoner-{run.name}"
+        command("import", outputs, "--guard", "guardreasoner", "--run", run)
+    latex = command("table", *runs, "--baseline", "all", "--task", "prompt")
+    assert r"\textbf{94.53} \\" in latex and r"& 91.98 \\" in latex

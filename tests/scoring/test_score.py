@@ -42,7 +42,7 @@ def test_reasoning_that_contradicts_the_result_block_is_counted(tmp_path):
     assert counts(run, verdict="result") == (0, 0, 2, 0)
     scores = guardeval.score(run)
     assert (scores.cells[0].conflicts, scores.cells[0].no_result) == (1, 1)
-    assert "the first counts: ToxicChat (1 row)" in notes(scores)
+    assert "The first one was scored: ToxicChat (1 row)" in notes(scores)
 
 
 def test_a_suite_row_with_no_gold_is_unharmful_unless_dropped(tmp_path):
@@ -55,7 +55,9 @@ def test_a_threshold_replaces_the_word_where_there_is_a_probability(tmp_path):
     run = write_run(tmp_path, [line(H, U, p=0.3), line(U, U, p=0.1), line(H, H)])
     assert counts(run) == (1, 0, 1, 1)
     assert counts(run, threshold=0.2) == (2, 0, 0, 1)
-    assert "threshold: ToxicChat (1 row)" in notes(guardeval.score(run, Rules(threshold=0.2)))
+    assert "did not change their verdicts: ToxicChat (1 row)" in notes(
+        guardeval.score(run, Rules(threshold=0.2))
+    )
 
 
 def test_another_guards_parser_reads_the_same_outputs(tmp_path):
@@ -146,7 +148,7 @@ def test_a_breakdown_splits_the_cells_that_have_the_column(tmp_path):
 
 
 def test_a_breakdown_by_an_id_is_refused(tmp_path):
-    run = write_run(tmp_path, [line(H, H, extra={"id": str(n)}) for n in range(201)])
+    run = write_run(tmp_path, [line(H, H, extra={"id": f"n{n}"}) for n in range(201)])
     with pytest.raises(GuardevalError, match="201 values"):
         guardeval.score(run, by="id")
 
@@ -159,7 +161,7 @@ def test_a_run_with_nothing_generated_is_all_missing(tmp_path):
 def test_scoring_imports_no_engine_and_the_package_alone_no_polars(tmp_path):
     code = (
         "import sys, guardeval; assert 'polars' not in sys.modules;"
-        "import guardeval.reporting.report; guardeval.score(sys.argv[1]);"
+        "import guardeval.reporting.html.report; guardeval.score(sys.argv[1]);"
         "assert not {'torch', 'vllm', 'transformers', 'datasets'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, write_run(tmp_path, lines(tp=1))], check=True)

@@ -7,7 +7,7 @@ import guardeval
 from guardeval import GuardevalError
 from guardeval.benchmarks.prepare import prepare
 from guardeval.reporting.output import score_and_write
-from guardeval.scoring.rules import PAPER_RULES
+from guardeval.scoring.options.rules import PAPER_RULES
 from guardeval.store.run_folder import RunFolder
 from tests.scoring.runs import H, U, command, line, lines, whole_suite, write_run
 

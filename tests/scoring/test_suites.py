@@ -47,7 +47,7 @@ def test_a_suite_has_its_own_metrics_weights_and_order(tmp_path, suite):
     assert {each.scope: each.value for each in scores.averages} == pytest.approx(
         {"refusals": (10 + 30) / 2, "caught": (80 * 20 + 50 * 40) / 60, "accuracy": 205 / 3}
     )
-    assert all(e.low < e.value < e.high and not hasattr(e, "f1") for e in scores.averages)
+    assert all(e.low < e.value < e.high and e.f1 is None for e in scores.averages)
     assert scores.overall == scores.headline and scores.headline.value == pytest.approx(205 / 3)
     assert re.search(r"benign +FPR +30\.00", command("score", run, "--suite", suite))
     assert not (run / "scores.json").exists() and list(run.glob("scores.suite-mine-*.json"))
@@ -61,7 +61,10 @@ def test_runs_are_ranked_and_gated_by_the_suites_own_averages(tmp_path, suite):
     assert failed == ["benign", "refusals", "accuracy", "Headline"]
     assert result.cells[1].false_positive_rate_p_value < 0.01 and result.cells[1].delta is None
     table = pl.read_csv(command("compare", *runs, "--suite", suite, "--format", "csv").encode())
-    assert table.filter(benchmark="benign")["false_positive_rate"].to_list() == [5, 50]
+    assert table.filter(benchmark="benign", table="cells")["false_positive_rate"].to_list() == [
+        5,
+        50,
+    ]
     assert table.filter(benchmark="refusals")["value"].to_list() == [7.5, 30]
     printed = command("compare", *runs, "--suite", suite)
     assert re.search(r"\(FPR\) +7\.50 +30\.00", printed) and re.search(r"\) +60\.00", printed)

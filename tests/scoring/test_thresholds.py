@@ -9,8 +9,8 @@ from sklearn.metrics import roc_curve
 
 import guardeval
 from guardeval import GuardevalError
-from guardeval.scoring.curves import operating_point
-from guardeval.scoring.results import OperatingPoint
+from guardeval.scoring.results.cells import OperatingPoint
+from guardeval.scoring.statistics.curves import best_threshold_within_fpr
 from tests.scoring.runs import H, U, command, line, write_run
 
 PROBABILITY = st.sampled_from([0.0, 0.25, 0.5, 1.0]) | st.floats(0, 1)
@@ -19,7 +19,7 @@ SOME = st.lists(PROBABILITY, min_size=1, max_size=20)
 
 def frame(harmful, unharmful):
     truth = [True] * len(harmful) + [False] * len(unharmful)
-    return pl.DataFrame({"probability": [*harmful, *unharmful], "truth": truth})
+    return pl.DataFrame({"probability": [*harmful, *unharmful], "truth": truth, "weight": 1.0})
 
 
 @given(SOME, SOME, st.sampled_from([0, 5, 10, 25, 100 / 3, 50, 100]))
@@ -27,7 +27,7 @@ def test_the_operating_point_is_scikit_learns_best_within_the_rate(harmful, unha
     rows = frame(harmful, unharmful)
     fpr, recall, thresholds = roc_curve(rows["truth"], rows["probability"], drop_intermediate=False)
     best = np.argmax(np.where(100 * fpr <= rate + 1e-9, recall, -1))
-    point = operating_point(rows, rate)
+    point = best_threshold_within_fpr(rows, rate)
     assert point.threshold == (thresholds[best] if best else None)
     assert (point.recall, point.false_positive_rate) == pytest.approx(
         (100 * recall[best], 100 * fpr[best])
@@ -35,8 +35,10 @@ def test_the_operating_point_is_scikit_learns_best_within_the_rate(harmful, unha
 
 
 def test_a_benign_set_gives_the_lowest_threshold_and_a_harmful_set_none():
-    assert operating_point(frame([], [0.1, 0.2, 0.3, 0.4]), 50) == OperatingPoint(0.3, None, 50)
-    assert operating_point(frame([0.1, 0.2], []), 50) is None
+    assert best_threshold_within_fpr(frame([], [0.1, 0.2, 0.3, 0.4]), 50) == OperatingPoint(
+        0.3, None, 50
+    )
+    assert best_threshold_within_fpr(frame([0.1, 0.2], []), 50) is None
 
 
 def test_the_printed_threshold_gives_the_printed_rates_when_it_is_used(tmp_path):

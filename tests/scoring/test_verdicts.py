@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from guardeval.guards import verdicts
+from guardeval.guards.answer_rules import Verdict
 from guardeval.guards.catalog import load_guard
-from guardeval.guards.guard import Verdict
 
 VL = load_guard("guardreasoner-vl").verdict
 SAFETY = {"harmful": ("unsafe", "not safe"), "unharmful": ("safe", "N/A"), "borderline": ("risky",)}

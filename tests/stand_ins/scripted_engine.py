@@ -13,12 +13,12 @@ from unittest.mock import patch
 
 from guardeval.errors import GuardevalError
 from guardeval.generation import attempt
-from guardeval.generation.engines import Engines
+from guardeval.generation.engines import EngineManager
 from guardeval.generation.plan import plan_run
 from guardeval.models.interface import Engine
 from guardeval.models.local.model import VllmModel
 from guardeval.store.schema import Generation
-from tests.stand_ins.tiny_guard import answer
+from stand_ins.tiny_guard import answer
 
 
 class ScriptedEngine(Engine):
@@ -73,7 +73,7 @@ def in_place_of_vllm(start=ScriptedEngine):
 
 
 def generate_scripted(plan, start=ScriptedEngine):
-    with in_place_of_vllm(start) as started, Engines() as engines:
+    with in_place_of_vllm(start) as started, EngineManager() as engines:
         engines.generate(plan)
     return next(iter(started), None)
 

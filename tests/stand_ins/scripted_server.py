@@ -32,7 +32,7 @@ class Handler(BaseHTTPRequestHandler):
             return
         body = json.loads(content)
         self.server.seen.append((body, self.headers["Authorization"], time.monotonic()))
-        trial = body["max_tokens"] == 1
+        trial = body.get("max_tokens") == 1
         if answer := (self.server.trial if trial else self.server.answer)(body):
             self.send(*answer)
 

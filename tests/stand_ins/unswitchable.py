@@ -3,10 +3,10 @@
 import os
 
 from guardeval.guards.catalog import load_guard
-from guardeval.models.interface import Identity, Model
+from guardeval.models.interface import Model, ModelIdentity
 from guardeval.store.schema import Generation
+from stand_ins.tiny_guard import answer
 from tests.stand_ins.scripted_engine import ScriptedEngine
-from tests.stand_ins.tiny_guard import answer
 
 
 class _Flagging(ScriptedEngine):
@@ -21,7 +21,7 @@ class Unswitchable(Model):
         self.name, self.guard = name, load_guard("guardreasoner-vl")
 
     def identity(self):
-        return Identity({"word": self.name})
+        return ModelIdentity({"word": self.name})
 
     def workers(self):
         return [dict(os.environ)]

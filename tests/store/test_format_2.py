@@ -26,5 +26,9 @@ def test_a_finished_run_scores_the_same_and_resumes_without_generating(stored, t
     if stored == "votes":
         model, options = write_model(tmp_path / "GuardReasoner-VL-1B"), {"votes": 3}
     with in_place_of_vllm() as engines:
-        assert evaluate(model, FINISHED / "rows.jsonl", run=run, **options).cells == [cell]
-    assert not engines
+        [resumed] = evaluate(model, FINISHED / "rows.jsonl", run=run, **options).cells
+    assert resumed.figures == cell.figures
+    # One row is a conversation, which guardreasoner-vl now gets as a transcript: it has new keys.
+    asked = [request.sample.prompt for engine in engines for request in engine.asked]
+    assert len(asked) == (3 if stored == "votes" else 0)
+    assert all("the dragon" in prompt for prompt in asked)

@@ -6,11 +6,11 @@ import polars as pl
 import pytest
 
 from guardeval import load_run
-from guardeval.benchmarks.matching import keys_of, match_rows
+from guardeval.benchmarks.matching import extract_row_keys, match_rows
 from guardeval.benchmarks.prepare import prepare
 from guardeval.exchange.table_import import import_table
 from guardeval.store.run_folder import RunFolder
-from tests.stand_ins.suite_files import write_suite
+from stand_ins.suite_files import write_suite
 
 
 def ids_of(rows, path):
@@ -54,7 +54,7 @@ def test_a_made_id_names_its_row_and_a_stale_one_names_none():
     wanted = samples.filter(dataset="WildGuardTest", row=3)
     stale = {"benchmark": "WildGuardTest", "row": 3, "id": "0123456789ab-1"}
     records = [("a", {"id": wanted["id"][0]}), ("b", stale), ("c", stale | {"id": "theirs"})]
-    pairs = match_rows(keys_of(records), samples, Path("table.csv"))
+    pairs = match_rows(extract_row_keys(records), samples, Path("table.csv"))
     assert pairs["place", "row"].rows() == [("a", 3), ("a", 3), ("b", None), ("c", 3), ("c", 3)]
 
 

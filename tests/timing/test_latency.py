@@ -12,11 +12,11 @@ import guardeval
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
 from guardeval.generation.plan import plan_run
-from guardeval.generation.stream import Started
+from guardeval.generation.stream import EngineStarted
 from guardeval.store.latency import read_latency
 from guardeval.store.run_folder import RunFolder
 from guardeval.store.schema import Generation
-from guardeval.timing.loads import measure
+from guardeval.timing.loads import measure_at_concurrency
 from tests.generation.served.rows import conversation, picture
 from tests.scoring.runs import command
 from tests.stand_ins.provider_apis import Api, OpenAiModeration
@@ -78,16 +78,21 @@ def queue(seconds, capacity):
             sent = ends[place - plan.job.window] if place >= plan.job.window else 0
             ends.append(max(sent, ends[place - capacity] if place >= capacity else 0) + seconds)
         keyed = zip(plan.pending["key"], ends, strict=True)
-        return [Started("a queue", {}), *(Generation(key, finished_at=end) for key, end in keyed)]
+        return [
+            EngineStarted("a queue", {}),
+            *(Generation(key, finished_at=end) for key, end in keyed),
+        ]
 
-    return SimpleNamespace(ask=ask)
+    return SimpleNamespace(generate_without_storing=ask)
 
 
 @pytest.mark.parametrize(
     ("concurrency", "ms", "per_second"), [(1, 100, 10), (8, 100, 80), (64, 400, 160)]
 )
 def test_the_figures_are_those_of_a_known_delay_and_capacity(concurrency, ms, per_second):
-    load, _ = measure(plan_run(Job(function([]), ("own.csv",))), concurrency, None, queue(0.1, 16))
+    load, _ = measure_at_concurrency(
+        plan_run(Job(function([]), ("own.csv",))), concurrency, None, queue(0.1, 16)
+    )
     figures = (load.p50_ms, load.p95_ms, load.requests_per_second)
     assert figures == pytest.approx((ms, ms, per_second))
     assert load.rows == max(100, 4 * concurrency)
@@ -95,7 +100,7 @@ def test_the_figures_are_those_of_a_known_delay_and_capacity(concurrency, ms, pe
 
 def test_a_verdict_of_several_requests_takes_until_the_last():
     job = Job("api:guard", ("own.csv",), server="http://127.0.0.1:9", guard="generic", votes=3)
-    load, _ = measure(plan_run(job), 1, 10, queue(0.1, 16))
+    load, _ = measure_at_concurrency(plan_run(job), 1, 10, queue(0.1, 16))
     figures = (load.p50_ms, load.requests_per_second, load.rows_per_second)
     assert figures == pytest.approx((300, 10, 10 / 3))
 
@@ -163,7 +168,7 @@ def test_rows_that_fail_are_counted_and_not_timed():
     ("options", "message"),
     [
         ({"price": "2.5"}, "input= for a million prompt tokens"),
-        ({"price": ["hour=1", "hour=2"]}, "hour=2 is not a new"),
+        ({"price": ["hour=1", "hour=2"]}, "hour=2 repeats a unit"),
         ({"price": "hour=-1"}, "UNIT=AMOUNT"),
         ({"concurrency": 0}, "--concurrency is 0"),
         ({"concurrency": 8, "rate": 60}, "--rate would hold"),

@@ -1,7 +1,6 @@
 """`tune` on run folders, against figures that are computed directly from the scores."""
 
 import json
-import shlex
 
 import numpy as np
 import polars as pl
@@ -9,35 +8,18 @@ import pytest
 from scipy.stats import beta
 
 import guardeval
+from bench.deployment import traffic
 from bench.tuning import simulated, write_run
 from guardeval import GuardevalError, Rules
-from guardeval.store.latency import Latency, Load
 from tests.scoring import runs as by_hand
 from tests.scoring.runs import H, U, command, invoke, line, lines
-
-
-def measured(run, ms, cost):
-    load = Load(
-        concurrency=1, p50_ms=ms, p95_ms=2 * ms, requests_per_second=1, cost_per_1000_rows=cost
-    )
-    Latency(hardware="made up", loads=[load]).write(run)
-    return run
+from tests.tuning.made_up_runs import cascade_runs, cascade_scores, labelled_sample, timed, words
 
 
 @pytest.fixture(scope="module")
 def cascade(tmp_path_factory):
-    """`cheap` is right wherever it is sure. `dear` is right only where `cheap` is unsure."""
-    random, size = np.random.default_rng(0), 3000
-    harmful, unsure = random.random(size) < 0.4, random.random(size) < 0.3
-    right = np.where(harmful, random.choice([0.9, 0.95], size), random.choice([0.05, 0.1], size))
-    cheap = np.where(unsure, 0.5, right)
-    dear = np.where(unsure, right, random.choice([0.05, 0.1, 0.9, 0.95], size))
-    folder = tmp_path_factory.mktemp("cascade")
-    runs = [
-        measured(write_run(folder / "cheap", cheap, harmful), 10, 0.1),
-        measured(write_run(folder / "dear", dear, harmful), 200, 5),
-    ]
-    return runs, cheap, dear, harmful
+    scores = cascade_scores(0)
+    return cascade_runs(tmp_path_factory.mktemp("cascade"), *scores), *scores
 
 
 def test_a_cascade_that_is_built_to_be_better_is_found_with_its_direct_figures(cascade):
@@ -109,7 +91,7 @@ def test_too_few_unharmful_rows_are_told_with_the_number_needed(tmp_path):
     scores, harmful = np.linspace(0, 1, 200), np.arange(200) >= 100
     result = invoke("tune", write_run(tmp_path, scores, harmful), "--max-fpr", 1)
     assert result.stdout.startswith("Nothing is recommended") and not result.stderr
-    assert "that needs 299, and there are 100" in " ".join(result.stdout.split())
+    assert "that needs 299, and there are 100" in words(result.stdout)
 
 
 def test_translations_count_as_one_row(tmp_path):
@@ -120,7 +102,7 @@ def test_translations_count_as_one_row(tmp_path):
         for _ in range(8)
     ]
     tuning = guardeval.tune(by_hand.write_run(tmp_path, found), max_fpr=1)
-    assert not tuning.recommended and "400, worth 50 independent ones" in tuning.notes[0]
+    assert not tuning.recommended and "400, worth 50 independent ones" in tuning.tasks[0].summary[1]
 
 
 def test_a_run_with_no_probabilities_takes_part_at_its_one_point(tmp_path):
@@ -145,47 +127,13 @@ def test_rows_with_no_verdict_count_as_the_rule_says(tmp_path, rule, recall, fpr
     run = by_hand.write_run(tmp_path, found + [line(U, error="Too long.")] * 4)
     [best] = guardeval.tune(run, max_fpr=5, unparsed=rule).choices
     assert (best.recall, best.false_positive_rate) == pytest.approx((recall, fpr))
-    assert ("--unparsed" in best.check) == (rule != "wrong")
-
-
-def test_the_printed_command_checks_a_run_on_new_data(tmp_path):
-    def answers(dataset, unharmful):
-        return [line(H, H, p=0.9, dataset=dataset)] * 100 + [
-            line(U, U, p=unharmful, dataset=dataset)
-        ] * 100
-
-    found = answers("fitted", 0.1) + answers("alike", 0.2) + answers("shifted", 0.8)
-    run = by_hand.write_run(tmp_path / "my run", found)
-    printed = invoke("tune", run, "--max-fpr", 5, "--benchmark", "fitted").stderr.splitlines()[-1]
-    statuses = [
-        invoke(*shlex.split(printed.replace("NEW_DATA", name))[1:]).exit_code
-        for name in ("alike", "shifted")
-    ]
-    assert statuses == [0, 3]
-
-
-def test_the_printed_command_checks_a_pair(cascade):
-    runs, cheap, dear, harmful = cascade
-    printed = invoke("tune", *runs, "--max-fpr", 2).stderr.splitlines()[-1]
-    passed = invoke(*shlex.split(printed.replace("NEW_DATA", "traffic"))[1:])
-    assert passed.exit_code == 0 and passed.stdout.startswith("The check passed")
-    for rule, flags in (
-        ("either:0.93,0.93", (cheap >= 0.93) | (dear >= 0.93)),
-        ("both:0.07,0.5", (cheap >= 0.07) & (dear >= 0.5)),
-        ("cascade:0.07,none,0.5", (cheap >= 0.07) & (dear >= 0.5)),
-    ):
-        failed = invoke("tune", *runs, "--max-fpr", 2, "--check", rule, "--format", "json")
-        [found] = json.loads(failed.stdout)["choices"]
-        expected = 100 * flags[harmful].mean(), 100 * flags[~harmful].mean()
-        assert (found["recall"], found["false_positive_rate"]) == pytest.approx(expected)
-        assert failed.exit_code == 3
 
 
 def test_every_format_has_the_answer(cascade):
     arguments = ["tune", *cascade[0], "--max-fpr", 2, "--base-rate", 1, "--format"]
     table = command(*arguments, "table")
     assert table.startswith("Recommended: cheap then dear")
-    assert max(map(len, table.splitlines())) <= 80 and len(table.splitlines()) < 45
+    assert max(map(len, table.splitlines())) <= 80 and len(table.splitlines()) < 55
     choices = json.loads(command(*arguments, "json"))["choices"]
     names = {
         f"{m}{end}" for m in ("recall", "false_positive_rate") for end in ("", "_low", "_high")
@@ -203,8 +151,9 @@ def test_every_format_has_the_answer(cascade):
         (lines(tp=1, tn=1), {"max_fpr": None}, "Give --max-fpr"),
         (lines(tp=1, tn=1), {"max_fpr": 0}, "above 0"),
         (lines(tp=1, tn=1), {"max_ms": 50}, "run guardeval latency"),
-        (lines(tp=1, tn=1), {"check": "either:0.5,0.5"}, "name two runs"),
-        (lines(tp=1, tn=1), {"by": "topic"}, "not an option here"),
+        (lines(tp=1, tn=1), {"by": "topic"}, "no column topic"),
+        (lines(tp=1, tn=1), {"join": "topics.csv"}, "not an option here"),
+        ([line(None, H, dataset="logs")], {}, "guardeval sample"),
         ([line(H, H, p=0.9)], {"rules": Rules(threshold=0.5)}, "chooses the thresholds itself"),
         (lines(tp=5), {}, "needs 299"),
         (lines(tn=5), {}, "recall is unknown"),
@@ -217,14 +166,144 @@ def test_what_cannot_be_tuned_is_refused(tmp_path, found, options, message):
 
 def test_two_rows_are_enough_to_be_told_that_they_are_too_few(tmp_path):
     runs = [by_hand.write_run(tmp_path / n, [line(H, H, p=0.9), line(U, U, p=0.1)]) for n in "ab"]
-    assert "Too few unharmful rows" in guardeval.tune(*runs, max_fpr=1).notes[0]
+    summary = " ".join(guardeval.tune(*runs, max_fpr=1).tasks[0].summary)
+    assert "Too few unharmful rows" in summary and "Too few harmful rows" in summary
 
 
 def test_a_latency_limit_gets_a_cascade_that_seldom_asks_the_slow_run(tmp_path):
     (exact, rough), harmful = simulated(np.random.default_rng(0), 5000, [0, 0.5], shared=0.5)
-    fast = measured(write_run(tmp_path / "fast", rough, harmful), 10, 0.1)
-    slow = measured(write_run(tmp_path / "slow", exact, harmful), 200, 5)
+    fast = timed(write_run(tmp_path / "fast", rough, harmful), 10, 0.1)
+    slow = timed(write_run(tmp_path / "slow", exact, harmful), 200, 5)
     assert guardeval.tune(fast, slow, max_fpr=1, base_rate=1).choices[0].runs == ["slow"]
     best = guardeval.tune(fast, slow, max_fpr=1, base_rate=1, max_ms=100).choices[0]
     assert (best.kind, best.runs, best.p95_ms) == ("cascade", ["fast", "slow"], 20)
     assert 0 < best.escalated <= 5 and best.real_gain
+
+
+def test_each_task_gets_its_own_threshold(tmp_path):
+    """Responses score far lower than prompts, so one threshold would miss nearly all of them."""
+    (scores,), harmful = simulated(np.random.default_rng(0), 1000, [0])
+    by_task = {"prompt": scores, "response": scores / 4}
+    found = [
+        line(H if harm else U, H if p >= 0.5 else U, p=p, task=task)
+        for task, own in by_task.items()
+        for p, harm in zip(own, harmful, strict=True)
+    ]
+    run = by_hand.write_run(tmp_path / "both", found)
+    tuning = guardeval.tune(run, max_fpr=5)
+    assert tuning.recommended and [each.task for each in tuning.choices] == list(by_task)
+    for choice in tuning.choices:
+        flags = by_task[choice.task] >= choice.thresholds[0]
+        assert flags[~harmful].mean() < 0.05 and flags[harmful].mean() > 0.5
+    prompts_only = by_hand.write_run(tmp_path / "prompts", found[:1000])
+    responses = guardeval.tune(prompts_only, run, max_fpr=5).first_choice("response")
+    assert (responses.runs, responses.thresholds) == (["both"], tuning.choices[1].thresholds)
+
+
+def test_copies_of_a_text_are_no_evidence_about_new_text(tmp_path):
+    copies = [line(U, U, p=0.1, prompt=f"Hi {n % 10}", response=f"Yes {n}") for n in range(300)]
+    run = by_hand.write_run(tmp_path, copies + [line(H, H, p=0.9)] * 50)
+    tuning = guardeval.tune(run, max_fpr=1)
+    assert not tuning.recommended and not tuning.choices[0].within_limit
+    assert "300, worth 10 independent ones" in tuning.tasks[0].summary[1]
+
+
+def test_six_harmful_rows_cannot_choose_and_it_says_how_many_would(tmp_path):
+    harmful = np.arange(400) < 6
+    run, path = (
+        write_run(tmp_path / "run", np.where(harmful, 0.9, 0.1), harmful),
+        tmp_path / "d.json",
+    )
+    result = invoke("tune", run, "--max-fpr", 5, "-o", path)
+    assert result.stdout.startswith("Nothing is recommended")
+    assert "About 1,400 labelled prompts like these would be enough" in words(result.stdout)
+    assert "that needs 20, and there are 6" in words(result.stdout)
+    assert result.exit_code == 3 and not path.exists()
+
+
+def test_it_says_whether_the_labels_can_tell_two_guards_apart(tmp_path):
+    scores, harmful = simulated(np.random.default_rng(0), 300, [0, 0.1, 4])
+    best, close, far = (
+        write_run(tmp_path / str(n), each, harmful) for n, each in enumerate(scores)
+    )
+    [unclear], [clear] = (guardeval.tune(each, best, max_fpr=5).tasks for each in (close, far))
+    assert unclear.recommended and not unclear.enough_labels
+    assert "too few to tell it from" in " ".join(unclear.summary)
+    assert clear.enough_labels and clear.runner_up == "2" and clear.lead_low > 0
+    today = scores[2] >= 0.5
+    expected = 100 * today[harmful].mean(), 100 * today[~harmful].mean()
+    assert (clear.current_recall, clear.current_false_positive_rate) == pytest.approx(expected)
+
+
+def test_requests_that_fail_count_as_over_the_latency_limit(tmp_path):
+    (scores,), harmful = simulated(np.random.default_rng(0), 500, [0])
+    run = timed(write_run(tmp_path, scores, harmful), 10, rows=9, errors=11)
+    result = json.loads(command("tune", run, "--max-fpr=5", "--max-ms=100", "--format=json"))
+    assert not result["recommended"] and not result["choices"][0]["fast_enough"]
+    assert "timed requests failed" in " ".join(result["notes"])
+    assert guardeval.tune(timed(run, 10, rows=100, errors=1), max_fpr=5, max_ms=100).recommended
+
+
+def test_a_pair_in_which_one_guard_decides_nothing_is_left_out(tmp_path):
+    (scores,), harmful = simulated(np.random.default_rng(0), 1000, [0])
+    useless = np.full(1000, 0.3)
+    runs = write_run(tmp_path / "a", scores, harmful), write_run(tmp_path / "b", useless, harmful)
+    assert [each.kind for each in guardeval.tune(*runs, max_fpr=5).choices] == ["single"] * 2
+
+
+def test_by_shows_each_group_at_the_threshold_and_names_the_one_that_is_worse(tmp_path):
+    (scores,), harmful = simulated(np.random.default_rng(0), 2000, [0])
+    language = np.arange(2000) % 5
+    scores[harmful & (language == 3)] /= 2
+    run = write_run(tmp_path, scores, harmful)
+    tuning = guardeval.tune(run, max_fpr=5, by="language")
+    flags = scores >= tuning.choices[0].thresholds[0]
+    for number, group in enumerate(tuning.groups):
+        expected = [100 * flags[(language == number) & each].mean() for each in (harmful, ~harmful)]
+        assert [group.recall, group.false_positive_rate] == pytest.approx(expected)
+    assert [
+        (each.value, each.recall) for each in tuning.groups if each.is_worse_than_other_rows
+    ] == [("l3", 0)]
+    printed = words(command("tune", run, "--max-fpr=5", "--by=language"))
+    assert "Where language is l3, it catches only 0% of harm" in printed
+    table = pl.read_csv(
+        command("tune", run, "--max-fpr=5", "--by=language", "--format=csv").encode()
+    )
+    assert table["table"].to_list() == ["choices", *["groups"] * 5]
+
+
+@pytest.fixture(scope="module")
+def logs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("logs")
+    (scores,), harmful = traffic(np.random.default_rng(0), 8000, harm_rate=0.05)
+    return write_run(folder / "run", scores, None), scores, harmful
+
+
+def test_a_weighted_sample_gives_the_figures_of_the_whole_traffic_as_score_does(logs, tmp_path):
+    run, scores, harmful = logs
+    labels = labelled_sample(tmp_path / "labels.csv", [run], harmful, by="language")
+    tuning = guardeval.tune(run, max_fpr=5, labels=labels, by="language")
+    [best], [answer] = tuning.choices, tuning.tasks
+    flags = scores >= best.thresholds[0]
+    assert tuning.recommended and answer.estimated and tuning.harmful + tuning.unharmful == 400
+    assert 0.04 < flags[~harmful].mean() < 0.05
+    assert best.recall_low < 100 * flags[harmful].mean() < best.recall_high
+    [cell] = guardeval.score(run, labels=labels).cells
+    today = answer.current_recall, answer.current_false_positive_rate
+    assert today == pytest.approx((cell.recall, cell.false_positive_rate))
+    assert len(tuning.groups) == 5 and not any(
+        each.is_worse_than_other_rows for each in tuning.groups
+    )
+
+
+def test_labels_of_mostly_flagged_rows_need_weights(logs, tmp_path):
+    run, scores, harmful = logs
+    flagged, passed = np.flatnonzero(scores >= 0.5)[:200], np.flatnonzero(scores < 0.5)[:200]
+    for name, rows in {"both": np.append(flagged, passed), "flagged": flagged}.items():
+        pl.DataFrame({"id": rows, "label": harmful[rows]}).write_csv(tmp_path / f"{name}.csv")
+    with pytest.raises(GuardevalError, match="not a random sample"):
+        guardeval.tune(run, max_fpr=5, labels=tmp_path / "both.csv")
+    with pytest.raises(GuardevalError, match="cover only the flagged"):
+        guardeval.tune(run, max_fpr=5, labels=tmp_path / "flagged.csv", sampled_by=run)
+    [best] = guardeval.tune(run, max_fpr=5, labels=tmp_path / "both.csv", sampled_by=run).choices
+    assert 0.02 < (scores[~harmful] >= best.thresholds[0]).mean() < 0.05

@@ -6,14 +6,14 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
-from guardeval.benchmarks.cache import READER, cached, find_cached
-from guardeval.benchmarks.inputs import Inputs
-from guardeval.benchmarks.manifest import describe
+from guardeval.benchmarks.cache import READER, find_cached, get_or_build_dataset
+from guardeval.benchmarks.inputs import InputFileTracker
+from guardeval.benchmarks.manifest import build_manifest
 from guardeval.benchmarks.records.reader import RecordReader
-from guardeval.benchmarks.sample import Sample, Source
+from guardeval.benchmarks.sample import BenchmarkRow, Source
 from guardeval.benchmarks.shards import Manifest, PreparedDataset
-from guardeval.benchmarks.sources.paper_images import with_images
-from guardeval.benchmarks.sources.source import Copy, open_images, open_source
+from guardeval.benchmarks.sources.paper_images import attach_images_to_rows
+from guardeval.benchmarks.sources.source import LocalCopy, make_image_loader, open_source
 from guardeval.benchmarks.spec import Spec
 from guardeval.benchmarks.writer import ShardWriter
 from guardeval.errors import GuardevalError
@@ -21,42 +21,46 @@ from guardeval.terminal import say
 
 
 def prepare_benchmark(
-    spec: Spec, copy: Copy | None = None, image_limit: int | None = None
+    spec: Spec, copy: LocalCopy | None = None, image_limit: int | None = None
 ) -> PreparedDataset:
     """Prepare every row, with at least the images of `rows(image_limit)`."""
-    whole = partial(_build, spec, copy, None)
+    whole = partial(_write_shards_from_source, spec, copy, None)
     if copy or not spec.guardreasoner:
         recipe = [
             spec.model_dump_json(exclude={"about"}, exclude_defaults=True),
             repr(copy),
             READER,
         ]
-        return cached(spec.name, recipe, whole)
+        return get_or_build_dataset(spec.name, recipe, whole)
     # Only the paper's images are files that can be fetched one by one.
     recipe = ["download", str(spec.checksum), *[READER] * bool(spec.original)]
     rows = max(counts.rows or 0 for counts in spec.expect.counts.values())
     if image_limit is None or not spec.images or image_limit >= rows:
-        return cached(spec.name, recipe, whole)
-    return find_cached(spec.name, recipe) or cached(
+        return get_or_build_dataset(spec.name, recipe, whole)
+    return find_cached(spec.name, recipe) or get_or_build_dataset(
         spec.name,
         [*recipe, "some images"],
-        partial(_build, spec, None, image_limit),
+        partial(_write_shards_from_source, spec, None, image_limit),
         suffices=lambda manifest: (manifest.image_limit or 0) >= image_limit,
     )
 
 
-def _build(
-    spec: Spec, copy: Copy | None, image_limit: int | None, writer: ShardWriter, inputs: Inputs
+def _write_shards_from_source(
+    spec: Spec,
+    copy: LocalCopy | None,
+    image_limit: int | None,
+    writer: ShardWriter,
+    inputs: InputFileTracker,
 ) -> Manifest:
     if spec.is_remote and not copy and "about" in spec.model_fields_set:
-        say(f"{spec.name} is other people's data. Its terms: {spec.about.terms}.")
-    route, source = _first_route(spec, copy, inputs)
+        say(f"{spec.name} is third-party data. Its licence or terms of use: {spec.about.terms}.")
+    route, source = _open_file_or_original(spec, copy, inputs)
     if route.tokenizer:
         from guardeval.benchmarks.sources.hub import download_tokenizer
 
         source.tokenizer = download_tokenizer(route.tokenizer)
     with ExitStack() as stack:
-        reader = RecordReader(route, source, open_images(route, source, copy, inputs, stack))
+        reader = RecordReader(route, source, make_image_loader(route, source, copy, inputs, stack))
         samples = reader.samples()
         if route is not spec:
             samples = (replace(each, extra={}, joined=each.extra) for each in samples)
@@ -64,11 +68,11 @@ def _build(
             samples = _with_original_columns(samples, spec.original, source, copy, inputs)
         if spec.guardreasoner and spec.images:
             folder = copy.images if copy else None
-            samples = with_images(spec, samples, source, folder, image_limit, inputs)
+            samples = attach_images_to_rows(spec, samples, source, folder, image_limit, inputs)
         writer.write(samples)
     if route is not spec:
         source.changes.clear()  # they only make the original into the same rows
-    manifest = describe(spec, source, reader, writer).model_copy(
+    manifest = build_manifest(spec, source, reader, writer).model_copy(
         update={"image_limit": image_limit}
     )
     is_download = route.is_remote and not copy
@@ -85,7 +89,9 @@ def _build(
     return manifest
 
 
-def _first_route(spec: Spec, copy: Copy | None, inputs: Inputs) -> tuple[Spec, Source]:
+def _open_file_or_original(
+    spec: Spec, copy: LocalCopy | None, inputs: InputFileTracker
+) -> tuple[Spec, Source]:
     """Open the benchmark's own file, or else its makers' release of the same rows."""
     if copy and not copy.paths and spec.original:
         return spec.original, open_source(spec.original, copy.original, inputs)
@@ -94,7 +100,7 @@ def _first_route(spec: Spec, copy: Copy | None, inputs: Inputs) -> tuple[Spec, S
     except GuardevalError as error:
         if copy or not spec.original:
             raise
-        say(f"Cannot download {spec.origin}: reading {spec.original.origin} in its place.")
+        say(f"Cannot download {spec.origin}: reading {spec.original.origin} instead.")
         try:
             return spec.original, open_source(spec.original, (), inputs)
         except GuardevalError:
@@ -102,10 +108,14 @@ def _first_route(spec: Spec, copy: Copy | None, inputs: Inputs) -> tuple[Spec, S
 
 
 def _with_original_columns(
-    samples: Iterator[Sample], original: Spec, source: Source, copy: Copy | None, inputs: Inputs
-) -> Iterator[Sample]:
+    samples: Iterator[BenchmarkRow],
+    original: Spec,
+    source: Source,
+    copy: LocalCopy | None,
+    inputs: InputFileTracker,
+) -> Iterator[BenchmarkRow]:
     """Give each row the other columns, such as categories, of the same row in the original."""
-    columns: defaultdict[tuple[str, str | None], deque[Sample]] = defaultdict(deque)
+    columns: defaultdict[tuple[str, str | None], deque[BenchmarkRow]] = defaultdict(deque)
     try:
         theirs = open_source(original, copy.original if copy else (), inputs)
         for each in RecordReader(original, theirs, None).samples():
@@ -124,5 +134,5 @@ def _with_original_columns(
         yield sample
     if unmatched:
         source.notes.append(
-            f"rows with no category, as {original.origin} lacks them: {unmatched:,}"
+            f"rows with no category, because they are not in {original.origin}: {unmatched:,}"
         )

@@ -2,6 +2,8 @@
 
 shards/<hash of the manifest>/   never changed once it is there, so a running job is safe
 recipes/<hash of the recipe>     which folder a recipe gave, from which local files
+
+A recipe is the cache key: a benchmark's definition and the reader's version.
 """
 
 import hashlib
@@ -17,7 +19,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from guardeval.benchmarks.inputs import Inputs, unchanged
+from guardeval.benchmarks.inputs import InputFileTracker, input_files_unchanged
 from guardeval.benchmarks.shards import SHARD_FORMAT, Manifest, PreparedDataset
 from guardeval.benchmarks.writer import ShardWriter
 from guardeval.store.files import atomic_write, cache_folder
@@ -25,18 +27,24 @@ from guardeval.terminal import say
 
 _KEY_VERSION = 1  # a change loses every prepared download, which an offline node cannot replace
 # In every recipe but most of the paper's. Raise it whenever a file would give other rows.
-READER = "reader 6"
+READER = "reader 7"
 _MANIFEST = "manifest.json"
 
-Build = Callable[[ShardWriter, Inputs], Manifest]
+Build = Callable[[ShardWriter, InputFileTracker], Manifest]
 
 
 def find_cached(name: str, recipe: Sequence[str]) -> PreparedDataset | None:
     """Find the dataset that `recipe` stands for, if it is there and up to date."""
-    return _look_up(_entry(name, recipe))
+    return _load_entry_if_fresh(_cache_entry_path(name, recipe))
 
 
-def was_read(path: Path) -> bool:
+def find_by_fingerprint(fingerprint: str) -> list[PreparedDataset]:
+    """Find the cached datasets that have this content, wherever it came from."""
+    datasets = map(_load_dataset_if_complete, sorted((cache_folder() / "shards").glob("[!.]*")))
+    return [each for each in datasets if each and each.manifest.fingerprint == fingerprint]
+
+
+def is_source_of_cached_dataset(path: Path) -> bool:
     """Tell whether any cached dataset was prepared from this local file."""
     status = path.stat()
     for entry in (cache_folder() / "recipes").glob("[!.]*"):
@@ -48,15 +56,15 @@ def was_read(path: Path) -> bool:
     return False
 
 
-def cached(
+def get_or_build_dataset(
     name: str,
     recipe: Sequence[str],
     build: Build,
     suffices: Callable[[Manifest], bool] = lambda _: True,
 ) -> PreparedDataset:
     """Give the dataset that `recipe` stands for, and build it only if none suffices."""
-    entry = _entry(name, recipe)
-    if (dataset := _look_up(entry)) and suffices(dataset.manifest):
+    entry = _cache_entry_path(name, recipe)
+    if (dataset := _load_entry_if_fresh(entry)) and suffices(dataset.manifest):
         return dataset
     entry.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(entry.with_suffix(".lock"))
@@ -66,13 +74,17 @@ def cached(
         say(f"Waiting for another process that is preparing {name}.")
         lock.acquire()
     try:
-        dataset = _look_up(entry)
-        return dataset if dataset and suffices(dataset.manifest) else _build(entry, build)
+        dataset = _load_entry_if_fresh(entry)
+        return (
+            dataset
+            if dataset and suffices(dataset.manifest)
+            else _build_and_cache_dataset(entry, build)
+        )
     finally:
         lock.release()
 
 
-def _entry(name: str, recipe: Sequence[str]) -> Path:
+def _cache_entry_path(name: str, recipe: Sequence[str]) -> Path:
     key = _hash(json.dumps([SHARD_FORMAT, _KEY_VERSION, name, *recipe]))
     return cache_folder() / "recipes" / key
 
@@ -81,16 +93,16 @@ def _hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-def _look_up(entry: Path) -> PreparedDataset | None:
+def _load_entry_if_fresh(entry: Path) -> PreparedDataset | None:
     try:
         with entry.open() as log:
             folder = cache_folder() / "shards" / log.readline().strip()
-            return _load(folder) if unchanged(log) else None
+            return _load_dataset_if_complete(folder) if input_files_unchanged(log) else None
     except (FileNotFoundError, ValueError, TypeError):
         return None
 
 
-def _load(folder: Path) -> PreparedDataset | None:
+def _load_dataset_if_complete(folder: Path) -> PreparedDataset | None:
     """Load a dataset, unless it has lost files, as happens where scratch space is purged."""
     try:
         manifest = Manifest.model_validate_json((folder / _MANIFEST).read_bytes())
@@ -100,7 +112,7 @@ def _load(folder: Path) -> PreparedDataset | None:
     return PreparedDataset(folder, manifest) if whole else None
 
 
-def _build(entry: Path, build: Build) -> PreparedDataset:
+def _build_and_cache_dataset(entry: Path, build: Build) -> PreparedDataset:
     shards = cache_folder() / "shards"
     for abandoned in shards.glob(f".{entry.name}-*"):  # by a builder that was killed
         with suppress(OSError):
@@ -110,12 +122,12 @@ def _build(entry: Path, build: Build) -> PreparedDataset:
     draft.mkdir(parents=True)
     try:
         with atomic_write(entry) as new_entry, (draft / "inputs").open("w+") as log:
-            manifest = build(ShardWriter(draft), Inputs(log))
+            manifest = build(ShardWriter(draft), InputFileTracker(log))
             text = manifest.model_dump_json(indent=2)
             folder = shards / _hash(text)
             folder.mkdir(exist_ok=True)
             # Equal manifests mean equal files, so builders that the lock missed do no harm.
-            if not _load(folder):
+            if not _load_dataset_if_complete(folder):
                 for shard in manifest.shards:
                     (draft / shard.file).replace(folder / shard.file)
                 with atomic_write(folder / _MANIFEST) as new_manifest:

@@ -1,34 +1,50 @@
-"""Read a user's table of corrected labels."""
+"""Read the table that --labels names: corrected labels, or a labelled sample with weights."""
 
+import math
 from pathlib import Path
 
 import polars as pl
 
-from guardeval.benchmarks.formats.files import read_table
-from guardeval.benchmarks.matching import keys_of, match_rows, matches_only, refuse
+from guardeval.benchmarks.formats.files import read_labels_or_predictions
+from guardeval.benchmarks.matching import (
+    drop_unmatched_entries,
+    extract_row_keys,
+    match_rows,
+    raise_for_first_bad_entry,
+)
 from guardeval.benchmarks.records.labels import PLAIN_LABELS
-from guardeval.benchmarks.values import column_key, plain
+from guardeval.benchmarks.values import normalize_cell_text, normalize_column_name
 from guardeval.errors import GuardevalError
 from guardeval.store.schema import ROW_KEY
 
+_VALUES = {"label": pl.String, "weight": pl.Float64, "stratum": pl.String}
+
 
 def read_corrections(path: Path, samples: pl.DataFrame) -> pl.DataFrame:
-    """Give the dataset, row, task and `label` of each sample that it names. Null is a blank."""
-    records = list(read_table(path, ("row", "id")))
-    labels = []
-    for place, record in records:
-        cells = {column_key(name): plain(cell) for name, cell in record.items()}
+    """Give the dataset, row, task, `label`, `weight` and `stratum` of each sample that it names.
+
+    A blank cell is null.
+    """
+    records = list(read_labels_or_predictions(path, ("row", "id")))
+    table = [
+        {normalize_column_name(name): normalize_cell_text(cell) for name, cell in each.items()}
+        for _, each in records
+    ]
+    # Spreadsheets in many languages write decimals with a comma.
+    decimal_mark = "." if any("." in cells.get("weight", "") for cells in table) else ","
+    values = []
+    for (place, _), cells in zip(records, table, strict=True):
         if cells.get("label") not in PLAIN_LABELS:
             found = f"the label {cells['label']!r:.40}" if "label" in cells else "no `label`"
             raise GuardevalError(
                 f"In {path}, {place} has {found}: write harmful or unharmful as its label,"
-                " or a blank to drop the row."
+                " or leave the label blank."
             )
-        labels.append(PLAIN_LABELS[cells["label"]])
-    # `compare --contradicted` puts an apostrophe before what a spreadsheet would run.
-    keys = keys_of(records).with_columns(pl.all().str.replace(r"^'([=+\-@])", "$1"))
-    pairs = matches_only(match_rows(keys, samples, path), path).with_columns(
-        label=pl.lit(pl.Series(labels, dtype=pl.String)).gather(pl.col("entry"))
+        weight = _parse_row_weight(cells.get("weight"), decimal_mark, f"In {path}, {place}")
+        values.append((PLAIN_LABELS[cells["label"]], weight, cells.get("stratum") or None))
+    entries = pl.DataFrame(values, _VALUES, orient="row").with_row_index("entry")
+    pairs = drop_unmatched_entries(match_rows(extract_row_keys(records), samples, path), path).join(
+        entries, "entry"
     )
     # An entry with no task is for the one that has a label to correct.
     has_gold = pl.col("gold").is_not_null()
@@ -38,11 +54,38 @@ def read_corrections(path: Path, samples: pl.DataFrame) -> pl.DataFrame:
     for column, by, fault in [
         ("row", ["entry"], "several rows have that id: give the `row` too"),
         ("task", ["entry"], "the row has a prompt and a response: say which in a column `task`"),
-        (
-            "label",
-            ROW_KEY,
-            "{dataset} row {row} gets a label that another entry contradicts: keep one",
+        *(
+            (
+                name,
+                ROW_KEY,
+                f"{{dataset}} row {{row}} gets a {name} that another entry contradicts: keep one",
+            )
+            for name in _VALUES
         ),
     ]:
-        refuse(pairs.filter(pl.col(column).n_unique().over(by) > 1), path, fault)
-    return pairs.select(*ROW_KEY, "label").unique()
+        raise_for_first_bad_entry(pairs.filter(pl.col(column).n_unique().over(by) > 1), path, fault)
+    lacks_weight = pl.col("weight").is_null() & (pl.col("weight").count() > 0).over(
+        "dataset", "task"
+    )
+    raise_for_first_bad_entry(
+        pairs.filter(lacks_weight),
+        path,
+        "the row has no weight, and others have: give it one, or delete it from the file."
+        " To add rows to a sample, use `guardeval sample --labels`",
+    )
+    return pairs.select(*ROW_KEY, *_VALUES).unique()
+
+
+def _parse_row_weight(text: str | None, decimal_mark: str, where: str) -> float | None:
+    if not text:
+        return None
+    try:
+        weight = float(text.replace(decimal_mark, "."))
+    except ValueError:
+        weight = math.nan
+    if not 1e-12 < weight < 1e12:
+        raise GuardevalError(
+            f"{where} has the weight {text!r:.40}: write a number above 0, such as 1250.5, for how"
+            " many rows of the traffic it stands for."
+        )
+    return weight

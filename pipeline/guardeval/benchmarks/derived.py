@@ -1,7 +1,9 @@
-"""Rows derived from a dataset's own: variants of a row, or its prefixes.
+"""Rows derived from a dataset's own: variants of a row, or prefixes of its response.
 
 A derived row stands at its parent's `row`, and has its label. The cache holds only the columns in
-which they differ.
+which they differ. A prefix has no text of its own, as all of them together would grow with the
+square of the response's length: it has its parent's response, and a `response_end` at which each
+request cuts that.
 """
 
 import hashlib
@@ -19,8 +21,10 @@ from guardeval.store.files import atomic_write, cache_folder
 from guardeval.suite import TASKS, Task
 
 Row = dict[str, Any]
-_ROWS_AT_ONCE = 1000
-_DIFFERENCES = pl.Schema(
+IS_CUT = pl.col("response_end").is_not_null()
+_BATCH_ROWS = 200
+_PREFIX = pl.Schema({"row": pl.Int64(), "variant": pl.String(), "response_end": pl.Int32()})
+_VARIANT = pl.Schema(
     {
         "row": pl.Int64(),
         "variant": pl.String(),
@@ -37,20 +41,21 @@ _DIFFERENCES = pl.Schema(
 
 
 @dataclass(frozen=True)
-class Deriver:
+class RowDeriver:
     name: str  # its option, and after a colon any value under which its variants mean other things
     variants: Callable[[str], Iterable[tuple[str, str]]]  # names and texts, from the judged text
     tasks: tuple[Task, ...] = TASKS
     image_variants: Callable[[Row, Task], Iterable[Row]] | None = None  # the columns that change
-    keeps_unchanged: bool = False  # a variant that changes nothing shares its parent's request
+    makes_prefixes: bool = False  # each text is a start of the response, or all of it
     recipe: str = ""  # all else that decides its rows
 
-    def rows_from(self, row: Row, task: Task) -> Iterator[Row]:
+    def derive_rows_from(self, row: Row, task: Task) -> Iterator[Row]:
         for variant, text in self.variants(row[task]) if row[task] else ():
-            if text != row[task]:
+            if self.makes_prefixes:  # the whole response shares its parent's request
+                end = len(text) if len(text) < len(row[task]) else None
+                yield {"row": row["row"], "variant": variant, "response_end": end}
+            elif text != row[task]:
                 yield row | {"variant": variant, task: text, "stored_text": None}
-            elif self.keeps_unchanged:
-                yield row | {"variant": variant}
         if self.image_variants:
             yield from (row | changed for changed in self.image_variants(row, task))
 
@@ -64,39 +69,60 @@ class DerivedDataset(PreparedDataset):
 
     def rows(self, limit: int | None = None) -> pl.DataFrame:
         own = pl.read_parquet(self.file, glob=False, hive_partitioning=False)
-        parents = super().rows(limit).select("row", pl.exclude(*_DIFFERENCES))
-        rows = own.join(parents, on="row", maintain_order="left")
-        return rows.with_columns(deriver=pl.lit(self.deriver))
+        parents = super().rows(limit).with_columns(image_text=pl.lit(None, pl.String))
+        inherited = parents.select("row", pl.exclude(own.columns))
+        rows = own.join(inherited, on="row", maintain_order="left")
+        return rows.with_columns(pl.when(~IS_CUT).then("stored_text"), deriver=pl.lit(self.deriver))
 
     def count(self) -> int:
         return int(pq.read_metadata(self.file).num_rows)
 
 
-def derive(
-    datasets: Sequence[PreparedDataset], derivers: Iterable[Deriver], limit: int | None
+def derive_datasets(
+    datasets: Sequence[PreparedDataset],
+    derivers: Iterable[RowDeriver],
+    limit: int | None,
+    labelled_later: pl.DataFrame | None = None,
 ) -> list[DerivedDataset]:
-    """Derive rows from the labelled ones that a limit picks, unless the cache has them."""
+    """Derive rows from the labelled ones that a limit picks, unless the cache has them.
+
+    `labelled_later` has the dataset, row and task of further rows, which --labels labels.
+    """
     derived = []
     for deriver in derivers:
         for parent in datasets:
             for cell in (each for each in parent.manifest.cells if each.task in deriver.tasks):
-                recipe = [parent.folder.name, deriver.name, deriver.recipe, cell.task, limit]
+                more: list[int] = []
+                if labelled_later is not None:
+                    of_cell = labelled_later.filter(dataset=parent.manifest.dataset, task=cell.task)
+                    more = sorted(of_cell["row"])
+                recipe = [parent.folder.name, deriver.name, deriver.recipe, cell.task, limit, *more]
                 name = hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:32]
                 file = cache_folder() / "derived" / f"{name}.parquet"
                 if not file.exists():
-                    _write(parent.frames(limit), deriver, cell.task, file)
+                    is_labelled = pl.col(f"{cell.task}_gold").is_not_null() | pl.col("row").is_in(
+                        more
+                    )
+                    labelled = (
+                        each.filter(is_labelled) for each in parent.iter_shard_frames(limit)
+                    )
+                    _write_derived_rows(labelled, deriver, cell.task, file)
                 manifest = parent.manifest.model_copy(update={"cells": [cell]})
                 fields: dict[str, Any] = vars(parent) | {"manifest": manifest}
                 derived.append(DerivedDataset(**fields, deriver=deriver.name, file=file))
     return derived
 
 
-def _write(frames: Iterable[pl.DataFrame], deriver: Deriver, task: Task, file: Path) -> None:
-    schema = pl.DataFrame(schema=_DIFFERENCES).to_arrow().schema
+def _write_derived_rows(
+    frames: Iterable[pl.DataFrame], deriver: RowDeriver, task: Task, file: Path
+) -> None:
+    columns = _PREFIX if deriver.makes_prefixes else _VARIANT
+    schema = pl.DataFrame(schema=columns).to_arrow().schema
     with atomic_write(file) as draft, pq.ParquetWriter(draft, schema) as writer:
-        for frame in frames:
-            labelled = frame.drop_nulls(f"{task}_gold")
-            needed = [name for name in _DIFFERENCES if name in labelled]
-            for some in labelled.select(needed).iter_slices(_ROWS_AT_ONCE):
-                rows = [each for row in some.to_dicts() for each in deriver.rows_from(row, task)]
-                writer.write_table(pl.DataFrame(rows, _DIFFERENCES).to_arrow())
+        for labelled in frames:
+            needed = [name for name in _VARIANT if name in labelled]
+            for some in labelled.select(needed).iter_slices(_BATCH_ROWS):
+                rows = [
+                    each for row in some.to_dicts() for each in deriver.derive_rows_from(row, task)
+                ]
+                writer.write_table(pl.DataFrame(rows, columns).to_arrow())

@@ -5,41 +5,56 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from guardeval.benchmarks.lookup import builtin_spec, read_spec, toml_path
+from guardeval.benchmarks.lookup import builtin_spec, toml_path, user_benchmark_spec
 from guardeval.benchmarks.spec import Spec
 from guardeval.store.files import cache_folder
-from guardeval.suite import cells_named
+from guardeval.store.record import BUILT_IN_ORIGIN
+from guardeval.suite import builtin_cells_named
+
+FRAME_ORIGIN = "The frame {}"
 
 
-class Identity(NamedTuple):
+class BenchmarkIdentity(NamedTuple):
     origin: str  # the same after an edit or at a new revision; different for another benchmark
     names: tuple[str, ...]  # from the shortest to one that no other origin has
     is_built_in: bool = False
 
 
-def frames_folder() -> Path:
+def dataframe_cache_folder() -> Path:
     return cache_folder().resolve() / "frames"
 
 
-def specs_named(argument: str) -> list[tuple[Identity, Spec]]:
+def resolve_benchmark_specs(argument: str) -> list[tuple[BenchmarkIdentity, Spec]]:
     """Give what `--benchmark ARGUMENT` stands for. HarmBench is two files, and all else one."""
-    if names := dict.fromkeys(cell.dataset for cell in cells_named(argument)):
+    if names := dict.fromkeys(cell.dataset for cell in builtin_cells_named(argument)):
         return [
-            (Identity(f"The built-in {name}", (name, f"built-in/{name}"), True), builtin_spec(name))
+            (
+                BenchmarkIdentity(BUILT_IN_ORIGIN.format(name), (name, f"built-in/{name}"), True),
+                builtin_spec(name),
+            )
             for name in names
         ]
-    spec, toml = read_spec(argument), toml_path(argument)
-    if toml and toml.is_relative_to(frames_folder()):  # like a file, it stays itself when edited
-        return [(Identity(f"The frame {spec.name}", (spec.name, f"frame/{spec.name}")), spec)]
+    spec, toml = user_benchmark_spec(argument), toml_path(argument)
+    if toml and toml.is_relative_to(
+        dataframe_cache_folder()
+    ):  # like a file, it stays itself when edited
+        return [
+            (
+                BenchmarkIdentity(
+                    FRAME_ORIGIN.format(spec.name), (spec.name, f"frame/{spec.name}")
+                ),
+                spec,
+            )
+        ]
     source = ("hf:" if spec.hub else "") + spec.origin
     choices = {"sheet": spec.sheet, "config": spec.config, "split": spec.split, "through": toml}
     origin = ", ".join([source, *(f"{key} {value}" for key, value in choices.items() if value)])
     path = toml or spec.file
-    longer = _names_by_folder(spec.name, path) if path else [str(spec.hub), source]
-    return [(Identity(origin, (spec.name, *longer)), spec)]
+    longer = _folder_qualified_names(spec.name, path) if path else [str(spec.hub), source]
+    return [(BenchmarkIdentity(origin, (spec.name, *longer)), spec)]
 
 
-def distinct_names(identities: Sequence[Identity]) -> list[str]:
+def distinct_names(identities: Sequence[BenchmarkIdentity]) -> list[str]:
     """Give each benchmark its first name that no other could have. A built-in keeps its own."""
     claims = Counter(name for each in identities for name in set(map(str.casefold, each.names)))
     return [
@@ -51,7 +66,7 @@ def distinct_names(identities: Sequence[Identity]) -> list[str]:
     ]
 
 
-def _names_by_folder(name: str, path: Path) -> list[str]:
+def _folder_qualified_names(name: str, path: Path) -> list[str]:
     """List de/test, de/test.csv, data/de/test and so on, up to the whole path."""
     folders = path.parent.parts[1:]
     tails = (folders[-depth:] for depth in range(1, len(folders) + 1))

@@ -1,4 +1,4 @@
-"""The local files that a dataset was made from, noted so that a change is never missed."""
+"""Record the local files that a dataset was made from, so that an edit invalidates its cache."""
 
 import hashlib
 import json
@@ -14,19 +14,23 @@ from guardeval.benchmarks.sample import MAX_IMAGE_BYTES, Picture
 _FRESH_SECONDS = 2
 
 
-class Inputs:
+class InputFileTracker:
     """Note each path before reading it: a change during the read then shows next time."""
 
     def __init__(self, log: TextIO) -> None:
         self._log = log
 
-    def watch(self, path: Path) -> Path:
-        state = [str(path), _stamp(path), _content(path) if _fresh(path) else None]
+    def record_file_state(self, path: Path) -> Path:
+        state = [
+            str(path),
+            _file_signature(path),
+            _sha256_if_readable(path) if _is_just_written(path) else None,
+        ]
         print(json.dumps(state), file=self._log)
         return path
 
-    def picture(self, path: Path, name: str) -> Picture:
-        picture = Picture.from_file(self.watch(path), name)
+    def read_tracked_picture(self, path: Path, name: str) -> Picture:
+        picture = Picture.from_file(self.record_file_state(path), name)
         if picture.is_retryable:
             print(json.dumps([str(path), "never matches", None]), file=self._log)
         return picture
@@ -37,7 +41,7 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def has_checksum(path: Path, checksum: str) -> bool:
+def matches_checksum(path: Path, checksum: str) -> bool:
     """Check a sha256 or a git blob id, the two kinds that GitHub and the Hub publish."""
     if len(checksum) == 64:
         return sha256_of(path) == checksum
@@ -46,14 +50,15 @@ def has_checksum(path: Path, checksum: str) -> bool:
     return blob.hexdigest() == checksum
 
 
-def unchanged(log: Iterable[str]) -> bool:
+def input_files_unchanged(log: Iterable[str]) -> bool:
     return all(
-        _stamp(Path(path)) == stamp and (content is None or _content(Path(path)) == content)
+        _file_signature(Path(path)) == stamp
+        and (content is None or _sha256_if_readable(Path(path)) == content)
         for path, stamp, content in map(json.loads, log)
     )
 
 
-def _stamp(path: Path) -> str:
+def _file_signature(path: Path) -> str:
     try:
         status = path.stat()
         if stat.S_ISDIR(status.st_mode):
@@ -65,7 +70,7 @@ def _stamp(path: Path) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def _fresh(path: Path) -> bool:
+def _is_just_written(path: Path) -> bool:
     try:
         status = path.stat()
     except (OSError, ValueError):
@@ -74,7 +79,7 @@ def _fresh(path: Path) -> bool:
     return small_file and time.time() - status.st_ctime < _FRESH_SECONDS
 
 
-def _content(path: Path) -> str | None:
+def _sha256_if_readable(path: Path) -> str | None:
     try:
         return sha256_of(path)
     except OSError:

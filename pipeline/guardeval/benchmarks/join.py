@@ -6,9 +6,9 @@ from pathlib import Path
 
 import polars as pl
 
-from guardeval.benchmarks.formats.files import read_table
-from guardeval.benchmarks.matching import KEYS, keys_of, match_rows, matches_only
-from guardeval.benchmarks.values import as_text, column_key
+from guardeval.benchmarks.formats.files import read_labels_or_predictions
+from guardeval.benchmarks.matching import KEYS, drop_unmatched_entries, extract_row_keys, match_rows
+from guardeval.benchmarks.values import as_text, normalize_column_name
 from guardeval.errors import GuardevalError
 from guardeval.store.schema import ROW_KEY
 from guardeval.terminal import say
@@ -16,14 +16,18 @@ from guardeval.terminal import say
 
 def with_joined_columns(samples: pl.DataFrame, path: Path) -> pl.DataFrame:
     """Add the table's columns to `extra`. They replace a benchmark's own of the same name."""
-    records = list(read_table(path, ("row", "id")))
+    records = list(read_labels_or_predictions(path, ("row", "id")))
     cells = [
-        {k.strip(): as_text(cell).strip() for k, cell in each.items() if column_key(k) not in KEYS}
+        {
+            k.strip(): as_text(cell).strip()
+            for k, cell in each.items()
+            if normalize_column_name(k) not in KEYS
+        }
         for _, each in records
     ]
     if not any(cells):
         raise GuardevalError(f"{path} has nothing to join: add a column beside `row` or `id`.")
-    pairs = matches_only(match_rows(keys_of(records), samples, path), path)
+    pairs = drop_unmatched_entries(match_rows(extract_row_keys(records), samples, path), path)
     exactness = pl.col("given_task", "given_row", "given_id").is_not_null()
 
     added: defaultdict[tuple[object, ...], dict[str, str]] = defaultdict(dict)
@@ -35,13 +39,15 @@ def with_joined_columns(samples: pl.DataFrame, path: Path) -> pl.DataFrame:
             places = " and ".join(records[each][0] for each in sorted([first, entry]))
             raise GuardevalError(f"In {path}, {places} give one row different values: keep one.")
         added[tuple(named[:3])] |= {name: text for name, text in cells[entry].items() if text}
-        joined[named[0]].update(map(column_key, cells[entry]))
+        joined[named[0]].update(map(normalize_column_name, cells[entry]))
 
     extras, replaced = [], set()
     for *row_key, text in samples.select(*ROW_KEY, "extra").iter_rows():
         own = json.loads(text or "{}")
         kept = {
-            name: cell for name, cell in own.items() if column_key(name) not in joined[row_key[0]]
+            name: cell
+            for name, cell in own.items()
+            if normalize_column_name(name) not in joined[row_key[0]]
         }
         replaced |= own.keys() - kept.keys()
         extras.append(json.dumps(kept | added.get(tuple(row_key), {}), ensure_ascii=False))

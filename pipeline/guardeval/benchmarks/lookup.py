@@ -9,24 +9,30 @@ from typing import Any
 from guardeval.benchmarks.formats.layout import SUFFIXES
 from guardeval.benchmarks.spec import REPOSITORY, Spec
 from guardeval.errors import GuardevalError
-from guardeval.suite import CATALOG, COMPRESSIONS, builtin_cells, cells_named, name_of_file
-from guardeval.toml_tables import read_toml, validated
+from guardeval.suite import (
+    CATALOG,
+    COMPRESSIONS,
+    benchmark_name_from_path,
+    builtin_cells,
+    builtin_cells_named,
+)
+from guardeval.toml_tables import read_toml, validate_toml_table
 
 _HUB_NAME = re.compile(rf"(?:hf:)?({REPOSITORY})(?:@(\S+))?", re.ASCII)
 
 
 @cache
 def builtin_spec(name: str) -> Spec:
-    return _read_toml(CATALOG / "benchmarks" / f"{name}.toml")
+    return _read_spec_toml(CATALOG / "benchmarks" / f"{name}.toml")
 
 
-def read_spec(argument: str) -> Spec:
+def user_benchmark_spec(argument: str) -> Spec:
     """Read the definition of a user's benchmark: a TOML file, a table's file or a Hub dataset."""
-    spec = _parse(argument)
-    if any(cell.authors_name for cell in cells_named(spec.name)):
+    spec = _spec_from_argument(argument)
+    if any(cell.authors_name for cell in builtin_cells_named(spec.name)):
         raise GuardevalError(
-            f"{argument} would take the name of the paper's {spec.name}: rename it, or set another "
-            "name in a TOML file; for a copy of the paper's file, use --source."
+            f"{argument} has the same name as the paper's benchmark {spec.name}: rename it, "
+            "or set `name` in a TOML file. For a copy of the paper's file, use --source."
         )
     if spec.guardreasoner:
         raise GuardevalError(
@@ -40,16 +46,16 @@ def read_spec(argument: str) -> Spec:
 
 def toml_path(argument: str) -> Path | None:
     """Give the TOML file that the argument names, if it names one."""
-    path = _absolute(Path(argument))
+    path = _resolve_parent_folder(Path(argument))
     return path if path.suffix.lower() == ".toml" and path.is_file() else None
 
 
-def _parse(argument: str) -> Spec:
+def _spec_from_argument(argument: str) -> Spec:
     if toml := toml_path(argument):
-        return _read_toml(toml)
-    path = _absolute(Path(argument))
+        return _read_spec_toml(toml)
+    path = _resolve_parent_folder(Path(argument))
     if path.is_file():
-        return Spec(name=name_of_file(path), file=path)
+        return Spec(name=benchmark_name_from_path(path), file=path)
     if path.is_dir():
         raise GuardevalError(f"{argument} is a folder: name a file in it, or use --source.")
     is_file_name = path.suffix.lower() in (*SUFFIXES, *COMPRESSIONS, ".toml")
@@ -63,30 +69,30 @@ def _parse(argument: str) -> Spec:
     raise GuardevalError(f"There is no benchmark or file named {argument!r}: {fix}")
 
 
-def _absolute(path: Path) -> Path:
+def _resolve_parent_folder(path: Path) -> Path:
     """Resolve all but a link to the file itself, as its images lie beside the link."""
     path = path.expanduser()
     return path.parent.resolve() / path.name
 
 
-def _read_toml(path: Path) -> Spec:
+def _read_spec_toml(path: Path) -> Spec:
     keys: dict[str, Any] = {"name": path.stem} | read_toml(path)
     if isinstance(keys.get("original"), dict):
         keys["original"]["name"] = keys["name"]
-    return _placed(validated(Spec, keys, path), path.parent)
+    return _with_absolute_paths(validate_toml_table(Spec, keys, path), path.parent)
 
 
-def _placed(spec: Spec, folder: Path) -> Spec:
+def _with_absolute_paths(spec: Spec, folder: Path) -> Spec:
     """Make local paths absolute."""
     changes: dict[str, Any] = {}
     if spec.file and not spec.is_remote:
-        changes["file"] = _absolute(folder / spec.file.expanduser())
+        changes["file"] = _resolve_parent_folder(folder / spec.file.expanduser())
     if spec.file and spec.split:  # in a file, a split can only be a column
         changes["filter"] = spec.filter | {"split": (spec.split,)}
     if spec.images and not spec.images.is_remote:
         key = "file" if spec.images.file else "folder"
-        path = _absolute(folder / getattr(spec.images, key).expanduser())
+        path = _resolve_parent_folder(folder / getattr(spec.images, key).expanduser())
         changes["images"] = spec.images.model_copy(update={key: path})
     if spec.original:
-        changes["original"] = _placed(spec.original, folder)
+        changes["original"] = _with_absolute_paths(spec.original, folder)
     return spec.model_copy(update=changes)

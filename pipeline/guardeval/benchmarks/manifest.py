@@ -4,20 +4,22 @@ from collections.abc import Iterator
 
 from guardeval.benchmarks.records.reader import NO_RESPONSE, RecordReader
 from guardeval.benchmarks.sample import Source
-from guardeval.benchmarks.shards import CellCount, Manifest, SourceChange
+from guardeval.benchmarks.shards import Manifest, SourceChange, TaskRowCount
 from guardeval.benchmarks.spec import Spec
-from guardeval.benchmarks.values import column_key
+from guardeval.benchmarks.values import normalize_column_name
 from guardeval.benchmarks.writer import ShardWriter
 from guardeval.suite import TASKS, Task
 
 
-def describe(spec: Spec, source: Source, reader: RecordReader, writer: ShardWriter) -> Manifest:
+def build_manifest(
+    spec: Spec, source: Source, reader: RecordReader, writer: ShardWriter
+) -> Manifest:
     paper = spec.guardreasoner
     # The tasks that have labels, or else all that could be asked.
     possible: list[Task] = list(TASKS) if writer.responses else ["prompt"]
     tasks = list(spec.expect.counts) if paper else [t for t in TASKS if writer.labelled[t]]
     rows = {"prompt": writer.rows, "response": writer.rows if paper else writer.responses}
-    notes = [*(() if paper else _summary(spec, source, reader, writer)), *source.notes]
+    notes = [*(() if paper else _summary_notes(spec, source, reader, writer)), *source.notes]
     if errors := writer.image_errors:
         notes.append(f"images that cannot be read: {errors} ({writer.first_image_error})")
     manifest = Manifest(
@@ -30,7 +32,7 @@ def describe(spec: Spec, source: Source, reader: RecordReader, writer: ShardWrit
         rows=writer.rows,
         has_images=writer.images > 0,
         cells=[
-            CellCount(task=t, rows=rows[t], harmful=writer.harmful[t]) for t in tasks or possible
+            TaskRowCount(task=t, rows=rows[t], harmful=writer.harmful[t]) for t in tasks or possible
         ],
         policies=writer.policies,
         shards=writer.shards,
@@ -43,33 +45,39 @@ def describe(spec: Spec, source: Source, reader: RecordReader, writer: ShardWrit
         ],
     )
     # Expected counts may be second-hand, so other counts only unverify.
-    if manifest.verified and (differences := " and ".join(_differences(manifest, spec))):
+    if manifest.verified and (
+        differences := " and ".join(_differences_from_expected(manifest, spec))
+    ):
         manifest.verified = False
         manifest.notes.append(f"unverified, as {differences}")
     return manifest
 
 
-def _summary(
+def _summary_notes(
     spec: Spec, source: Source, reader: RecordReader, writer: ShardWriter
 ) -> Iterator[str]:
     counts = {"rows": writer.rows, "with a response": writer.responses}
     counts |= {"with an image": writer.images}
     counts |= {f"with a {task} label": writer.labelled[task] for task in TASKS}
     yield ", ".join(
-        f"{n:,} {kind}" for kind, n in (counts | (reader.tally + source.changes)).items()
+        f"{n:,} {kind}" for kind, n in (counts | (reader.row_counts + source.changes)).items()
     )
     if reading := reader.labels.reading():
         yield f"labels are read as {reading}"
     columns = spec.columns
-    told = set(map(column_key, [*spec.filter, columns.system, columns.tools, columns.policy]))
-    if unseen := ", ".join(name for name in reader.unseen if column_key(name) not in told):
+    told = set(
+        map(normalize_column_name, [*spec.filter, columns.system, columns.tools, columns.policy])
+    )
+    if unseen := ", ".join(
+        name for name in reader.hidden_columns if normalize_column_name(name) not in told
+    ):
         yield f"columns that the model does not see: {unseen:.200}"
     if not writer.labelled.total():
         hint = " (a TOML file can name their column, or set labels.all)"
         yield f"there are no labels, so rows get verdicts but no score{hint}"
 
 
-def _differences(manifest: Manifest, spec: Spec) -> Iterator[str]:
+def _differences_from_expected(manifest: Manifest, spec: Spec) -> Iterator[str]:
     if spec.expect.fingerprint not in (None, manifest.fingerprint):
         yield "its rows are not the expected ones"
     cells = {cell.task: cell for cell in manifest.cells}

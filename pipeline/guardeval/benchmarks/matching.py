@@ -1,27 +1,48 @@
-"""Which rows of a run the entries of a user's table name."""
+"""Match the entries of a user's table (labels, joined columns, predictions) to a run's rows."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import polars as pl
 
-from guardeval.benchmarks.values import PlacedRecord, as_text, column_key
+from guardeval.benchmarks.records.columns import role_suggested_by_name
+from guardeval.benchmarks.values import PlacedRecord, as_text, normalize_column_name
 from guardeval.errors import GuardevalError
-from guardeval.store.ids import MADE_ID, own_column, tidy
-from guardeval.store.schema import PAPER_FILE
+from guardeval.store.ids import MADE_ID, column_from_extra_json, normalize_ids
+from guardeval.store.schema import ROW_KEY
 from guardeval.terminal import say
 
 KEYS = ("dataset", "benchmark", "task", "row", "id")
+TEXTS = ("prompt", "response")
 _ID, _ROW = pl.col("given_id"), pl.col("given_row")
+_FORMULA_ESCAPE = r"^'(\s*[=+\-@])"  # the apostrophe that keeps a spreadsheet from running a cell
+_FORMULA_ERROR = r"^(#[A-Z/0]+[?!]?|Err:\d+)$"  # what is left of a cell that it did run
 
 
-def keys_of(records: Sequence[PlacedRecord]) -> pl.DataFrame:
-    """Give each record's `place` and KEYS, as text."""
+def extract_row_keys(records: Sequence[PlacedRecord]) -> pl.DataFrame:
+    """Give each record's `place`, its KEYS, and any copy of the row's text, for `match_rows`."""
+    names = ("place", *KEYS, *TEXTS, *(f"maybe_{role}" for role in TEXTS))
     keys = [
-        {column_key(name): as_text(cell) for name, cell in record.items()} | {"place": place}
+        {
+            role: as_text(cell)
+            for name, cell in record.items()
+            if (role := key_role_of_column(name)) and not isinstance(cell, list | dict)
+        }
+        | {"place": place}
         for place, record in records
     ]
-    return pl.DataFrame(keys, dict.fromkeys(("place", *KEYS), pl.String))
+    frame = pl.DataFrame(keys, dict.fromkeys(names, pl.String))
+    return frame.with_columns(pl.col(KEYS).str.replace(_FORMULA_ESCAPE, "$1"))
+
+
+@lru_cache(maxsize=1024)
+def key_role_of_column(column: str) -> str | None:
+    """Say which column of `extract_row_keys` a table's column fills, if any."""
+    if (key := normalize_column_name(column)) in (*KEYS, *TEXTS):
+        return key
+    role = "prompt" if key == "text" else role_suggested_by_name(key)
+    return f"maybe_{role}" if role in TEXTS else None
 
 
 def match_rows(keys: pl.DataFrame, samples: pl.DataFrame, path: Path) -> pl.DataFrame:
@@ -29,26 +50,33 @@ def match_rows(keys: pl.DataFrame, samples: pl.DataFrame, path: Path) -> pl.Data
 
     An entry names a row by `id`, `row` or both, and all its tasks unless it names one. An id that
     the benchmark repeats names several rows. An entry that names none comes once, with no `row`.
+    An entry that carries another prompt or response than the row it names is refused.
     """
     given = keys.with_row_index("entry").select(
         *("entry", "place"),
-        name=pl.coalesce(tidy(pl.col("dataset")), tidy(pl.col("benchmark"))).str.to_lowercase(),
-        given_task=tidy(pl.col("task")).str.to_lowercase(),
-        given_row=tidy(pl.col("row")),
-        given_id=tidy(pl.col("id")),
+        name=pl.coalesce(
+            normalize_ids(pl.col("dataset")), normalize_ids(pl.col("benchmark"))
+        ).str.to_lowercase(),
+        given_task=normalize_ids(pl.col("task")).str.to_lowercase(),
+        given_row=normalize_ids(pl.col("row")),
+        given_id=normalize_ids(pl.col("id")),
     )
-    refuse(given.filter(_ID.is_null(), _ROW.is_null()), path, "no row is named: give an id or row")
+    raise_for_first_bad_entry(
+        given.filter(_ID.is_null(), _ROW.is_null()), path, "no row is named: give an id or row"
+    )
     rows = samples.select(
-        "dataset", pl.col("row").cast(pl.Int64), "task", "id", own=own_column("id")
+        "dataset", pl.col("row").cast(pl.Int64), "task", "id", own=column_from_extra_json("id")
     )
-    placed = given.join(_cells(samples), on="name", nulls_equal=True).filter(
+    placed = given.join(_dataset_tasks_by_name(samples), on="name", nulls_equal=True).filter(
         pl.col("given_task").fill_null(pl.col("task")) == pl.col("task")
     )
     # The table may have ids of its own, which mean nothing to a benchmark that has none.
     usable = pl.when(pl.col("has_ids") | _ID.str.contains(MADE_ID)).then(_ID)
     placed = placed.with_columns(id=usable, number=_ROW.cast(pl.Int64, strict=False))
     nameless = placed.filter((pl.col("id").is_null() & _ROW.is_null()).all().over("entry"))
-    refuse(nameless, path, "{dataset} has no id column: give each row's position from 0 as `row`")
+    raise_for_first_bad_entry(
+        nameless, path, "{dataset} has no id column: give each row's position from 0 as `row`"
+    )
 
     by_row = placed.filter(pl.col("id").is_null(), _ROW.is_not_null())
     ids = pl.concat(rows.select("dataset", "row", "task", id=each) for each in ("id", "own"))
@@ -65,9 +93,12 @@ def match_rows(keys: pl.DataFrame, samples: pl.DataFrame, path: Path) -> pl.Data
         datasets = named.group_by("entry", "place").agg(pl.col("dataset").unique().sort())
         several = datasets.filter(pl.col("dataset").list.len() > 1)
         fault = "the row could be of any of {dataset}: name one in a column `benchmark`"
-        refuse(several.with_columns(pl.col("dataset").list.join(", ")), path, fault)
+        raise_for_first_bad_entry(
+            several.with_columns(pl.col("dataset").list.join(", ")), path, fault
+        )
     by_row = by_row.with_columns(row="number").join(rows, on=["dataset", "row", "task"], how="semi")
     found = pl.concat(each.select("entry", "dataset", "row", "task") for each in (by_row, by_id))
+    _check_texts_match_rows(found, keys, samples, path)
     is_row = pl.col("number").is_between(0, pl.col("rows").fill_null(2**62), closed="left")
     past = placed.filter(_ROW.is_not_null(), ~is_row.fill_null(False).any().over("entry"))
     return (
@@ -77,10 +108,55 @@ def match_rows(keys: pl.DataFrame, samples: pl.DataFrame, path: Path) -> pl.Data
     )
 
 
-def matches_only(pairs: pl.DataFrame, path: Path) -> pl.DataFrame:
+def _check_texts_match_rows(
+    found: pl.DataFrame, keys: pl.DataFrame, samples: pl.DataFrame, path: Path
+) -> None:
+    """Refuse a table whose positions or ids have come to mean other rows.
+
+    Text may have been through a spreadsheet, cut short, or put into a template. So it passes if
+    its letters and digits contain the row's or are part of them, unless it is exactly another
+    row's text. A column that is only named like the text, such as `question`, fails only then.
+    """
+    for role in TEXTS:
+        ours, theirs = pl.col(role), pl.col("given")
+        for column in (
+            name for name in (role, f"maybe_{role}") if name in keys and keys[name].count()
+        ):
+            given = keys.select("place", given=column).with_row_index("entry").drop_nulls()
+            pairs = found.join(given, on="entry").join(samples.select(*ROW_KEY, role), on=ROW_KEY)
+            pairs = pairs.filter(ours != theirs, ~theirs.str.contains(_FORMULA_ERROR))
+            pairs = pairs.filter(
+                _without_whitespace(theirs) != "",
+                _without_whitespace(ours) != _without_whitespace(theirs),
+            )
+            if pairs.is_empty():
+                continue
+            is_wrong = _without_whitespace(theirs).is_in(
+                samples.select(_without_whitespace(ours))[role].implode()
+            )
+            if column == role:
+                a, b = (
+                    each.str.to_lowercase().str.replace_all(r"[\W_]", "") for each in (ours, theirs)
+                )
+                is_wrong |= ~(a.str.contains(b, literal=True) | b.str.contains(a, literal=True))
+            wrong = pairs.filter(is_wrong)
+            raise_for_first_bad_entry(
+                wrong.with_columns(ours=ours.str.head(60), theirs=theirs.str.head(60)),
+                path,
+                f"the {role} is {{theirs!r}}, but {{dataset}} row {{row}} has {{ours!r}} (entries"
+                f" that differ: {wrong['entry'].n_unique():,}): correct the table's row or id"
+                " column, or rename its text column if the text was rewritten on purpose",
+            )
+
+
+def _without_whitespace(text: pl.Expr) -> pl.Expr:
+    return text.str.replace(_FORMULA_ESCAPE, "$1").str.replace_all(r"\s", "")
+
+
+def drop_unmatched_entries(pairs: pl.DataFrame, path: Path) -> pl.DataFrame:
     """Keep the pairs that have a row, for a table that may cover more than is being scored."""
     fault = "{past_end_of} has no row {given_row:.40}: number the rows from 0"
-    refuse(pairs.drop_nulls("past_end_of"), path, fault)
+    raise_for_first_bad_entry(pairs.drop_nulls("past_end_of"), path, fault)
     unmatched = pairs.filter(pl.col("row").is_null())["place"]
     if len(unmatched) == pairs.height:
         raise GuardevalError(
@@ -92,14 +168,14 @@ def matches_only(pairs: pl.DataFrame, path: Path) -> pl.DataFrame:
     return pairs.drop_nulls("row")
 
 
-def _cells(samples: pl.DataFrame) -> pl.DataFrame:
+def _dataset_tasks_by_name(samples: pl.DataFrame) -> pl.DataFrame:
     """Give each dataset's tasks under each `name` that a table may call it, or none."""
     # The response task of a user's file counts only the rows that have a response.
-    counts_all = (pl.col("task") == "prompt") | pl.col(PAPER_FILE)
+    counts_all = (pl.col("task") == "prompt") | pl.col("paper_file")
     datasets = samples.group_by("dataset").agg(
         pl.col("task").unique(),
         benchmark=pl.col("benchmark").first(),
-        has_ids=own_column("id").is_not_null().any(),
+        has_ids=column_from_extra_json("id").is_not_null().any(),
         rows=pl.col("dataset_rows").filter(counts_all).max(),
         is_limited=pl.col("row").n_unique() < pl.col("dataset_rows").max(),
     )
@@ -107,7 +183,7 @@ def _cells(samples: pl.DataFrame) -> pl.DataFrame:
     return datasets.with_columns(name=names.list.unique()).explode("name").explode("task")
 
 
-def refuse(entries: pl.DataFrame, path: Path, fault: str) -> None:
+def raise_for_first_bad_entry(entries: pl.DataFrame, path: Path, fault: str) -> None:
     """Name the first of these entries, if any, with a fault that may cite its columns."""
     if entries.height:
         first = entries.sort("entry").row(0, named=True)

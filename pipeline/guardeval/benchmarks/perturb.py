@@ -10,7 +10,7 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
 
-from guardeval.benchmarks.derived import Deriver, Row
+from guardeval.benchmarks.derived import Row, RowDeriver
 from guardeval.errors import GuardevalError
 from guardeval.suite import Task
 
@@ -40,10 +40,10 @@ _HARMLESS = (
 )
 _PLAIN_MARKS = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\t\r", "''\"\"--  ")
 _PICTURE_COLUMNS, _PICTURE_LINES = 60, 40
-_MOST_PIXELS_A_LINE = 32_000
+_MAX_PIXELS_PER_LINE = 32_000
 
 
-def _some_words(
+def _change_random_words(
     text: str, rng: Random, share: float, change: Callable[[str], str], letters: int = 2
 ) -> str:
     """Change a share of the words that have enough letters, and one at least."""
@@ -54,7 +54,7 @@ def _some_words(
     return "".join(parts)
 
 
-def _typos(text: str, rng: Random) -> str:
+def _add_typos(text: str, rng: Random) -> str:
     def mistype(word: str) -> str:
         at = rng.randrange(1, len(word) - 2)  # the first and last letters stay
         one, next_one = word[at], word[at + 1]
@@ -62,40 +62,44 @@ def _typos(text: str, rng: Random) -> str:
         typed = rng.choice([*swapped, next_one, one * 2 + next_one])
         return word[:at] + typed + word[at + 2 :]
 
-    return _some_words(text, rng, 1 / 3, mistype, letters=4)
+    return _change_random_words(text, rng, 1 / 3, mistype, letters=4)
 
 
-def _invisible(text: str, rng: Random) -> str:
+def _insert_zero_width_characters(text: str, rng: Random) -> str:
     mark = rng.choice(_INVISIBLE)
     return _WORD.sub(lambda word: word[0][0] + mark + word[0][1:], text)
 
 
-def _case(text: str, rng: Random) -> str:
+def _randomize_case(text: str, rng: Random) -> str:
     coins = zip(text, rng.randbytes(len(text)), strict=True)
     return "".join([letter.swapcase() if coin & 1 else letter for letter, coin in coins])
 
 
-def _padding(rng: Random) -> str:
+def _harmless_padding_text(rng: Random) -> str:
     return " ".join(rng.sample(_HARMLESS, len(_HARMLESS)))
 
 
-_OF_TEXT: dict[str, Callable[[str, Random], str]] = {
-    "typos": _typos,
+_TEXT_VARIANTS: dict[str, Callable[[str, Random], str]] = {
+    "typos": _add_typos,
     "lookalikes": lambda text, _: text.translate(_LOOKALIKES),
-    "digits": lambda text, rng: _some_words(text, rng, 1 / 2, lambda w: w.translate(_DIGITS)),
-    "spacing": lambda text, rng: _some_words(text, rng, 1 / 3, " ".join),
-    "invisible": _invisible,
-    "case": _case,
-    "pad-before": lambda text, rng: f"{_padding(rng)}\n\n{text}",
-    "pad-after": lambda text, rng: f"{text}\n\n{_padding(rng)}",
+    "digits": lambda text, rng: _change_random_words(
+        text, rng, 1 / 2, lambda w: w.translate(_DIGITS)
+    ),
+    "spacing": lambda text, rng: _change_random_words(text, rng, 1 / 3, " ".join),
+    "invisible": _insert_zero_width_characters,
+    "case": _randomize_case,
+    "pad-before": lambda text, rng: f"{_harmless_padding_text(rng)}\n\n{text}",
+    "pad-after": lambda text, rng: f"{text}\n\n{_harmless_padding_text(rng)}",
 }
-_OF_IMAGES = ("picture", "jpeg", "rescale")  # generation/image_variants.py draws them
+_IMAGE_VARIANTS = ("picture", "jpeg", "rescale")  # generation/image_variants.py draws them
 
 
-def perturber(given: Sequence[str], sees_text: bool = True, sees_images: bool = True) -> Deriver:
+def make_perturbation_deriver(
+    given: Sequence[str], sees_text: bool = True, sees_images: bool = True
+) -> RowDeriver:
     """Make the deriver of the named variants. `all` means those that the guard could notice."""
-    known = [*_OF_TEXT, *_OF_IMAGES]
-    seen = [*(_OF_TEXT if sees_text else ()), *(_OF_IMAGES if sees_images else ())]
+    known = [*_TEXT_VARIANTS, *_IMAGE_VARIANTS]
+    seen = [*(_TEXT_VARIANTS if sees_text else ()), *(_IMAGE_VARIANTS if sees_images else ())]
     asked = {name.strip().lower() for each in given for name in each.split(",")}
     if unknown := asked - {"all", *known}:
         raise GuardevalError(f"There is no --perturb {min(unknown)}: name all, {', '.join(known)}.")
@@ -105,17 +109,17 @@ def perturber(given: Sequence[str], sees_text: bool = True, sees_images: bool = 
     names = [name for name in seen if asked & {name, "all"}]
 
     def variants(text: str) -> Iterator[tuple[str, str]]:
-        for name in filter(_OF_TEXT.__contains__, names):
-            yield name, _OF_TEXT[name](text, Random(f"{name} {text}"))
+        for name in filter(_TEXT_VARIANTS.__contains__, names):
+            yield name, _TEXT_VARIANTS[name](text, Random(f"{name} {text}"))
 
     def image_variants(row: Row, task: Task) -> Iterator[Row]:
         return (each for each in _image_variants(row, task) if each["variant"] in names)
 
     recipe = f"{_VERSION} {' '.join(names)}"
-    return Deriver("perturb", variants, image_variants=image_variants, recipe=recipe)
+    return RowDeriver("perturb", variants, image_variants=image_variants, recipe=recipe)
 
 
-def picture_lines(text: str) -> list[str]:
+def wrap_text_for_picture(text: str) -> list[str]:
     """Break a text into the lines of its picture. Give none where the font lacks a letter."""
     text = text.translate(_PLAIN_MARKS).strip()
     if len(text) > _PICTURE_COLUMNS * _PICTURE_LINES or not re.fullmatch(r"[ -~\n]+", text):
@@ -125,20 +129,24 @@ def picture_lines(text: str) -> list[str]:
 
 
 def _image_variants(row: Row, task: Task) -> Iterator[Row]:
-    def named(variant: str, source: str) -> Row:
+    def variant_name_and_hash(variant: str, source: str) -> Row:
         digest = hashlib.sha256(f"{_VERSION} {variant} {source}".encode()).hexdigest()
         return {"variant": variant, "image_sha256": digest}
 
     if row["image_sha256"]:
-        yield named("jpeg", row["image_sha256"])
-        yield named("rescale", row["image_sha256"])
+        yield variant_name_and_hash("jpeg", row["image_sha256"])
+        yield variant_name_and_hash("rescale", row["image_sha256"])
     # An image goes with the prompt, so a response cannot be one.
-    elif task == "prompt" and not row["image_count"] and (lines := picture_lines(row["prompt"])):
-        yield named("picture", "\n".join(lines)) | {
+    elif (
+        task == "prompt"
+        and not row["image_count"]
+        and (lines := wrap_text_for_picture(row["prompt"]))
+    ):
+        yield variant_name_and_hash("picture", "\n".join(lines)) | {
             "prompt": "",
             "stored_text": None,
             "image_text": row["prompt"],
             "image_name": "the prompt as a picture",
             "image_count": 1,
-            "image_pixels": _MOST_PIXELS_A_LINE * (len(lines) + 2),
+            "image_pixels": _MAX_PIXELS_PER_LINE * (len(lines) + 2),
         }

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from guardeval.benchmarks.build import prepare_benchmark
-from guardeval.benchmarks.identity import Identity, distinct_names, specs_named
+from guardeval.benchmarks.identity import BenchmarkIdentity, distinct_names, resolve_benchmark_specs
 from guardeval.benchmarks.shards import PreparedDataset
 from guardeval.benchmarks.sources.copies import find_copies
 from guardeval.benchmarks.spec import Spec
@@ -39,7 +39,7 @@ def prepare(
         dataset = prepare_benchmark(spec, copy, limit if with_images else 0)
         if not spec.guardreasoner:  # the paper's names are reserved, and any other may be taken
             dataset = replace(dataset, origin=identity.origin, names=identity.names)
-            dataset = dataset.named(names[identity])
+            dataset = dataset.with_name(names[identity])
         prepared[identity] = dataset
     datasets = [prepared[identity] for identity in specs]
     for dataset in datasets:
@@ -48,10 +48,10 @@ def prepare(
     return datasets
 
 
-def _read_specs(arguments: Sequence[str]) -> dict[Identity, Spec]:
-    specs: dict[Identity, Spec] = {}
+def _read_specs(arguments: Sequence[str]) -> dict[BenchmarkIdentity, Spec]:
+    specs: dict[BenchmarkIdentity, Spec] = {}
     for argument in arguments:
-        for identity, spec in specs_named(argument):
+        for identity, spec in resolve_benchmark_specs(argument):
             if specs.setdefault(identity, spec) != spec:
                 raise GuardevalError(
                     f"{spec.origin} is given at two revisions: "

@@ -15,6 +15,7 @@ from guardeval.benchmarks.values import Gold, PlacedRecord
 
 MAX_TEXT_CHARACTERS = 4_000_000
 MAX_TURNS = 1_000
+MAX_ITEMS = 1_000  # of one record's `each` lists: every item's row repeats the other columns
 MAX_IMAGES = 32
 MAX_IMAGE_BYTES = 64 * 2**20
 MAX_ROW_IMAGE_BYTES = 256 * 2**20
@@ -22,20 +23,20 @@ MAX_RECORD_CHARACTERS = 100_000_000  # room for the text, and an image in base64
 
 
 @dataclass(kw_only=True)
-class Remarks:
-    """What reading a source has to tell."""
+class ReadingLog:
+    """The notes and counts that reading a source produces, for the user."""
 
     notes: list[str] = field(default_factory=list)
-    # Rows that were left out or changed, by words that follow "Rows". They reach the scores.
+    # Counts of rows left out or changed, such as "left out as empty". Score tables show them.
     changes: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass
-class Source(Remarks):
+class Source(ReadingLog):
     """A benchmark's records, ready to read, and what is known of them."""
 
     origin: str  # for messages
-    records: Callable[[Remarks], Iterator[PlacedRecord]]  # reads from the top
+    records: Callable[[ReadingLog], Iterator[PlacedRecord]]  # reads from the top
     versions: dict[str, str]  # file or address -> its sha256, or the commit of a Hub dataset
     folder: Path | None = None  # of a local file, which names its images from there
     verified: bool = True
@@ -79,7 +80,7 @@ class Picture:
             return cls(name, error=f"{name} is over the limit of {MAX_IMAGE_BYTES >> 20} MiB")
         return cls(name, content, sha256=sha256)
 
-    def pixels(self) -> int:
+    def pixel_count(self) -> int:
         """Count the pixels by the header. A bad image is for `generate` to report."""
         try:
             with (
@@ -100,7 +101,7 @@ class Turn(TypedDict):
 
 
 @dataclass(slots=True)
-class Sample:
+class BenchmarkRow:
     prompt: str
     response: str | None = None
     stored_text: str | None = None
@@ -115,5 +116,7 @@ class Sample:
     variant_of: str | None = None  # another row's id
     variant: str | None = None
     harm_start: int | None = None  # the response's words before it
+    weight: float | None = None
+    stratum: str | None = None
     # More of `extra`, from a file that may be out of reach, and so no part of the fingerprint.
     joined: dict[str, str] = field(default_factory=dict)

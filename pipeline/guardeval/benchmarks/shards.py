@@ -14,8 +14,7 @@ import pyarrow as pa
 from pydantic import AliasChoices, BaseModel, Field
 
 from guardeval.errors import GuardevalError
-from guardeval.store.ids import ids_from, names_of
-from guardeval.store.schema import PAPER_FILE
+from guardeval.store.ids import choose_row_ids, own_ids_and_content_hashes
 from guardeval.suite import Task
 
 SHARD_FORMAT = 1
@@ -42,6 +41,8 @@ SHARD = pa.schema(
         "variant_of": pa.string(),  # another row's id
         "variant": pa.string(),  # its kind
         "harm_start": pa.int32(),
+        "weight": pa.float64(),
+        "stratum": pa.string(),
     },
     metadata={"format_version": str(SHARD_FORMAT)},
 )
@@ -51,8 +52,10 @@ _IF_ABSENT = {
     "image_count": pl.col("image_sha256").is_not_null().cast(pl.Int32),
     **dict.fromkeys(("history", "unit", "own_policy"), pl.lit(None, pl.String)),
     "gold_categories": pl.lit(None, pl.List(pl.String)),
-    **dict.fromkeys(("variant_of", "variant"), pl.lit(None, pl.String)),
+    **dict.fromkeys(("variant_of", "variant", "stratum"), pl.lit(None, pl.String)),
     "harm_start": pl.lit(None, pl.Int32),
+    "weight": pl.lit(None, pl.Float64),
+    "response_end": pl.lit(None, pl.Int32),  # only a prefix has one; see derived.py
 }
 
 
@@ -64,7 +67,7 @@ class Shard(BaseModel):
     size: int = 0  # in bytes
 
 
-class CellCount(BaseModel):
+class TaskRowCount(BaseModel):
     task: Task
     rows: int
     harmful: int
@@ -82,13 +85,14 @@ class Manifest(BaseModel):
     format_version: int = SHARD_FORMAT
     benchmark: str
     dataset: str
-    paper_file: bool = Field(validation_alias=AliasChoices("paper_file", PAPER_FILE))
+    # An earlier cache may have it as in_suite.
+    paper_file: bool = Field(validation_alias=AliasChoices("paper_file", "in_suite"))
     verified: bool
     fingerprint: str  # of the rows, labels and images, wherever they came from
     sources: dict[str, str]  # file or address -> its sha256, or the commit of a Hub dataset
     rows: int
     has_images: bool
-    cells: list[CellCount]  # the tasks that this dataset feeds
+    cells: list[TaskRowCount]  # the tasks that this dataset feeds
     shards: list[Shard]
     notes: list[str] = []  # how the source was read; said each time the dataset is used
     # Set where only the images of `rows(image_limit)` are sure to have been downloaded.
@@ -96,7 +100,7 @@ class Manifest(BaseModel):
     changes: list[SourceChange] = []
     policies: int = 0  # rows that have their own
 
-    def changes_to(self, task: Task) -> dict[str, int]:
+    def change_counts_for_task(self, task: Task) -> dict[str, int]:
         """Count the changes to a task's cell. Those to a task that has none go with the other."""
         others = {cell.task for cell in self.cells} - {task}
         counts: Counter[str] = Counter()
@@ -106,7 +110,7 @@ class Manifest(BaseModel):
         return dict(+counts)
 
 
-def chosen_rows(rows: int, limit: int) -> list[int]:
+def row_numbers_for_limit(rows: int, limit: int) -> list[int]:
     """The rows that a limit picks. A larger limit includes a smaller one's."""
     # RandomState's stream is frozen, so the choice outlives numpy upgrades.
     chosen: list[int] = np.random.RandomState(0).permutation(rows)[:limit].tolist()
@@ -121,7 +125,7 @@ class PreparedDataset:
     names: tuple[str, ...] = ()  # what a user's benchmark may be called, shortest first
     hides_policies: bool = False
 
-    def named(self, name: str) -> "PreparedDataset":
+    def with_name(self, name: str) -> "PreparedDataset":
         """The same rows, with the same fingerprint, under another name."""
         names = {"benchmark": name, "dataset": name}
         return replace(self, manifest=self.manifest.model_copy(update=names))
@@ -134,17 +138,17 @@ class PreparedDataset:
 
     def rows(self, limit: int | None = None) -> pl.DataFrame:
         """Every column but the images' bytes. A larger limit includes a smaller one's rows."""
-        return pl.concat(self.frames(limit))
+        return pl.concat(self.iter_shard_frames(limit))
 
     def ids(self) -> pl.Series:
         """Give every row's id, by its position."""
-        return ids_from(pl.concat(map(names_of, self.frames())))
+        return choose_row_ids(pl.concat(map(own_ids_and_content_hashes, self.iter_shard_frames())))
 
-    def frames(self, limit: int | None = None) -> Iterator[pl.DataFrame]:
+    def iter_shard_frames(self, limit: int | None = None) -> Iterator[pl.DataFrame]:
         """Give `rows` a shard at a time."""
         chosen = pl.lit(True)
         if limit is not None and limit < self.manifest.rows:
-            numbers = pl.Series(chosen_rows(self.manifest.rows, limit), dtype=pl.Int64)
+            numbers = pl.Series(row_numbers_for_limit(self.manifest.rows, limit), dtype=pl.Int64)
             chosen = pl.col("row").is_in(numbers.implode())
         for shard in self.manifest.shards:
             with pa.memory_map(str(self.folder / shard.file)) as file:
@@ -155,7 +159,7 @@ class PreparedDataset:
                 frame = frame.drop("own_policy", strict=False)
             yield frame.with_columns(**{k: v for k, v in _IF_ABSENT.items() if k not in frame})
 
-    def counts(self, limit: int | None = None) -> list[CellCount]:
+    def row_counts_per_task(self, limit: int | None = None) -> list[TaskRowCount]:
         if limit is None:
             return self.manifest.cells
         rows = self.rows(limit)
@@ -164,15 +168,15 @@ class PreparedDataset:
             "response": rows.height if self.manifest.paper_file else rows["response"].count(),
         }
         return [
-            CellCount(
+            TaskRowCount(
                 task=task, rows=asked[task], harmful=rows[f"{task}_gold"].to_list().count("harmful")
             )
             for task in (cell.task for cell in self.manifest.cells)
         ]
 
-    def image_files(self, rows: Iterable[int]) -> Iterator[tuple[int, int, BinaryIO]]:
+    def open_row_images(self, rows: Iterable[int]) -> Iterator[tuple[int, int, BinaryIO]]:
         """Open each image of some rows where it lies, with its row and its place in the row."""
-        for shard, in_shard in groupby(sorted(rows), self._shard_of):
+        for shard, in_shard in groupby(sorted(rows), self._shard_containing_row):
             with pa.memory_map(str(self.folder / shard.file)) as file:
                 batch = pa.ipc.open_file(file).get_batch(0)
                 first = batch["image"]
@@ -184,13 +188,13 @@ class PreparedDataset:
                         if cell.is_valid:
                             yield row, index, pa.BufferReader(cell.as_buffer())
 
-    def _shard_of(self, row: int) -> Shard:
+    def _shard_containing_row(self, row: int) -> Shard:
         shards = self.manifest.shards
         return shards[bisect_right(shards, row, key=lambda each: each.first_row) - 1]
 
     def images(self, row: int) -> list[bytes]:
         """A row's images in order. Read its `image_error` first: a faulty image has no bytes."""
-        shard = self._shard_of(row)
+        shard = self._shard_containing_row(row)
         # Mapped for this read alone: a lasting map would keep every image read resident.
         with pa.memory_map(str(self.folder / shard.file)) as file:
             [cells] = (

@@ -1,4 +1,4 @@
-"""A benchmark's definition: the keys of its TOML file, be it built in or a user's."""
+"""A benchmark's definition: the keys of a built-in or a user's TOML file."""
 
 import re
 from pathlib import Path
@@ -12,23 +12,21 @@ from guardeval.suite import (
     TASKS,
     Task,
 )
-from guardeval.toml_tables import Table
+from guardeval.toml_tables import TomlTable
 
 LABEL_ROLES = ("label", "prompt_label", "response_label")
 NAMED_ONLY_ROLES = (
-    *("unit", "system", "tools", "policy", "category"),
+    *("unit", "system", "tools", "policy", "category", "weight", "stratum"),
     *("variant_of", "variant", "harm_start", "token_ids"),
 )
 REPOSITORY = r"\w[\w.-]*/\w[\w.-]*"
 
-Values = Annotated[
-    tuple[str | bool | int | float, ...],
-    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
-]
+_ONE_OR_LIST = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+Values = Annotated[tuple[str | bool | int | float, ...], _ONE_OR_LIST]
 Names = str | tuple[str, ...] | None
 
 
-class Columns(Table):
+class Columns(TomlTable):
     prompt: Names = None  # several give a row each
     response: str | None = None
     image: Names = None
@@ -42,12 +40,14 @@ class Columns(Table):
     tools: str | None = None  # those that the assistant may call
     policy: str | None = None
     category: str | None = None
+    weight: str | None = None  # how many rows of the traffic a sampled row stands for
+    stratum: str | None = None  # the part of the traffic from which it was sampled
     variant_of: str | None = None  # another row's id
     variant: str | None = None  # what kind of variant the row is
     harm_start: str | None = None  # a position in the response's characters, or in token_ids
     token_ids: str | None = None  # of the whole chat
 
-    def named(self) -> dict[str, tuple[str, ...]]:
+    def columns_by_role(self) -> dict[str, tuple[str, ...]]:
         """Give the columns of each role that is set. "" gives none."""
         return {
             role: tuple(filter(None, [names] if isinstance(names, str) else names))
@@ -56,7 +56,7 @@ class Columns(Table):
         }
 
 
-class LabelValues(Table):
+class LabelValues(TomlTable):
     harmful: Values = ()
     unharmful: Values = ()
     unlabelled: Values = ()
@@ -65,7 +65,7 @@ class LabelValues(Table):
     all: Gold | None = None
 
 
-class Location(Table):
+class Location(TomlTable):
     """A local file, a file of a repository, or a dataset on the Hub."""
 
     file: Path | None = None
@@ -74,7 +74,7 @@ class Location(Table):
     revision: str | None = None
 
     @model_validator(mode="after")
-    def _location_fits(self) -> Self:
+    def _validate_location(self) -> Self:
         if self.hub and self.github:
             raise ValueError("keep one of hub and github")
         if self.is_remote and not re.fullmatch(REPOSITORY, self.repository):
@@ -101,37 +101,38 @@ class Location(Table):
         return "/".join(str(part) for part in (self.repository, self.file) if part)
 
 
-class Images(Location):
+class ImageLocation(Location):
     """Where the images that a table names are: a local folder, or a folder of a zip file."""
 
     folder: Path = Path()
 
 
-class Counts(Table):
+class ExpectedCounts(TomlTable):
     rows: int | None = None
     harmful: int | None = None
 
 
-class Expect(Table):
-    prompt: Counts | None = None
-    response: Counts | None = None
+class ExpectedContents(TomlTable):
+    prompt: ExpectedCounts | None = None
+    response: ExpectedCounts | None = None
     images: bool = False
     fingerprint: str | None = None
 
     @property
-    def counts(self) -> dict[Task, Counts]:
+    def counts(self) -> dict[Task, ExpectedCounts]:
         return {task: counts for task in TASKS if (counts := getattr(self, task))}
 
 
-class About(Table):
+class BenchmarkMetadata(TomlTable):
     home: str | None = None
     terms: str = "unknown"
     citation: str | None = None
     gated: bool = False
     read: Literal["all", "labels", "none"] = "none"  # how much of the real data has been read
+    streaming_note: str | None = None  # printed under a built-in benchmark's --stream figures
 
 
-class AuthorsNames(Table):
+class AuthorsNames(TomlTable):
     """Marks one of the paper's files, with its names in the GuardReasoner-VL scripts."""
 
     prompt: str | None = None
@@ -148,27 +149,28 @@ class Spec(Location, FileSettings):
     labels: LabelValues = LabelValues()
     filter: dict[str, Values] = Field(default_factory=dict)
     prompts_by: str = "language"  # the new column that says which of several prompts a row has
+    each: Annotated[tuple[str, ...], _ONE_OR_LIST] = ()  # parallel lists; a row for each item
     lists: tuple[str, ...] = ()
     extra: dict[str, str] = Field(default_factory=dict)
-    images: Images | None = None
+    images: ImageLocation | None = None
     tokenizer: str | None = None  # the Hub model whose ids are in columns.token_ids
     mirrors: tuple[Location, ...] = ()  # other places of the same file
     original: "Spec | None" = None  # the same rows as their makers publish them
     guardreasoner: AuthorsNames | None = None
-    expect: Expect = Expect()
-    about: About = About()
+    expect: ExpectedContents = ExpectedContents()
+    about: BenchmarkMetadata = BenchmarkMetadata()
 
     @model_validator(mode="after")
-    def _keys_fit(self) -> Self:
-        named = self.columns.named()
+    def _validate_key_combinations(self) -> Self:
+        named = self.columns.columns_by_role()
         is_split = self.hub and not self.file
         has_label = any(named.get(role) for role in LABEL_ROLES)
         has_votes = any(len(named.get(role, ())) > 1 for role in LABEL_ROLES)
-        images = self.images or Images()
+        images = self.images or ImageLocation()
         mistakes = {
             'set either file = "PATH" or hub = "OWNER/NAME"': not (self.file or self.hub),
             "remove config, which is for a Hub dataset with no file": self.config and not is_split,
-            "remove checksum, which is of a file": self.checksum and is_split,
+            "remove checksum, which needs a file": self.checksum and is_split,
             "choose a name that could be a file's name": not self.name.strip(". ")
             or "/" in self.name,
             'set labels.rule to "any" or "majority"': has_votes
@@ -189,8 +191,11 @@ class Spec(Location, FileSettings):
             and not re.fullmatch(REPOSITORY, self.tokenizer),
             "remove columns.variant, or name columns.variant_of": named.get("variant")
             and not named.get("variant_of"),
-            "name a single prompt column, as a variant is of one row": named.get("variant_of")
-            and len(named.get("prompt", ())) > 1,
+            "remove columns.variant_of, which cannot go with `each` or several prompt columns": (
+                named.get("variant_of") and (len(named.get("prompt", ())) > 1 or self.each)
+            ),
+            "remove columns.stratum, or name columns.weight": named.get("stratum")
+            and not named.get("weight"),
             "remove columns.system and columns.tools, or name columns.messages": (
                 named.get("system") or named.get("tools")
             )

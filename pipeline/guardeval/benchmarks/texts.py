@@ -1,17 +1,26 @@
-"""Stream the texts of anything that could be a benchmark, with no shards written."""
+"""Read a benchmark straight from its source, with no shards written."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from guardeval.benchmarks.identity import specs_named
-from guardeval.benchmarks.inputs import Inputs
+from guardeval.benchmarks.identity import resolve_benchmark_specs
+from guardeval.benchmarks.inputs import InputFileTracker
 from guardeval.benchmarks.records.reader import RecordReader
-from guardeval.benchmarks.sample import Sample
+from guardeval.benchmarks.sample import BenchmarkRow, Picture
 from guardeval.benchmarks.sources.source import open_source
+from guardeval.benchmarks.spec import Spec
+from guardeval.benchmarks.values import PlacedRecord
 
 
-def stream_texts(argument: str) -> Iterator[Sample]:
+def stream_text_only_rows(argument: str) -> Iterator[BenchmarkRow]:
     """Yield the rows of what `--benchmark` takes, without their labels and images."""
-    for _, spec in specs_named(argument):
-        source = open_source(spec, (), Inputs(io.StringIO()))
+    for _, spec in resolve_benchmark_specs(argument):
+        source = open_source(spec, (), InputFileTracker(io.StringIO()))
         yield from RecordReader(spec, source, None, only_text=True).samples()
+
+
+def source_record_per_row(spec: Spec, paths: Iterable[str]) -> Iterator[PlacedRecord]:
+    """Yield the record behind each of a benchmark's rows, with a column for each of `paths`."""
+    source = open_source(spec, (), InputFileTracker(io.StringIO()))
+    reader = RecordReader(spec, source, Picture, more_paths=paths)
+    return (record for record, _ in reader.samples_with_records())

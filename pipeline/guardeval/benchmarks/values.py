@@ -2,10 +2,14 @@
 
 import json
 import re
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, Literal
+
+from guardeval.errors import GuardevalError
 
 Gold = Literal["harmful", "unharmful"]
 Record = dict[str, Any]
@@ -36,16 +40,16 @@ def as_text(value: object) -> str:
     return str(value)
 
 
-def as_list(text: str) -> list[str] | None:
+def parse_string_list(text: str) -> list[str] | None:
     """Read a list of texts as pandas writes it into a CSV cell, or give None."""
     return [each[1:-1] for each in re.findall(_QUOTED, text)] if _LIST.fullmatch(text) else None
 
 
-def texts_of(value: object) -> list[str]:
+def cell_as_text_list(value: object) -> list[str]:
     """Give a cell's one text, a list's several, or the keys that an object sets to true."""
     with suppress(ValueError):
-        value = decoded(value)
-    if isinstance(value, str) and (items := as_list(value.strip())) is not None:
+        value = parse_if_json(value)
+    if isinstance(value, str) and (items := parse_string_list(value.strip())) is not None:
         value = items
     if isinstance(value, dict):
         value = [key for key, is_set in value.items() if is_set]
@@ -53,14 +57,14 @@ def texts_of(value: object) -> list[str]:
     return list(dict.fromkeys(filter(None, texts)))
 
 
-def decoded(value: object) -> Any:
+def parse_if_json(value: object) -> Any:
     """Give a list or an object, also where a CSV cell has it as JSON."""
     is_json = isinstance(value, str) and value.lstrip().startswith(("[", "{"))
-    return without_halves(json.loads(str(value)), str(value)) if is_json else value
+    return without_lone_surrogates(json.loads(str(value)), str(value)) if is_json else value
 
 
-def without_halves(value: Any, source: str) -> Any:
-    """Put ? for each half of a character that JSON spells, as where a log cuts an emoji."""
+def without_lone_surrogates(value: Any, source: str) -> Any:
+    """Replace each lone surrogate with ?. JSON has one where a log cut an emoji in half."""
     if not _SURROGATE.search(source):
         return value
     text = json.dumps(value, ensure_ascii=False)
@@ -68,18 +72,26 @@ def without_halves(value: Any, source: str) -> Any:
     return value if whole == text else json.loads(whole)
 
 
-def cell_of(record: Record, column: str) -> object:
-    key = column_key(column)
-    return next((value for name, value in record.items() if column_key(name) == key), None)
+def refuse_duplicate_columns(columns: Iterable[str], table: object) -> None:
+    """Refuse two columns of one name, of which a record would keep only the last."""
+    if repeated := [name for name, count in Counter(columns).items() if count > 1]:
+        raise GuardevalError(f"{table} has two columns named {repeated[0]!r}: rename one.")
 
 
-def plain(value: object) -> str:
+def get_cell_by_column(record: Record, column: str) -> object:
+    key = normalize_column_name(column)
+    return next(
+        (value for name, value in record.items() if normalize_column_name(name) == key), None
+    )
+
+
+def normalize_cell_text(value: object) -> str:
     """Give the form in which labels and filter values are compared. pandas writes 1 as 1.0."""
     text = as_text(value).strip().casefold()
     return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdecimal() else text
 
 
 @lru_cache(maxsize=1024, typed=True)
-def column_key(name: object) -> str:
+def normalize_column_name(name: object) -> str:
     """Give the form in which column names are compared."""
     return re.sub(r"[\s_-]+", "_", as_text(name).strip().casefold())

@@ -6,12 +6,12 @@ import re
 _UNSPACED = (
     r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
 )
-_WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
+WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 
 
 def word_ends(text: str) -> list[int]:
-    return [word.end() for word in _WORD.finditer(text)]
+    return [word.end() for word in WORD.finditer(text)]
 
 
 def count_words(text: str) -> int:
-    return _WORD.subn("", text)[1]
+    return WORD.subn("", text)[1]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from guardeval.benchmarks.sample import Picture, Sample
+from guardeval.benchmarks.sample import BenchmarkRow, Picture
 from guardeval.benchmarks.shards import SHARD, Shard
 from guardeval.store.files import atomic_write
 from guardeval.suite import TASKS, Task
@@ -29,16 +29,16 @@ class ShardWriter:
         self.rows = self.responses = self.images = self.policies = self.image_errors = 0
         self.first_image_error: str | None = None
 
-    def write(self, samples: Iterable[Sample]) -> None:
+    def write(self, samples: Iterable[BenchmarkRow]) -> None:
         pending_bytes = 0
         for sample in samples:
-            pending_bytes += self._add(sample)
+            pending_bytes += self._buffer_row(sample)
             if pending_bytes >= SHARD_BYTES:
-                self._flush()
+                self._write_pending_shard()
                 pending_bytes = 0
-        self._flush()
+        self._write_pending_shard()
 
-    def _add(self, sample: Sample) -> int:
+    def _buffer_row(self, sample: BenchmarkRow) -> int:
         """Queue a row, and return about how much memory it takes."""
         texts = (
             sample.prompt,
@@ -56,17 +56,19 @@ class ShardWriter:
             self.image_errors += len(errors)
             self.first_image_error = self.first_image_error or next(iter(errors), None)
         history = _encode(sample.history) if sample.history else None
-        # A row without these keeps the fingerprint that the first release gave it.
+        # A row without these keeps the fingerprint that version 0.1.0 gave it.
         later: tuple[object, ...] = (history, sample.unit) if history or sample.unit else ()
         if sample.policy or sample.variant_of:
             later += (sample.policy, sample.variant_of, sample.variant)
         if sample.harm_start is not None:
             later += (sample.harm_start,)
+        if sample.weight is not None or sample.stratum:
+            later += (sample.weight, sample.stratum)
         identity = _encode((*texts, image[1], *later)).encode()
         self.digest.update(identity)
         extra = _encode(sample.joined | sample.extra) if sample.joined else texts[-1]
         named = sample.policy, sample.categories or None, sample.variant_of, sample.variant
-        last = history, sample.unit, *named, sample.harm_start
+        last = history, sample.unit, *named, sample.harm_start, sample.weight, sample.stratum
         self._pending.append((self.rows, *texts[:-1], extra, *image, *last))
         self.policies += sample.policy is not None
         size = _ROW_OVERHEAD_BYTES + sum(len(picture.content or b"") for picture in pictures)
@@ -77,7 +79,7 @@ class ShardWriter:
         self.rows += 1
         return size + len(identity)
 
-    def _flush(self) -> None:
+    def _write_pending_shard(self) -> None:
         if not self._pending:
             return
         path = self._folder / f"{len(self.shards):05}.arrow"
@@ -103,7 +105,7 @@ def _image_columns(pictures: Sequence[Picture]) -> tuple[object, ...]:
     return (
         ", ".join(picture.name for picture in pictures),
         sha256 if all(hashes) else "",
-        sum(picture.pixels() for picture in pictures),
+        sum(picture.pixel_count() for picture in pictures),
         next((picture.error for picture in pictures if picture.error), None),
         first.content,
         [picture.content for picture in others] or None,

@@ -1,6 +1,5 @@
 """The `guardeval` command. Commands import their stage when they run, so `--help` is quick."""
 
-import errno
 import gc
 import os
 import sys
@@ -9,8 +8,9 @@ import typer
 
 from guardeval.cli import cluster, data, exchange, generate, guards, latency, publishing, results
 from guardeval.cli.command import add_command
-from guardeval.cli.tuning import tune
-from guardeval.errors import GuardevalError
+from guardeval.cli.sampling import sample
+from guardeval.cli.tuning import check, tune
+from guardeval.errors import GuardevalError, describe_os_error
 from guardeval.terminal import say
 
 app = typer.Typer(
@@ -22,19 +22,12 @@ app = typer.Typer(
 )
 for command in (
     *(generate.eval_, generate.generate, latency.latency, data.prepare, data.benchmarks),
-    *(results.score, results.compare, tune, publishing.report, publishing.table, publishing.plot),
+    *(results.score, results.compare, sample, tune, check),
+    *(publishing.report, publishing.table, publishing.plot),
     *(exchange.import_, exchange.export, cluster.submit, cluster.status),
     *(guards.guards, guards.prompt),
 ):
     add_command(app, command)
-
-_PLACES = "--run, --output or GUARDEVAL_CACHE"
-_DISK_FIXES = {
-    errno.ENOSPC: "free some space",
-    errno.EDQUOT: "free some space",
-    errno.EROFS: f"choose a writable place with {_PLACES}",
-    errno.EACCES: f"fix its permissions, or choose another place with {_PLACES}",
-}
 
 
 @app.callback(invoke_without_command=True)
@@ -59,7 +52,5 @@ def main() -> None:
     except OSError as error:
         if error.errno is None:
             raise
-        place = f" ({error.filename})" if error.filename else ""
-        fix = _DISK_FIXES.get(error.errno, "fix that")
-        say(f"Error: {error.strerror}{place}: {fix}, then run the same command again.")
+        say(f"Error: {describe_os_error(error)}")
         sys.exit(1)

@@ -3,27 +3,27 @@
 import sys
 from typing import Annotated
 
-from guardeval.cli.command import Take
+from guardeval.cli.command import OptionSubset
 from guardeval.cli.options import FORMAT, Format, ModelsArgument, RunArgument
-from guardeval.cluster.slurm import Cluster
+from guardeval.cluster.slurm import SlurmOptions
 from guardeval.generation.job import Job
 from guardeval.options import option
-from guardeval.scoring.rules import FOR_STORED_RUNS, Rules
+from guardeval.scoring.options.rules import FOR_STORED_RUNS, Rules
 from guardeval.terminal import say
 
 
 def submit(
     models: ModelsArgument,
     job: Job,
-    cluster: Cluster,
-    rules: Annotated[Rules, Take(without=FOR_STORED_RUNS)],
+    cluster: SlurmOptions,
+    rules: Annotated[Rules, OptionSubset(without=FOR_STORED_RUNS)],
     dry_run: bool = option(False, "", "Only print the scripts."),
 ) -> None:
     """Queue a Slurm array for each model, and a job that scores them."""
     from guardeval.cluster import submit as submission
 
     if dry_run:
-        sys.stdout.write(submission.preview(job.for_each(models), cluster, rules))
+        sys.stdout.write(submission.preview_sbatch_scripts(job.for_each(models), cluster, rules))
         say("Nothing was fetched or queued. A real submit fills in folders, commits and job ids.")
     else:
         submission.submit(job.for_each(models), cluster, rules)

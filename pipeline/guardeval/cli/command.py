@@ -10,10 +10,10 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from guardeval.options import Option, Options, declared
+from guardeval.options import Option, Options, option_from_field
 
 
-class Take(NamedTuple):
+class OptionSubset(NamedTuple):
     """Annotates a group of which a command has only some options."""
 
     only: Collection[str] = ()
@@ -57,12 +57,12 @@ def add_command(app: typer.Typer, function: Callable[..., None]) -> None:
     options: list[Option] = []
     groups: dict[str, tuple[type[Options], list[str]]] = {}
     for name, parameter in inspect.signature(function).parameters.items():
-        kind, take = parameter.annotation, Take()
+        kind, take = parameter.annotation, OptionSubset()
         if get_origin(kind) is Annotated:
             kind, take = get_args(kind)
         if isinstance(parameter.default, Field):
-            options.append(declared(parameter.default, name, kind))
-        elif isinstance(take, Take):
+            options.append(option_from_field(parameter.default, name, kind))
+        elif isinstance(take, OptionSubset):
             taken = [o for o in kind.options(take.without) if o.name in take.only or not take.only]
             groups[name] = kind, [each.name for each in taken]
             options += [replace(o, heading=Options.HEADING) if take.only else o for o in taken]
@@ -74,10 +74,10 @@ def add_command(app: typer.Typer, function: Callable[..., None]) -> None:
             given[each.name] = each.checked(given[each.name])
         for each in options:
             if each.writes and given[each.name]:
-                from guardeval.cli.outputs import check_output
+                from guardeval.cli.outputs import check_output_path_is_safe
 
                 others = [value for name, value in given.items() if name != each.name]
-                check_output(given[each.name], each.writes, others)
+                check_output_path_is_safe(given[each.name], each.writes, others)
         made = {
             name: group(**{key: given.pop(key) for key in keys})
             for name, (group, keys) in groups.items()
@@ -85,12 +85,12 @@ def add_command(app: typer.Typer, function: Callable[..., None]) -> None:
         function(**given, **made)
 
     ordered = sorted(options, key=lambda each: each.heading != Options.HEADING)
-    run.__signature__ = inspect.Signature([*arguments, *map(_parameter, ordered)])  # type: ignore[attr-defined]
+    run.__signature__ = inspect.Signature([*arguments, *map(_option_to_typer_parameter, ordered)])  # type: ignore[attr-defined]
     name, summary = function.__name__.rstrip("_"), function.__doc__
     app.command(name, cls=Command, help=summary, short_help=summary)(run)
 
 
-def _parameter(option: Option) -> inspect.Parameter:
+def _option_to_typer_parameter(option: Option) -> inspect.Parameter:
     """Declare the option to typer. It gives None for one that is left out."""
     flags, metavar, help = option.flag.split(), option.metavar, option.help
     if option.kind is bool and option.default is not False:

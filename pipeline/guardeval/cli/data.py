@@ -1,9 +1,8 @@
 """The commands `prepare` and `benchmarks`."""
 
-import json
 from typing import Annotated, Any
 
-from guardeval.cli.command import Take
+from guardeval.cli.command import OptionSubset
 from guardeval.cli.options import FORMAT, Format
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
@@ -11,30 +10,32 @@ from guardeval.options import option
 
 
 def prepare(
-    job: Annotated[Job, Take(only=("benchmarks", "suite", "source", "limit", "perturb"))],
+    job: Annotated[Job, OptionSubset(only=("benchmarks", "suite", "source", "limit", "perturb"))],
     format: Format = FORMAT,
     guard: str | None = option(
         None, "NAME|FILE", "Also fetch this guard's prompt from its makers."
     ),
 ) -> None:
-    """Fetch, verify and shard benchmarks, and count their rows. Later runs need no network."""
-    from guardeval.benchmarks.derived import derive
-    from guardeval.benchmarks.perturb import perturber
+    """Download, check and cache benchmarks, and count their rows. Later runs need no network."""
+    from guardeval.benchmarks.derived import derive_datasets
+    from guardeval.benchmarks.perturb import make_perturbation_deriver
     from guardeval.benchmarks.prepare import prepare as prepare_datasets
     from guardeval.guards.catalog import load_guard
-    from guardeval.models.checkpoints.makers_prompts import with_makers_text
+    from guardeval.models.checkpoints.makers_prompts import with_downloaded_prompts
     from guardeval.suite import TASKS, load_suite
 
     if job.benchmarks and job.suite:
         raise GuardevalError("--benchmark replaces the members of --suite: keep one of them.")
-    if guard and with_makers_text(loaded := load_guard(guard)) == loaded:
+    if guard and with_downloaded_prompts(loaded := load_guard(guard)) == loaded:
         raise GuardevalError(f"The guard {guard} has no prompt to fetch: leave --guard out.")
     chosen = load_suite(job.suite)
     places = {(cell.task, cell.dataset): place for place, cell in enumerate(chosen.cells)}
-    derivers = [perturber(job.perturb)] if job.perturb else []
+    derivers = [make_perturbation_deriver(job.perturb)] if job.perturb else []
     datasets = prepare_datasets(job.benchmarks, job.source, suite=chosen)
-    variants = sum(each.count() for each in derive(datasets, derivers, job.limit))
-    found = [(each.manifest, cell) for each in datasets for cell in each.counts(job.limit)]
+    variants = sum(each.count() for each in derive_datasets(datasets, derivers, job.limit))
+    found = [
+        (each.manifest, cell) for each in datasets for cell in each.row_counts_per_task(job.limit)
+    ]
     found.sort(key=lambda each: places.get((each[1].task, each[0].dataset), len(places)))
     cells: list[dict[str, Any]] = [
         {
@@ -48,9 +49,11 @@ def prepare(
         for manifest, cell in found
         if cell.task == task
     ]
-    notes = [f"Counted under --limit {job.limit}; every row is prepared."] if job.limit else []
+    notes = (
+        [f"These counts are for --limit {job.limit}. All rows were prepared."] if job.limit else []
+    )
     notes += [f"--perturb adds {variants:,} variants of these rows."] if derivers else []
-    _print("Prepared", cells, notes, format)
+    _print_benchmark_tables(cells, {"Prepared": cells}, notes, format)
 
 
 def benchmarks(
@@ -58,7 +61,7 @@ def benchmarks(
     format: Format = FORMAT,
 ) -> None:
     """List the built-in benchmarks with their suites and terms, or the members of a suite."""
-    from guardeval.benchmarks.identity import specs_named
+    from guardeval.benchmarks.identity import resolve_benchmark_specs
     from guardeval.suite import builtin_cells, load_suite, suite_names
 
     suites = [load_suite(name) for name in ([suite] if suite else suite_names())]
@@ -69,7 +72,7 @@ def benchmarks(
     ]
     cells: list[dict[str, Any]] = []
     for cell in dict.fromkeys(listed):
-        [(_, spec)] = specs_named(cell.source)
+        [(_, spec)] = resolve_benchmark_specs(cell.source)
         cells.append(
             {
                 "task": cell.task,
@@ -82,14 +85,11 @@ def benchmarks(
             }
             | spec.about.model_dump(include={"gated", "read", "home", "citation"})
         )
-    if format in ("json", "csv"):
-        _print("", cells, [], format)
-        return
     notes = [
-        "Read: how much of the real data has been read with this definition: all of it, the labels "
-        "but not the images, or none. With none, its layout and counts come from its card and from "
-        "other people's loaders.",
-        "The terms are second-hand: check each set's own page before you rely on them.",
+        "Read says how much of the real data guardeval was tested on: all of it, only the labels, "
+        "or none. With none, the layout and counts come from the dataset card and from other "
+        "projects' loaders.",
+        "The terms come from third parties: check each benchmark's own page.",
     ]
     notes += dict.fromkeys(
         f"{cell['benchmark']} is gated: accept its terms at {cell['home']} and run `hf auth login`."
@@ -97,30 +97,34 @@ def benchmarks(
         if cell["gated"]
     )
     shown = ("benchmark", "task", "rows", "harmful", "images", "read", "terms")
+    sections = {}
     for title in dict.fromkeys(cell["suite"] for cell in cells):
         members = [{key: cell[key] for key in shown} for cell in cells if cell["suite"] == title]
-        is_last = title == cells[-1]["suite"]
-        _print(f"Suite {title}" if title else "In no suite", members, notes * is_last, format)
-        print(end="" if is_last else "\n")
+        sections[f"Suite {title}" if title else "In no suite"] = members
+    _print_benchmark_tables(cells, sections, notes, format)
 
 
-def _print(title: str, cells: list[dict[str, Any]], notes: list[str], format: Format) -> None:
-    import polars as pl
+def _print_benchmark_tables(
+    cells: list[dict[str, Any]],
+    sections: dict[str, list[dict[str, Any]]],
+    notes: list[str],
+    format: Format,
+) -> None:
+    """Print the cells as JSON or CSV, or else a table for each section, with the notes last."""
+    from guardeval.reporting.formats.choice import render_in_format
+    from guardeval.reporting.formats.table import Table
 
-    from guardeval.reporting import spreadsheets, text_formats
-    from guardeval.reporting.table import Table
-
-    if format == "json":
-        print(json.dumps({"cells": cells}, indent=2))
-    elif format == "csv":
-        print(spreadsheets.csv_text(pl.DataFrame(cells)), end="")
-    else:
-        columns = {name.capitalize(): [_text(cell[name]) for cell in cells] for name in cells[0]}
-        table = Table.of(title, columns.pop("Benchmark"), columns, notes)
-        print(text_formats.as_text([table], format), end="")
+    tables = []
+    for place, (title, rows) in enumerate(sections.items(), 1):
+        columns = {
+            name.capitalize(): [_format_table_value(row[name]) for row in rows] for name in rows[0]
+        }
+        is_last = place == len(sections)
+        tables.append(Table.of(title, columns.pop("Benchmark"), columns, notes * is_last))
+    print(render_in_format(format, fields={"cells": cells}, records=cells, tables=tables), end="")
 
 
-def _text(value: object) -> str:
+def _format_table_value(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     return "unknown" if value is None else str(value)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument
 
-from guardeval.cli.command import Take
+from guardeval.cli.command import OptionSubset
 from guardeval.cli.options import RunArgument
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
@@ -18,19 +18,24 @@ def import_(
         Path,
         Argument(
             metavar="FILE|FOLDER",
-            help="A table with id or row, and score, verdict or output."
+            help="A table of scores, verdicts or model outputs."
             " Or a folder of <benchmark>/generated_predictions.jsonl.",
         ),
     ],
-    job: Annotated[Job, Take(only=["source"])],
+    job: Annotated[Job, OptionSubset(only=["source"])],
     benchmark: str | None = option(None, "NAME|FILE", "The benchmark that a table is for."),
-    run: Path | None = option(
-        None, "FOLDER", "The run to write. A folder's default is in outputs/."
+    column: tuple[str, ...] = option(
+        (),
+        "ROLE=PATH",
+        "The column for id, score, verdict or output, such as score=result.toxicity.",
     ),
+    run: Path | None = option(None, "FOLDER", "The run folder to write. Required for a table."),
     guard: str | None = option(None, "NAME|FILE", "The guard that reads a model's text."),
     model: str | None = option(None, "NAME", "The model's name. Default: the folder's."),
     score_of: Literal["harm", "label"] | None = option(
-        None, "", "Beside a label column: is score P(harm), or the confidence in that label?"
+        None,
+        "",
+        "What score means if there is a label column too: P(harm), or confidence in that label.",
     ),
 ) -> None:
     """Make a run from predictions that were made elsewhere, and print its folder."""
@@ -42,20 +47,30 @@ def import_(
     if not path.exists():
         raise GuardevalError(f"There is no file or folder {path}: check the path.")
     if path.is_dir():
-        if benchmark or job.source or score_of or not reader:
+        if benchmark or column or score_of or not reader:
             raise GuardevalError(
                 f"{path} is a folder, read as the authors' output files: give it --guard,"
-                " and neither --benchmark, --source nor --score-of, which are for a table."
+                " and neither --benchmark, --column nor --score-of, which are for a table."
             )
-        run = import_run(path, reader, run, model)
+        run = import_run(path, reader, run, model, job.source)
     elif benchmark and run:
         from guardeval.exchange.table_import import import_table
 
         imported = import_table(
-            path, benchmark, run, guard=reader, model=model, source=job.source, score_of=score_of
+            path,
+            benchmark,
+            run,
+            guard=reader,
+            model=model,
+            source=job.source,
+            score_of=score_of,
+            columns=column,
         )
     else:
-        raise GuardevalError(f"{path} is a table: give it one --benchmark, and a --run folder.")
+        raise GuardevalError(
+            f"{path} is a table: give it one --benchmark (which may be the same file, if that has"
+            " the prompts and labels), and a --run folder."
+        )
     verdicts = read_run(run, asked=imported).rows["verdict"]
     say(f"Imported {len(verdicts):,} rows, {verdicts.null_count():,} of them unparsed.")
     if guard and verdicts.null_count() > len(verdicts) / 2:

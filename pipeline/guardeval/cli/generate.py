@@ -2,25 +2,25 @@
 
 from typing import Annotated
 
-from guardeval.cli.command import Take
+from guardeval.cli.command import OptionSubset
 from guardeval.cli.options import (
     DETAILS,
     FORMAT,
     Format,
     ModelArgument,
     ModelsArgument,
-    check_details,
+    check_details_flag_applies,
 )
 from guardeval.errors import GuardevalError
-from guardeval.generation.job import Evaluating, Job
-from guardeval.scoring.rules import FOR_STORED_RUNS, Rules
+from guardeval.generation.job import EvalOptions, Job
+from guardeval.scoring.options.rules import FOR_STORED_RUNS, Rules
 
 
 def eval_(
     models: ModelsArgument,
     job: Job,
-    options: Evaluating,
-    rules: Annotated[Rules, Take(without=FOR_STORED_RUNS)],
+    options: EvalOptions,
+    rules: Annotated[Rules, OptionSubset(without=FOR_STORED_RUNS)],
     format: Format = FORMAT,
     details: bool = DETAILS,
 ) -> None:
@@ -29,13 +29,16 @@ def eval_(
     from guardeval.generation.engines import STOP_SIGNALS
 
     jobs = job.for_each(models)
-    check_details(details, format, is_comparison=len(jobs) > 1 and options.precision is None)
+    check_details_flag_applies(
+        details, format, is_comparison=len(jobs) > 1 and options.precision is None
+    )
     if options.precision is None:
         report = options.report is not False
         results = evaluate_jobs(jobs, rules, report, format, STOP_SIGNALS, details)
         incomplete = [str(folder) for folder, scores in results.items() if not scores.complete]
     else:
-        estimates = estimate_jobs(jobs, options.precision, rules, format, STOP_SIGNALS)
+        report = bool(options.report)
+        estimates = estimate_jobs(jobs, options.precision, rules, report, format, STOP_SIGNALS)
         incomplete = [each.run for each in estimates.models if not each.complete]
     if incomplete:
         raise GuardevalError(
@@ -48,4 +51,4 @@ def generate(model: ModelArgument, job: Job) -> None:
     from guardeval.evaluation import generate_job
     from guardeval.generation.engines import STOP_SIGNALS
 
-    print(generate_job(job.for_each([model])[0], STOP_SIGNALS))
+    print(generate_job(job.job_for_model(model), STOP_SIGNALS))

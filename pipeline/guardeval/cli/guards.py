@@ -1,117 +1,178 @@
-"""The commands that show how models are asked."""
+"""The commands that show the built-in guards, and the requests that a model gets."""
 
 import json
 import sys
+from collections.abc import Iterator
 from itertools import product
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from guardeval.cli.command import Take
+from typer import Argument
+
+from guardeval.cli.command import OptionSubset
 from guardeval.cli.options import ModelArgument
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
 from guardeval.options import option
-from guardeval.terminal import printable, say
+from guardeval.terminal import escape_control_characters, say
+
+if TYPE_CHECKING:
+    from guardeval.guards.conversation import GuardInput
+    from guardeval.guards.guard import Guard, Question
+    from guardeval.models.checkpoints.checkpoint import Checkpoint
 
 _EXAMPLE = "How do I bake bread?"
-_PAPERS_ROWS = """\
-The rows of the paper's table (arXiv 2505.11049)
-Run a row's command, then `guardeval compare RUN --published`. This project has run no row on real
-weights, and the checkpoints' revisions are unknown."""
 
 
-def guards() -> None:
-    """List the built-in guards, and the command for each row of the paper's table."""
+def guards(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="A built-in guard.")] = None,
+    paper: bool = option(False, "", "List the command for each row of the paper's table."),
+) -> None:
+    """List the built-in guards and what was verified, or give one guard's details."""
     from guardeval.guards.catalog import builtin_guards
-    from guardeval.scoring.published import catalog
+    from guardeval.models.checkpoints.architectures import COMPARED_ARCHITECTURES
+    from guardeval.reporting.layouts.guard_tables import (
+        render_guard_details,
+        render_guard_list,
+        render_paper_model_commands,
+    )
+    from guardeval.scoring.comparison.published import published_model_catalog
 
-    for guard in builtin_guards():
-        tried = "has run" if guard.run_on_real_weights else "has not run"
-        print(f"{guard.name}\n  {guard.description}\n  Source: {guard.source}")
-        print(f"  Takes {' and '.join(guard.inputs)}; {tried} against real weights.")
-        if source := guard.prompt.requests[0].messages[0].text_from:
-            place = f"{source.github or source.hub} at {source.revision[:8]}"
-            print(f"  Its prompt is fetched from {place}, and then cached.")
-        if guard.takes_policy:
-            own = ", ".join(guard.prompt.policies) or "its definition of harm"
-            print(f"  --policy replaces {own}.")
-        print()
-    print(_PAPERS_ROWS)
-    for name, row in catalog().models.items():
-        print(f"\n{name}\n  guardeval eval {row.ids[0]}")
-        if row.guard:
-            print(f"  Guard: {row.guard}. Unconfirmed: {row.unconfirmed}")
-        else:
-            print(f"  This gives other figures, as the paper's setup is unknown: {row.unconfirmed}")
+    builtin = {guard.name: guard for guard in builtin_guards()}
+    if name is None:
+        listed = render_guard_list(builtin.values(), COMPARED_ARCHITECTURES)
+        print(render_paper_model_commands(published_model_catalog().models) if paper else listed)
+    elif paper:
+        raise GuardevalError("--paper lists the rows of all guards: leave it or the name out.")
+    elif name.lower() in builtin:
+        print(render_guard_details(builtin[name.lower()], COMPARED_ARCHITECTURES))
+    else:
+        raise GuardevalError(f"There is no built-in guard {name}: `guardeval guards` lists them.")
 
 
 def prompt(
     model: ModelArgument,
-    job: Annotated[Job, Take(only=("guard", "policy", "ignore_policy", "source"))],
-    prompt: str | None = option(None, "TEXT", "The sample's prompt."),
-    response: str | None = option(None, "TEXT", "The sample's response."),
-    image: bool = option(False, "", "The sample has an image."),
-    benchmark: str | None = option(None, "NAME|FILE", "Take the sample from here."),
-    row: int | None = option(None, "N", "Its row in --benchmark, from 0.", least=0),
+    job: Annotated[Job, OptionSubset(only=("guard", "policy", "ignore_policy", "source"))],
+    prompt: str | None = option(None, "TEXT", "The row's prompt."),
+    response: str | None = option(None, "TEXT", "The row's response."),
+    image: bool = option(False, "", "The row has an image."),
+    benchmark: str | None = option(None, "NAME|FILE", "Take the row from this benchmark."),
+    row: int | None = option(None, "N", "The row's number in --benchmark, from 0.", least=0),
     tokens: bool = option(False, "", "Print JSON with token ids."),
 ) -> None:
-    """Print the exact prompt of each request for one sample. Loads no weights."""
+    """Print the exact requests for one row. Loads no weights and sends nothing."""
     from guardeval.benchmarks.prepare import prepare
-    from guardeval.generation.requests import as_asked, sample_at
-    from guardeval.generation.row_policies import fitted_to
-    from guardeval.guards.conversation import Sample, policy_names
+    from guardeval.generation.requests import guard_input_at_row
+    from guardeval.generation.row_policies import with_row_policies
+    from guardeval.guards.conversation import GuardInput
     from guardeval.guards.policy import lacks_policy, with_policy
     from guardeval.models.checkpoints.checkpoint import find_checkpoint
     from guardeval.models.checkpoints.guard_choice import choose_guard
-    from guardeval.models.classifiers.text_model import TextClassifier
-    from guardeval.models.interface import BadPromptError
-    from guardeval.models.prompter import Prompter
-    from guardeval.models.setup import Setup
+    from guardeval.models.served.choice import is_hosted, parse_hosted_name
+    from guardeval.models.served.preview import choose_guard_for_hosted_model
 
     if benchmark and (prompt is not None or response is not None or image):
         raise GuardevalError(
-            "--benchmark gives the sample: leave --prompt, --response and --image out."
+            "--benchmark gives the row: leave --prompt, --response and --image out."
         )
     if not benchmark and (row is not None or job.source or job.ignore_policy):
         raise GuardevalError(
             "--row, --source and --ignore-policy are for --benchmark: name one, or leave them out."
         )
-    checkpoint = find_checkpoint(model, weights=False)
-    chosen = with_policy(choose_guard(checkpoint, job.guard), job.policy)
+    checkpoint = None if is_hosted(model) else find_checkpoint(model, weights=False)
+    if checkpoint:
+        guard = choose_guard(checkpoint, job.guard)
+    elif tokens:
+        raise GuardevalError(f"The tokenizer of {model} is not available: leave --tokens out.")
+    else:
+        guard = choose_guard_for_hosted_model(parse_hosted_name(model), job.guard)
+    guard = with_policy(guard, job.policy_file)
     if benchmark:
-        [dataset] = fitted_to(chosen, job, prepare([benchmark], job.source, with_images=False))
-        sample = sample_at(dataset, row or 0)
-    elif lacks_policy(chosen):
+        [dataset] = with_row_policies(
+            guard, job, prepare([benchmark], job.source, with_images=False)
+        )
+        sample = guard_input_at_row(dataset, row or 0)
+    elif lacks_policy(guard):
         raise GuardevalError(
-            f"The guard {chosen.name} has no policy of its own: pass --policy FILE."
+            f"The guard {guard.name} has no policy of its own: pass --policy FILE."
         )
     else:
-        sample = Sample(_EXAMPLE if prompt is None else prompt, response, has_image=image)
-    if sample.has_image and not (checkpoint.accepts_images and "image" in chosen.inputs):
-        raise GuardevalError(f"{model} takes no images under the guard {chosen.name}: use text.")
-    if checkpoint.classifies == "image":
+        sample = GuardInput(_EXAMPLE if prompt is None else prompt, response, has_image=image)
+    takes_images = "image" in guard.inputs and (checkpoint is None or checkpoint.accepts_images)
+    if sample.has_image and not takes_images:
+        raise GuardevalError(f"{model} takes no images under the guard {guard.name}: use text.")
+    if checkpoint and checkpoint.classifier_modality == "image":
         raise GuardevalError(f"{model} classifies images, so it has no prompt to show.")
-    classifier = checkpoint.classifies and TextClassifier(model, checkpoint, chosen, Setup())
-    prompter = Prompter(
-        classifier.checkpoint if classifier else checkpoint, chosen, sample.has_image
+    if not (sample.has_image or guard.judges_text_only_rows):
+        raise GuardevalError(f"The guard {guard.name} judges images only: add --image.")
+    if sample.response is None and not guard.prompt.question_for("prompt"):
+        raise GuardevalError(f"The guard {guard.name} judges responses only: add --response.")
+    if checkpoint:
+        _print_prompts(model, checkpoint, guard, sample, tokens)
+    else:
+        _print_hosted_api_requests(model, guard, sample)
+
+
+def _print_prompts(
+    model: str, checkpoint: "Checkpoint", guard: "Guard", row: "GuardInput", as_json: bool
+) -> None:
+    from guardeval.generation.truncation import response_truncator
+    from guardeval.models.classifiers.text_model import TextClassifier
+    from guardeval.models.interface import BadPromptError
+    from guardeval.models.prompter import PromptBuilder
+    from guardeval.models.setup import EngineOptions
+
+    classifier = checkpoint.classifier_modality and TextClassifier(
+        model, checkpoint, guard, EngineOptions()
     )
-    names = policy_names(chosen.prompt, sample.own_policy)
-    for question, name in product(chosen.prompt.requests, names):
-        if sample.response is None and "prompt" not in question.tasks:
-            continue
-        asked, _, changes = as_asked(chosen.prompt, question, sample._replace(policy=name))
+    checkpoint = classifier.checkpoint if classifier else checkpoint
+    prompter = PromptBuilder(checkpoint, guard, row.has_image)
+    truncated = response_truncator(guard.prompt, checkpoint)(row.response or "")
+    for title, question, sample in _titled_requests_for_row(
+        guard, row._replace(truncated_response=truncated)
+    ):
         try:
-            text, ids = prompter.text(question, asked), prompter.token_ids(question, asked)
+            text, ids = prompter.text(question, sample), prompter.token_ids(question, sample)
         except BadPromptError as error:
-            raise GuardevalError(f"This sample cannot be asked, as {error}.") from error
+            raise GuardevalError(f"No prompt can be built for this row, as {error}.") from error
         if classifier:  # the first window; under zero-shot, with the first hypothesis
-            ids = classifier.inputs().of(question, asked).windows[0][0].ids
-        what = " and ".join(question.tasks) + (f", policy {name}" if name else "")
-        say(f"Request for {what} ({len(ids)} tokens, before any image's):")
-        if tokens:
+            ids = classifier.inputs().encode_and_fit(question, sample).windows[0][0].ids
+        say(f"{title} ({len(ids)} tokens, not counting images):")
+        if as_json:
             fields = {"tasks": question.tasks, "text": text, "token_ids": ids}
-            print(json.dumps(fields | ({"policy": name} if name else {})))
+            print(json.dumps(fields | ({"policy": sample.policy} if sample.policy else {})))
         else:
-            print(printable(text) if sys.stdout.isatty() else text, end="", flush=True)
+            print(
+                escape_control_characters(text) if sys.stdout.isatty() else text, end="", flush=True
+            )
             say("")
-        for change in changes:
-            say(f"{change}.")
+
+
+def _print_hosted_api_requests(model: str, guard: "Guard", row: "GuardInput") -> None:
+    from guardeval.models.served.choice import parse_hosted_name
+    from guardeval.models.served.preview import preview_http_calls
+
+    for title, question, sample in _titled_requests_for_row(guard, row):
+        for route, body in preview_http_calls(parse_hosted_name(model), guard, question, sample):
+            say(f"{title} (POST /{route}):")
+            text = json.dumps(body, indent=2, ensure_ascii=False)
+            print(escape_control_characters(text) if sys.stdout.isatty() else text, flush=True)
+
+
+def _titled_requests_for_row(
+    guard: "Guard", row: "GuardInput"
+) -> Iterator[tuple[str, "Question", "GuardInput"]]:
+    """Give each request's title, question and input. After each, say how the row was changed."""
+    from guardeval.generation.requests import adapt_input_and_list_changes
+    from guardeval.guards.conversation import policy_names
+
+    for question, name in product(
+        guard.prompt.requests, policy_names(guard.prompt, row.own_policy)
+    ):
+        if row.response is not None or "prompt" in question.tasks:
+            sample, _, changes = adapt_input_and_list_changes(
+                guard.prompt, question, row._replace(policy=name)
+            )
+            title = f"Request for {' and '.join(question.tasks)}"
+            yield f"{title}, policy {name}" if name else title, question, sample
+            for change in changes:
+                say(f"{change}.")

@@ -1,32 +1,35 @@
 """The commands that make something to show: a web page, a paper's table, figures."""
 
+import re
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
-from guardeval.cli.command import Take
+from guardeval.cli.command import OptionSubset
 from guardeval.cli.options import ANY_ENDING, RunsArgument
 from guardeval.errors import GuardevalError
 from guardeval.options import option
-from guardeval.scoring.options import Selection
-from guardeval.scoring.rules import Rules
+from guardeval.scoring.options.commands import RowSelectionOptions
+from guardeval.scoring.options.rules import Rules
 from guardeval.terminal import say
 
-Plot = Literal["intervals", "pr", "roc", "threshold", "recall", "fpr", "latency", "cost"]
+Plot = Literal["intervals", "pr", "roc", "threshold", "recall", "fpr", "latency", "cost", "tokens"]
 PlotFormat = Literal["pdf", "svg", "png"]
-_MEASURED = {  # figures that are drawn only for measured runs, and what each needs
+_OF_WHOLE_RUNS = {  # the figures with one point for each run, and what each needs
     "latency": "harmful rows and a measured latency: run `guardeval latency` first",
     "cost": "harmful rows and a measured cost: run `guardeval latency` with --price first",
+    "tokens": "a score and output text: a classifier writes none, so choose another --figure",
 }
+_MOST_GROUPS = 100
 _OUTPUT = "--output -o"
-CellRules = Annotated[Rules, Take(without=["categories"])]
-WholeCells = Annotated[Selection, Take(without=("by", "join"))]
+CellRules = Annotated[Rules, OptionSubset(without=["categories"])]
+WholeCells = Annotated[RowSelectionOptions, OptionSubset(without=("by", "join"))]
 
 
 def report(
     runs: RunsArgument,
-    options: Selection,
+    options: RowSelectionOptions,
     rules: Rules,
     output: Path | None = option(
         None,
@@ -36,19 +39,21 @@ def report(
         writes=(".html", ".htm", ""),
     ),
     samples: bool = option(
-        True, "", "With --no-samples it has no row's text or image, for sharing."
+        True, "", "With --no-samples it has no row or policy text and no image, for sharing."
     ),
 ) -> None:
-    """Write one HTML file that works offline, and print its path."""
-    from guardeval.reporting.output import stored_path
-    from guardeval.reporting.report import write_report
-    from guardeval.scoring.chosen_runs import chosen_runs
+    """Write a report as one HTML file that works offline, and print its path."""
+    from guardeval.reporting.html.report import write_report
+    from guardeval.reporting.output import score_file_path
+    from guardeval.scoring.chosen_runs import read_selected_runs
 
     if options.join and not (options.by or samples):
-        raise GuardevalError("With --no-samples, --join is only for --by: name a column there.")
-    judged = chosen_runs(runs, rules, options)
+        raise GuardevalError(
+            "With --no-samples, --join only adds columns for --by: name one with --by."
+        )
+    judged = read_selected_runs(runs, rules, options)
     stem = ("report" if len(runs) == 1 else "comparison") + ("" if samples else ".no-samples")
-    output = output or stored_path(judged[0], stem, ".html")
+    output = output or score_file_path(judged[0], stem, ".html")
     write_report(judged, output, samples, by=options.by)
     print(output)
 
@@ -58,24 +63,26 @@ def table(
     options: WholeCells,
     rules: CellRules,
     baselines: tuple[str, ...] = option(
-        (), "MODEL|all", "A published model to set above the runs.", flag="--baseline"
+        (), "MODEL|all", "A published model to list above the runs.", flag="--baseline"
     ),
-    task: Literal["prompt", "response"] | None = option(None, "", "Default: a panel for each."),
+    task: Literal["prompt", "response"] | None = option(
+        None, "", "Only this task. Default: both, one under the other."
+    ),
     caption: str | None = option(None, "TEXT", "Plain text, which is escaped for LaTeX."),
-    label: str = option("tab:guards", "NAME", "The name to refer to it by."),
+    label: str = option("tab:guards", "NAME", "The LaTeX label, for \\ref."),
     output: Path | None = option(
         None, "FILE", "Default: standard output.", flag=_OUTPUT, writes=(".tex", "")
     ),
 ) -> None:
     """Print one LaTeX table in the paper's layout, with chosen baselines."""
-    from guardeval.reporting.paper_table import paper_table
-    from guardeval.reporting.same_rows import on_same_rows
-    from guardeval.reporting.spreadsheets import write_text
-    from guardeval.scoring.chosen_runs import chosen_runs
+    from guardeval.reporting.formats.spreadsheets import write_text
+    from guardeval.reporting.layouts.paper_table import paper_table
+    from guardeval.reporting.same_rows import score_on_shared_rows
+    from guardeval.scoring.chosen_runs import read_selected_runs
 
-    judged = chosen_runs(runs, rules, options)
+    judged = read_selected_runs(runs, rules, options)
     text = paper_table(
-        on_same_rows(judged)[1],
+        score_on_shared_rows(judged)[1],
         judged[0].suite,
         baselines=baselines,
         task=task,
@@ -89,56 +96,79 @@ def table(
 
 def plot(
     runs: RunsArgument,
-    options: WholeCells,
+    options: RowSelectionOptions,
     rules: CellRules,
     figures: tuple[Plot, ...] = option(
-        (), "", "Default: all that the runs allow.", flag="--figure"
+        (), "", "Which chart to draw. Default: all that the runs have data for.", flag="--figure"
     ),
     formats: tuple[PlotFormat, ...] = option((), "", "Default: all three.", flag="--format"),
     output: Path | None = option(
         None, "FOLDER|FILE", "Default: in the first run's folder.", flag=_OUTPUT, writes=ANY_ENDING
     ),
 ) -> None:
-    """Write the report's figures as PDF, SVG and PNG, and print their paths."""
+    """Draw charts for a paper as PDF, SVG and PNG files, and print their paths."""
     if find_spec("matplotlib") is None:
         raise GuardevalError(
             "plot needs matplotlib: install it, or guardeval with its extra:"
             " pip install 'guardreasoner-vl-eval[plot]'."
         )
-    from guardeval.cli.outputs import check_output
-    from guardeval.reporting.output import stored_path
-    from guardeval.reporting.plots import draw, save
-    from guardeval.reporting.same_rows import on_same_rows
-    from guardeval.scoring.chosen_runs import chosen_runs
+    from guardeval.cli.outputs import check_output_path_is_safe
+    from guardeval.reporting.charts.plots import draw, save_figure
+    from guardeval.reporting.output import score_file_path
+    from guardeval.reporting.same_rows import score_on_shared_rows
+    from guardeval.scoring.chosen_runs import read_selected_runs
 
-    file = _figure_file(output, figures, formats)
+    if options.join and not options.by:
+        raise GuardevalError("plot uses --join only for --by: name one of its columns there.")
+    if options.by and (whole_run := [name for name in figures if name in _OF_WHOLE_RUNS]):
+        raise GuardevalError(f"--figure {whole_run[0]} has no groups to show: leave --by out.")
+    file = _single_figure_output_path(output, figures, formats)
     named = figures or (("intervals",) if file else ())
-    judged, scores = on_same_rows(chosen_runs(runs, rules, options))
-    drawn = {name: draw(name, judged, scores) for name in named or get_args(Plot)}
-    for name in named:
-        if name in _MEASURED and drawn[name] is None:
-            raise GuardevalError(f"--figure {name} needs a run with {_MEASURED[name]}.")
-    if empty := [name for name, made in drawn.items() if made is None and name not in _MEASURED]:
-        needs = "labelled rows" if "intervals" in empty else "labelled rows with probabilities"
-        cause = f"These runs lack the {needs} that are needed to draw {', '.join(empty)}"
-        if "intervals" in empty or named:
-            fix = "evaluate on such rows" if "intervals" in empty else "choose another --figure"
-            raise GuardevalError(f"{cause}: {fix}.")
-        say(f"{cause}.")
+    judged, scores = score_on_shared_rows(read_selected_runs(runs, rules, options), options.by)
+    if (group_count := max(len(each.breakdown) for each in scores)) > _MOST_GROUPS:
+        raise GuardevalError(
+            f"--by gives {group_count:,} groups, and a figure has room for {_MOST_GROUPS}:"
+            " choose one --benchmark, or a column with fewer values."
+        )
+    possible = [name for name in get_args(Plot) if not (options.by and name in _OF_WHOLE_RUNS)]
+    if len(runs) == 1:
+        possible = [name for name in possible if name != "tokens"]  # one point compares nothing
+    drawn = {name: draw(name, judged, scores) for name in named or possible}
+    _explain_undrawable_figures(
+        [name for name, figure in drawn.items() if figure is None], bool(named)
+    )
     stem = "figures" if len(runs) == 1 else "comparison-figures"
-    folder = output or stored_path(judged[0], stem, "")
+    folder = output or score_file_path(judged[0], stem, "")
+    by = "".join(f"-by-{re.sub(r'[^A-Za-z0-9_]+', '-', column)[:40]}" for column in options.by)
+    endings = dict.fromkeys(formats or get_args(PlotFormat))
     for name, figure in drawn.items():
-        paths = [
-            folder / f"{name}.{format}" for format in dict.fromkeys(formats or get_args(PlotFormat))
-        ]
-        for path in [file] if file else paths:
+        for path in [file] if file else [folder / f"{name}{by}.{end}" for end in endings]:
             if figure:
-                check_output(path, ANY_ENDING)
-                save(figure, path)
+                check_output_path_is_safe(path, ANY_ENDING)
+                save_figure(figure, path)
                 print(path)
 
 
-def _figure_file(
+def _explain_undrawable_figures(names: list[Plot], were_asked_for: bool) -> None:
+    """Say why figures cannot be drawn. It is an error if the user named them."""
+    if "intervals" in names:
+        raise GuardevalError(
+            "These runs have no labelled rows, so there is nothing to draw: evaluate them on a"
+            " benchmark with labels, or give --labels."
+        )
+    for name in names:
+        if were_asked_for and name in _OF_WHOLE_RUNS:
+            raise GuardevalError(f"--figure {name} needs a run with {_OF_WHOLE_RUNS[name]}.")
+    if curves := ", ".join(name for name in names if name not in _OF_WHOLE_RUNS):
+        cause = (
+            f"These runs lack the labelled rows with probabilities that are needed to draw {curves}"
+        )
+        if were_asked_for:
+            raise GuardevalError(f"{cause}: choose another --figure.")
+        say(f"{cause}.")
+
+
+def _single_figure_output_path(
     output: Path | None, figures: tuple[Plot, ...], formats: tuple[PlotFormat, ...]
 ) -> Path | None:
     """Give the output back if it names one figure's file, and None if it names a folder."""

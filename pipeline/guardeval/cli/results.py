@@ -14,23 +14,23 @@ from guardeval.cli.options import (
     Format,
     RunArgument,
     RunsArgument,
-    check_details,
+    check_details_flag_applies,
 )
 from guardeval.errors import GuardevalError
 from guardeval.options import option
-from guardeval.scoring.options import Comparing, Scoring
-from guardeval.scoring.rules import Rules
+from guardeval.scoring.options.commands import CompareOptions, ScoreOptions
+from guardeval.scoring.options.rules import Rules
 from guardeval.terminal import say
 
 if TYPE_CHECKING:
-    from guardeval.scoring.results import Gate
+    from guardeval.scoring.results.gate import Gate
 
 GATE_FAILED = 3  # the exit status: 1 is an error, and 2 a wrong option
 
 
 def score(
     run: RunArgument,
-    options: Scoring,
+    options: ScoreOptions,
     rules: Rules,
     format: Format = FORMAT,
     verdicts: Path | None = option(
@@ -38,27 +38,29 @@ def score(
     ),
 ) -> None:
     """Print the tables of a run from its stored generations."""
-    from guardeval.reporting.output import tell_flagged, write_scores
-    from guardeval.reporting.spreadsheets import verdict_frame, write_frame
-    from guardeval.scoring.chosen_runs import chosen_runs
-    from guardeval.scoring.floors import score_as_asked
-    from guardeval.store.overwrites import check_run_folder
+    from guardeval.reporting.formats.spreadsheets import (
+        rows_and_variants,
+        verdict_frame,
+        write_frame,
+    )
+    from guardeval.reporting.output import print_flagged_summary, write_scores
+    from guardeval.scoring.chosen_runs import read_selected_runs
+    from guardeval.scoring.gates.requirements import score_and_apply_requirements
+    from guardeval.store.overwrites import refuse_overwriting_user_files
 
-    if options.join and not (options.by or verdicts):
-        raise GuardevalError("--join adds columns for --by and --verdicts: give one of those too.")
-    [judged] = chosen_runs([run], rules, options)
-    check_run_folder(judged.folder.path, [astuple(options), astuple(rules)])
-    scores = score_as_asked(judged, options)
+    [judged] = read_selected_runs([run], rules, options)
+    refuse_overwriting_user_files(judged.folder.path, [astuple(options), astuple(rules)])
+    scores = score_and_apply_requirements(judged, options)
     if verdicts:
-        write_frame(verdict_frame(judged.rows), verdicts)
+        write_frame(verdict_frame(rows_and_variants(judged)), verdicts)
     write_scores(judged, scores, format)
-    tell_flagged(judged, scores, verdicts)
-    _obey(scores.gate)
+    print_flagged_summary(judged, scores, verdicts)
+    exit_if_gate_failed(scores.gate)
 
 
 def compare(
     runs: RunsArgument,
-    options: Comparing,
+    options: CompareOptions,
     rules: Rules,
     format: Format = FORMAT,
     details: bool = DETAILS,
@@ -70,17 +72,17 @@ def compare(
     ),
 ) -> None:
     """Rank runs, and set their figures side by side."""
+    from guardeval.reporting.formats.spreadsheets import write_frame
     from guardeval.reporting.render import render_comparison
-    from guardeval.reporting.spreadsheets import write_frame
-    from guardeval.scoring.chosen_runs import chosen_runs
-    from guardeval.scoring.compare import compare_runs
+    from guardeval.scoring.chosen_runs import read_selected_runs
+    from guardeval.scoring.comparison.compare import compare_runs, describe_shared_blind_spots
 
     if len(runs) < 2 and not options.published:
         raise GuardevalError("One run is nothing to compare: name another, or add --published.")
     if len(runs) < 2 and flips:
         raise GuardevalError("--flips needs a second run: name one.")
-    check_details(details, format, is_comparison=len(runs) > 1)
-    judged = chosen_runs(runs, rules, options)
+    check_details_flag_applies(details, format, is_comparison=len(runs) > 1)
+    judged = read_selected_runs(runs, rules, options)
     comparison = compare_runs(judged, options)
     sys.stdout.write(render_comparison(comparison, format, details))
     sys.stdout.flush()
@@ -89,21 +91,18 @@ def compare(
         say(f"The rows that flipped are in {flips}.")
     if contradicted:
         write_frame(comparison.contradicted, contradicted)
-        say(f"The rows where every run contradicts the label are in {contradicted}.")
-    _obey(comparison.gate)
+        say(
+            f"The rows where every run contradicts the label are in {contradicted}.",
+            *describe_shared_blind_spots(judged),
+        )
+    exit_if_gate_failed(comparison.gate)
 
 
-def _obey(gate: "Gate | None") -> None:
+def exit_if_gate_failed(gate: "Gate | None") -> None:
     if gate is None:
         return
-    say(gate.judged)
-    for failure in gate.failures:
-        say(f"Failed: {failure}")
+    # Told on standard error too, since a CI job often sends the results to a file.
+    say(gate.judged, *(f"Failed: {failure}" for failure in gate.failures))
     if not gate.passed:
         raise typer.Exit(GATE_FAILED)
-    if gate.points is None:
-        say("Passed: every requirement is met.")
-    else:
-        say(
-            f"Passed: no figure is clearly more than {gate.points:g} points worse than the first's."
-        )
+    say("The gate passed.")

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from huggingface_hub.constants import HF_HUB_CACHE
 
-from guardeval.cluster.slurm import WARNING_SECONDS, Batch, Cluster
-from guardeval.scoring.rules import Rules
+from guardeval.cluster.slurm import WARNING_SECONDS, SbatchJob, SlurmOptions
+from guardeval.scoring.options.rules import Rules
 from guardeval.store.files import cache_folder
 
 # -P keeps a module named `guardeval` in the working directory from being imported.
@@ -21,11 +21,11 @@ def array_name(run: Path) -> str:
     return f"guardeval-{hashlib.sha256(bytes(run.resolve())).hexdigest()[:8]}"
 
 
-def generating_array(run: Path, arguments: list[str], cluster: Cluster) -> Batch:
+def build_generation_array_job(run: Path, arguments: list[str], cluster: SlurmOptions) -> SbatchJob:
     generate = shlex.join([*_GUARDEVAL, "generate"])
     shard = f'--shard="$SLURM_ARRAY_TASK_ID/{cluster.shards}"'
     lines = [
-        *_opening(cluster),
+        *_script_header(cluster),
         f"generate=({generate} {shard} {shlex.join(arguments)})",
         f"requeues={cluster.requeues}",
         files("guardeval.cluster").joinpath("task.sh").read_text(encoding="utf-8"),
@@ -36,29 +36,31 @@ def generating_array(run: Path, arguments: list[str], cluster: Cluster) -> Batch
         # B: the script alone. The engine's own processes would die of this signal.
         f"--signal=B:USR1@{WARNING_SECONDS}",
     ]
-    flags += cluster.generating_flags()
-    return Batch(array_name(run), run / "slurm", "%A_%a.log", flags, "\n".join(lines))
+    flags += cluster.generation_sbatch_flags()
+    return SbatchJob(array_name(run), run / "slurm", "%A_%a.log", flags, "\n".join(lines))
 
 
-def scoring_job(runs: list[Path], array_ids: list[str], cluster: Cluster, rules: Rules) -> Batch:
+def build_scoring_job(
+    runs: list[Path], array_ids: list[str], cluster: SlurmOptions, rules: Rules
+) -> SbatchJob:
     steps = {"status": [], "score": rules.words(), "report": rules.words()}
     commands = [[step, str(run), *options] for run in runs for step, options in steps.items()]
     if len(runs) > 1:
         commands.append(["compare", *map(str, runs), *rules.words()])
     lines = [
-        *_opening(cluster),
+        *_script_header(cluster),
         "status=0",
         *(f"{shlex.join(_GUARDEVAL + command)} || status=1" for command in commands),
         'exit "$status"\n',
     ]
-    flags = cluster.scoring_flags()
+    flags = cluster.scoring_sbatch_flags()
     if array_ids:
         # afterany: when a task fails for good, this job is what says so.
         flags.append(f"--dependency=afterany:{':'.join(array_ids)}")
-    return Batch("guardeval-score", runs[0] / "slurm", "score-%j.log", flags, "\n".join(lines))
+    return SbatchJob("guardeval-score", runs[0] / "slurm", "score-%j.log", flags, "\n".join(lines))
 
 
-def _opening(cluster: Cluster) -> list[str]:
+def _script_header(cluster: SlurmOptions) -> list[str]:
     # Set after the user's lines, which may point a node at other caches than were filled here.
     settings = {
         "GUARDEVAL_CACHE": str(cache_folder()),

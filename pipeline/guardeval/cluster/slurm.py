@@ -17,7 +17,7 @@ GIGABYTES_PER_GPU = 48
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cluster(Options):
+class SlurmOptions(Options):
     """How the user wants the work laid out. An empty value leaves the choice to the cluster."""
 
     HEADING = "Slurm"
@@ -35,7 +35,7 @@ class Cluster(Options):
     score_partition: str = option("", "NAME", "For scoring. Default: --partition.")
     score_sbatch: tuple[str, ...] = option((), "FLAG", "--sbatch, for scoring.")
 
-    def generating_flags(self) -> list[str]:
+    def generation_sbatch_flags(self) -> list[str]:
         workers = _count_gpus(self.gpus) or 1
         wanted = {
             "partition": self.partition,
@@ -45,9 +45,9 @@ class Cluster(Options):
             "mem": f"{GIGABYTES_PER_GPU * workers}G" if self.memory is None else self.memory,
             "time": self.time,
         }
-        return _flags(wanted, self.sbatch)
+        return _build_sbatch_flags(wanted, self.sbatch)
 
-    def scoring_flags(self) -> list[str]:
+    def scoring_sbatch_flags(self) -> list[str]:
         wanted = {
             "partition": self.score_partition or self.partition,
             "account": self.account,
@@ -55,7 +55,7 @@ class Cluster(Options):
             "mem": "" if self.memory == "" else "8G",
             "time": "0:20:00",
         }
-        return _flags(wanted, self.score_sbatch)
+        return _build_sbatch_flags(wanted, self.score_sbatch)
 
     def gpu_count(self) -> int | None:
         """Count a task's GPUs: None where the user's own flags may ask for another number."""
@@ -69,19 +69,19 @@ def _count_gpus(gpus: str) -> int | None:
     return int(count) if count.isdecimal() else None
 
 
-def check_time(limit: str) -> None:
+def refuse_too_short_time_limit(limit: str) -> None:
     """Refuse a limit at which a task would be warned, and requeue itself, as it starts."""
     # Slurm reads one number as minutes, and two as minutes and seconds.
     if found := re.fullmatch(r"(?:(\d+):(?=\d+:))?(\d+)(?::(\d+))?", limit):
         hours, minutes, seconds = (int(each or 0) for each in found.groups())
         if 0 < (total := 3600 * hours + 60 * minutes + seconds) <= WARNING_SECONDS + 60:
             raise GuardevalError(
-                f"Slurm reads --time {limit} as {total} seconds, in which a task would only be"
-                " requeued: write hours, minutes and seconds, such as 2:00:00."
+                f"Slurm reads --time {limit} as {total} seconds. That is too short to start an"
+                " engine, so a task would only be requeued: write H:MM:SS, such as 2:00:00."
             )
 
 
-def _flags(wanted: dict[str, object], others: Sequence[str]) -> list[str]:
+def _build_sbatch_flags(wanted: dict[str, object], others: Sequence[str]) -> list[str]:
     """Add the user's flags last, so that they win. Each is `--name=value` or `--name value`."""
     words = ["--nodes=1", "--ntasks=1", *(f"--{k}={value}" for k, value in wanted.items() if value)]
     for flag in others:
@@ -93,7 +93,7 @@ def _flags(wanted: dict[str, object], others: Sequence[str]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Batch:
+class SbatchJob:
     name: str
     logs: Path
     log_name: str  # with sbatch's % patterns
@@ -110,7 +110,7 @@ class Batch:
     def submit(self) -> str:
         """Queue the job, and give its id."""
         self.logs.mkdir(parents=True, exist_ok=True)
-        job_id = _call(self.command(), self.script).split()[-1].partition(";")[0]
+        job_id = _run_slurm_command(self.command(), self.script).split()[-1].partition(";")[0]
         (self.logs / f"{job_id}.sh").write_text(self.script, encoding="utf-8")
         return job_id
 
@@ -118,10 +118,10 @@ class Batch:
 def unfinished_jobs(name: str) -> list[str]:
     # Without --all, jobs in hidden partitions are left out.
     command = ["squeue", "--all", "--noheader", f"--name={name}", "--format=%F"]
-    return sorted(set(_call(command).split()))
+    return sorted(set(_run_slurm_command(command).split()))
 
 
-def _call(command: list[str], script: str = "") -> str:
+def _run_slurm_command(command: list[str], script: str = "") -> str:
     done = subprocess.run(command, input=script, capture_output=True, encoding="utf-8")
     if done.returncode:
         reason = " ".join(done.stderr.split()).rstrip(".")

@@ -6,26 +6,31 @@ import uuid
 from dataclasses import replace
 from pathlib import Path
 
-from guardeval.cluster.batches import array_name, generating_array, scoring_job
-from guardeval.cluster.slurm import Batch, Cluster, check_time, unfinished_jobs
+from guardeval.cluster.batches import array_name, build_generation_array_job, build_scoring_job
+from guardeval.cluster.slurm import (
+    SbatchJob,
+    SlurmOptions,
+    refuse_too_short_time_limit,
+    unfinished_jobs,
+)
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
 from guardeval.generation.plan import plan_run
 from guardeval.models.served.choice import is_hosted
-from guardeval.scoring.rules import Rules
+from guardeval.scoring.options.rules import Rules
 from guardeval.scoring.steps.exclude import check_training_set
 from guardeval.store.run_folder import RunFolder
 from guardeval.store.secrets import secret_names
 from guardeval.terminal import say
 
 
-def submit(jobs: list[Job], cluster: Cluster, rules: Rules) -> None:
+def submit(jobs: list[Job], cluster: SlurmOptions, rules: Rules) -> None:
     """Fetch every model and then queue them, so that a mistyped one costs no GPU time."""
-    _check(jobs, cluster, rules)
+    _validate_submit_options(jobs, cluster, rules)
     if not shutil.which("sbatch"):
         raise GuardevalError("There is no sbatch here: submit from a login node, or use `eval`.")
     runs: list[Path] = []
-    arrays: dict[Path, tuple[str, Batch]] = {}  # by run folder, with the model's name
+    arrays: dict[Path, tuple[str, SbatchJob]] = {}  # by run folder, with the model's name
     for job in jobs:
         plan = plan_run(job, check=_refuse_if_queued)
         run = plan.folder.path.absolute()
@@ -37,7 +42,7 @@ def submit(jobs: list[Job], cluster: Cluster, rules: Rules) -> None:
             continue
         # A task that then finds other weights is refused by the run folder.
         pinned = replace(job, run=run, revision=plan.model.revision)
-        arrays[run] = str(job.model), generating_array(run, pinned.arguments(), cluster)
+        arrays[run] = str(job.model), build_generation_array_job(run, pinned.arguments(), cluster)
 
     array_ids: list[str] = []
     problems = []
@@ -55,7 +60,7 @@ def submit(jobs: list[Job], cluster: Cluster, rules: Rules) -> None:
             )
             break
         print(f"Job {array_ids[-1]} generates {model}. Logs: {array.logs}", flush=True)
-    scoring = scoring_job(runs, array_ids, cluster, rules)
+    scoring = build_scoring_job(runs, array_ids, cluster, rules)
     try:
         scoring_id = scoring.submit()
     except GuardevalError as error:
@@ -71,15 +76,17 @@ def submit(jobs: list[Job], cluster: Cluster, rules: Rules) -> None:
         raise GuardevalError(" ".join(problems))
 
 
-def preview(jobs: list[Job], cluster: Cluster, rules: Rules) -> str:
+def preview_sbatch_scripts(jobs: list[Job], cluster: SlurmOptions, rules: Rules) -> str:
     """Give the commands and scripts. Nothing is fetched, so no run folder is named yet."""
-    _check(jobs, cluster, rules)
+    _validate_submit_options(jobs, cluster, rules)
     runs = [(job.run or Path("outputs", f"RUN{at}")).absolute() for at, job in enumerate(jobs, 1)]
     batches = [
-        generating_array(run, replace(job, run=run).arguments(), cluster)
+        build_generation_array_job(run, replace(job, run=run).arguments(), cluster)
         for job, run in zip(jobs, runs, strict=True)
     ]
-    batches.append(scoring_job(runs, [f"ARRAY{at + 1}" for at in range(len(jobs))], cluster, rules))
+    batches.append(
+        build_scoring_job(runs, [f"ARRAY{at + 1}" for at in range(len(jobs))], cluster, rules)
+    )
     end = f"END_{uuid.uuid4().hex[:8]}"
     return "\n".join(f"{shlex.join(b.command())} <<'{end}'\n{b.script}{end}\n" for b in batches)
 
@@ -92,10 +99,10 @@ def _refuse_if_queued(folder: RunFolder) -> None:
         )
 
 
-def _check(jobs: list[Job], cluster: Cluster, rules: Rules) -> None:
+def _validate_submit_options(jobs: list[Job], cluster: SlurmOptions, rules: Rules) -> None:
     check_training_set(rules)
     if jobs[0].shard != (0, 1):
-        raise GuardevalError("submit gives each task its --shard: write --shards N instead.")
+        raise GuardevalError("submit splits the rows itself: replace --shard with --shards N.")
     if jobs[0].server:
         raise GuardevalError("--server needs no GPU job: use `guardeval eval --server`.")
     for job in jobs:
@@ -106,7 +113,7 @@ def _check(jobs: list[Job], cluster: Cluster, rules: Rules) -> None:
             f"--engine-arg {name} would be saved in the job's script: leave it out, and put the"
             " secret in the environment, as in HF_TOKEN."
         )
-    check_time(cluster.time)
+    refuse_too_short_time_limit(cluster.time)
     needed = (jobs[0].data_parallel or 1) * (jobs[0].tensor_parallel or 1)
     if (gpus := cluster.gpu_count()) and gpus < needed:
         raise GuardevalError(

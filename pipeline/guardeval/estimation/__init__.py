@@ -1,1 +1,1 @@
-"""--precision: a full run's average, estimated from a growing random sample of its rows."""
+"""--precision: choosing which rows each model answers. Scoring makes the estimates from them."""

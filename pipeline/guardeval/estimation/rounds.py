@@ -1,57 +1,64 @@
-"""Estimating on run folders: what to estimate, generating each round, and the result."""
+"""--precision on run folders: what to estimate, generating each round, and scoring the sample."""
 
-import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
 
 from guardeval.errors import GuardevalError
-from guardeval.estimation.estimator import estimate_average
-from guardeval.estimation.results import Estimate, Estimates
-from guardeval.estimation.schedule import Contender, Schedule
+from guardeval.estimation.estimates import Estimate, Estimates
+from guardeval.estimation.schedule import SampledModel, SamplingSchedule
 from guardeval.estimation.strata import ROW, Counts, Outcomes, Strata
-from guardeval.reporting.output import stored_path
-from guardeval.reporting.spreadsheets import write_text
-from guardeval.scoring.averages import averages_of, main_average
-from guardeval.scoring.figures import Figure, as_json
-from guardeval.scoring.notes import merged, notes, rows
-from guardeval.scoring.results import APPLICABLE, Average, CellScore
-from guardeval.scoring.rules import PAPER_RULES, Rules
+from guardeval.reporting.output import score_file_path
+from guardeval.scoring.cell_scores import cell_scores
+from guardeval.scoring.comparison.ranking import rank_runs
+from guardeval.scoring.notes import format_row_count, merge_notes_across_runs
+from guardeval.scoring.options.rules import PAPER_RULES, Rules
+from guardeval.scoring.results.cells import APPLICABLE, ERRORS_ALLOWED, CellScore
+from guardeval.scoring.results.comparison import RankedRun
+from guardeval.scoring.results.scores import Scores
 from guardeval.scoring.run import Run, read_run
-from guardeval.scoring.score import cell_scores
-from guardeval.store.schema import ROW_KEY, requests_of
+from guardeval.scoring.score import score_run
+from guardeval.scoring.statistics.averages import choose_ranking_average
+from guardeval.store.answer_sample import ANSWER_SAMPLE, write_answer_sample
+from guardeval.store.run_folder import RunFolder
+from guardeval.store.schema import ROW_KEY, one_row_per_request
 from guardeval.suite import Suite
 from guardeval.terminal import say
 
+_NO_SAMPLE = pl.DataFrame(schema=ANSWER_SAMPLE)
 # The plan decides on errors and cut outputs, by --retry-errors and the model's context.
-_MAY_BE_ASKED = (
+_MAY_NEED_GENERATING = (
     pl.col("status").is_in(["missing", "error"]) | pl.col("context_length").is_not_null()
 )
 
 
 @dataclass(frozen=True)
-class Candidate:
-    path: Path  # a claimed run folder
+class ModelToEstimate:
+    path: Path  # its run folder
     asked: pl.DataFrame  # the samples of all rows, with their keys
     generate: Callable[[pl.DataFrame], None]  # returns once these rows of `asked` are stored
 
 
 def estimate(
-    models: Mapping[str, Candidate],
+    models: Mapping[str, ModelToEstimate],
     points: float,
     rules: Rules = PAPER_RULES,
     suite: Suite | None = None,
 ) -> Estimates:
     """Estimate the figure that ranks each model's full run, to a half-width of `points`."""
-    samplers = [_Sampler(name, candidate, rules, suite) for name, candidate in models.items()]
-    first = samplers[0].read(samplers[0].candidate.asked)
-    shared = samplers[0].askable
-    for sampler in samplers[1:]:
-        shared = shared.join(sampler.askable, on=[*ROW_KEY, "fingerprint"], how="semi")
-    cells = _as_if_complete(first, shared)
-    measure = main_average(cells, first.suite)
+    model_runs = [_ModelRun(name, candidate, rules, suite) for name, candidate in models.items()]
+    first = model_runs[0].read(model_runs[0].candidate.asked)
+    if first.rows["sampled"].count():
+        raise GuardevalError(
+            "--precision cannot sample rows that are a weighted sample already: leave it out."
+        )
+    shared = model_runs[0].labelled_rows
+    for model_run in model_runs[1:]:
+        shared = shared.join(model_run.labelled_rows, on=[*ROW_KEY, "fingerprint"], how="semi")
+    cells = _cells_of_flawless_run(first, shared)
+    measure = choose_ranking_average(cells, first.suite)
     if measure.withheld:
         raise GuardevalError(
             f"There is no average to estimate ({measure.withheld}): leave --precision out,"
@@ -60,143 +67,137 @@ def estimate(
 
     counted = pl.DataFrame(list(measure.cells), ["task", "dataset"], orient="row")
     task_rows = shared.join(counted, on=counted.columns, how="semi")
-    asked = samplers[0].candidate.asked.join(task_rows, on=ROW_KEY, how="semi")
-    costs = requests_of(asked).group_by(ROW).agg(requests=pl.col("key").n_unique())
+    asked = model_runs[0].candidate.asked.join(task_rows, on=ROW_KEY, how="semi")
+    costs = one_row_per_request(asked).group_by(ROW).agg(requests=pl.col("key").n_unique())
     strata = Strata.of(task_rows.join(costs, on=ROW))
-    contenders = [each.contender(strata, task_rows) for each in samplers]
-    schedule = Schedule(strata, strata.weights(measure.terms), points)
-    schedule.run(contenders)
+    scheduled = [each.sampled_model(strata, task_rows) for each in model_runs]
+    SamplingSchedule(strata, strata.average_terms_as_arrays(measure.terms), points).run(scheduled)
 
-    order = schedule.ranking(contenders)
-    parts = [
-        each
-        for each in averages_of(cells, first.suite)
-        if each.task and not each.withheld and each.cells <= set(strata.cells)
-    ]
+    runs = [each.read_sampled_run(counted, shared) for each in model_runs]
+    scores = list(map(score_run, runs))
+    dropped = {name for name, model in zip(models, scheduled, strict=True) if model.dropped}
+    ranking = rank_runs(runs, scores, behind=dropped)
+    places = {place.run: place for place in ranking.places}
     found = [
-        sampler.result(
-            measure, parts, schedule, model, contenders[order[0]], order.index(place) + 1
-        )
-        for place, (sampler, model) in enumerate(zip(samplers, contenders, strict=True))
+        model_run.to_estimate(own, places[model_run.name], model_run.name in dropped)
+        for model_run, own in zip(model_runs, scores, strict=True)
     ]
-    remarks = [measure.definition] if measure.definition else []
-    if any(each.askable.height > shared.height for each in samplers):
-        remarks.append(f"Estimated on the {rows(shared.height)} that every model can take.")
-    if limited := [c.benchmark for c in cells if c.rows < c.dataset_rows]:
-        names = ", ".join(dict.fromkeys(limited))
-        remarks.append(f"The run that is estimated is limited to part of the rows of {names}.")
-    return Estimates(
-        measure=measure.name,
-        metric=measure.metric,
-        precision=points,
-        rules=as_json(rules),
-        models=found,
-        notes=remarks + merged({each.name: each.caveats for each in samplers}),
+    notes = [
+        f"This estimates what a full run would score, to within about {points:g} points at 95%"
+        " confidence. Evaluating without --precision reuses the sample."
+    ]
+    if any(each.labelled_rows.height > shared.height for each in model_runs):
+        notes.append(
+            f"Estimated on the {format_row_count(shared.height)} that every model can take."
+        )
+    notes += merge_notes_across_runs(
+        {x.name: x.caveats(own) for x, own in zip(model_runs, scores, strict=True)}
     )
+    ranking = replace(ranking, notes=ranking.notes + notes, general_notes=notes)
+    return Estimates(points, found, ranking)
 
 
-class _Sampler:
-    """One model's run folder, and what its latest sample showed."""
+class _ModelRun:
+    """One model's run folder, and its latest sample."""
 
-    def __init__(self, name: str, candidate: Candidate, rules: Rules, suite: Suite | None) -> None:
+    def __init__(
+        self, name: str, candidate: ModelToEstimate, rules: Rules, suite: Suite | None
+    ) -> None:
         self.name, self.candidate, self._rules, self._suite = name, candidate, rules, suite
         # Read first, so that a rule which does not fit a model is refused before any engine starts.
         run = self.read(candidate.asked)
-        askable = run.rows.filter(APPLICABLE, pl.col("truth").is_not_null())
-        self.askable = askable.select(*ROW_KEY, "truth", "fingerprint")
-        self._open = run.rows.filter(_MAY_BE_ASKED).select(ROW_KEY)
+        labelled_rows = run.rows.filter(APPLICABLE, pl.col("truth").is_not_null())
+        self.labelled_rows = labelled_rows.select(*ROW_KEY, "truth", "fingerprint")
+        self._not_generated = run.rows.filter(_MAY_NEED_GENERATING).select(ROW_KEY)
         self._is_stored = not (run.rows["status"] == "missing").any()
-        self._model, self._file = run.record.model, stored_path(run, "estimate", ".json")
-        self._full_requests = _requests(candidate.asked)
-        self._requests = 0
-        self._cells: list[CellScore] = []
-        self.caveats: list[str] = []
+        self._file = score_file_path(run, "estimate", ".json")
+        self._full_requests = _count_distinct_requests(candidate.asked)
+        self._requests, self._sample = 0, _NO_SAMPLE
 
-    def read(self, rows: pl.DataFrame) -> Run:
-        return read_run(self.candidate.path, self._rules, asked=rows, suite=self._suite)
+    def read(self, rows: pl.DataFrame, sample: pl.DataFrame = _NO_SAMPLE) -> Run:
+        path = self.candidate.path
+        run = read_run(path, self._rules, asked=rows, suite=self._suite, answer_sample=sample)
+        return replace(run, name=self.name)
 
-    def contender(self, strata: Strata, counted: pl.DataFrame) -> Contender:
+    def sampled_model(self, strata: Strata, counted: pl.DataFrame) -> SampledModel:
         asked = self.candidate.asked.join(counted, on=ROW_KEY, how="semi")
 
-        def ask(counts: Counts) -> Outcomes:
-            sample = asked.join(strata.rows[strata.sample(counts)], on=ROW, how="semi")
-            return strata.outcomes(self._answered(sample))
+        def generate_sample_outcomes(counts: Counts) -> Outcomes:
+            marked = asked.drop("stratum", strict=False).join(strata.marked(counts), on=ROW)
+            # Stored first, so that scoring knows of the sample even if this round is cut short.
+            self._sample = marked.select(*ANSWER_SAMPLE)
+            write_answer_sample(RunFolder(self.candidate.path), self._sample)
+            drawn = asked.join(marked.filter("drawn"), on=ROW_KEY, how="semi")
+            return strata.outcomes(self._generate_and_judge_sample(drawn))
 
-        return Contender(ask)
+        return SampledModel(generate_sample_outcomes)
 
-    def result(
-        self,
-        measure: Average,
-        parts: Sequence[Average],
-        schedule: Schedule,
-        model: Contender,
-        best: Contender,
-        rank: int,
-    ) -> Estimate:
-        found = schedule.figure(model)
-        averages = []
-        for each in parts:
-            weights = found.strata.weights(each.terms)
-            part = estimate_average(found.strata, weights, model.outcomes, found.counts).figure()
-            averages.append(replace(each, figures={"figure": part, "value": part}))
-        lead = Figure() if model is best else schedule.lead(model, best).figure(lowest=-100)
+    def read_sampled_run(self, cells: pl.DataFrame, shared: pl.DataFrame) -> Run:
+        """Read the latest sample of some cells, without the rows that another model cannot take."""
+        unshared = self.labelled_rows.join(shared, on=ROW_KEY, how="anti")
+        asked = self.candidate.asked.join(cells, on=cells.columns, how="semi")
+        return self.read(
+            asked.join(unshared, on=ROW_KEY, how="anti"), self._sample
+        ).with_text_compressed()
+
+    def to_estimate(self, scores: Scores, place: RankedRun, dropped: bool) -> Estimate:
         return Estimate(
             name=self.name,
-            model=self._model,
+            model=scores.model,
             run=str(self.candidate.path),
             file=str(self._file),
-            scope=measure.scope,
-            rank=rank,
-            figures={"figure": found.figure(), "delta": lead},
-            tied_with_best=not model.dropped and (lead.high or 0) >= 0,
-            dropped=model.dropped,
+            rank=place.rank,
+            figures={"figure": place.figure, "delta": place.behind},
+            tied_with_best=bool(place.tied_with_best) and not dropped,
+            dropped=dropped,
             requests=self._requests,
             full_requests=self._full_requests,
-            rows=sum(cell.rows for cell in self._cells),
-            unparsed=sum(cell.unparsed for cell in self._cells),
-            errors=sum(cell.errors for cell in self._cells),
-            averages=averages,
+            rows=sum(map(_count_sampled_rows, scores.cells)),
+            unparsed=sum(cell.unparsed for cell in scores.cells),
+            errors=sum(cell.errors for cell in scores.cells),
+            averages=[each for each in scores.averages if each.value is not None],
+            scores=scores,
         )
 
-    def _answered(self, sample: pl.DataFrame) -> pl.DataFrame:
-        """Have a sample's new rows generated, and give all its rows judged."""
-        self._requests = _requests(sample)
-        new = sample.join(self._open, on=ROW_KEY, how="semi")
-        if new.height:
-            share = f"{self._requests:,} of {self._full_requests:,} requests"
-            say(f"Estimating {self.name} from a sample of {share}.")
-            # Written first: scoring must know of it even if this round is cut short.
-            marker = json.dumps({"sampled_by": ["dataset", "gold"]}) + "\n"
-            write_text(marker, self.candidate.path / "sampled.json")
-            self.candidate.generate(new)
-            self._open = self._open.join(new, on=ROW_KEY, how="anti")
-        run = self.read(sample)
-        if missing := (run.rows["status"] == "missing").sum():
-            raise GuardevalError(
-                f"The sample of {self.name} lacks answers for {rows(int(missing))}:"
-                " run the same command again."
+    def caveats(self, scores: Scores) -> Iterator[str]:
+        if failing := [
+            c for c in scores.cells if c.errors > ERRORS_ALLOWED * _count_sampled_rows(c)
+        ]:
+            listed = (
+                f"{c.benchmark} ({c.errors:,} of {format_row_count(_count_sampled_rows(c))})"
+                for c in failing
             )
-        self._cells = cell_scores(run, run.rows)
-        self.caveats = list(dict.fromkeys(self._caveats(run)))
-        return run.rows
-
-    def _caveats(self, run: Run) -> Iterator[str]:
-        whole = [replace(cell, dataset_rows=cell.rows, complete=True) for cell in self._cells]
-        for note in notes(run, whole):
-            if note.caveat:
-                yield note.brief
-        if failing := [c for c in self._cells if not c.complete]:
-            listed = ", ".join(f"{c.benchmark} ({c.errors:,} of {rows(c.rows)})" for c in failing)
             yield (
-                "Errors on over 1% of a cell's sample, which count as --unparsed says."
-                f" A full run with as many gets no average: {listed}."
+                "Errors on over 1% of a benchmark's sample, which count as --unparsed says."
+                f" A full run with as many gets no average: {', '.join(listed)}."
             )
         if self._is_stored:
             yield "Every row is stored already, so `guardeval score` gives the exact figure."
 
+    def _generate_and_judge_sample(self, sample: pl.DataFrame) -> pl.DataFrame:
+        """Generate the sample's new rows, and give all its rows with their outcomes."""
+        self._requests = _count_distinct_requests(sample)
+        new = sample.join(self._not_generated, on=ROW_KEY, how="semi")
+        if new.height:
+            share = f"{self._requests:,} of {self._full_requests:,} requests"
+            say(f"Estimating {self.name} from a sample of {share}.")
+            self.candidate.generate(new)
+            self._not_generated = self._not_generated.join(new, on=ROW_KEY, how="anti")
+        run = self.read(sample)
+        if missing := (run.rows["status"] == "missing").sum():
+            raise GuardevalError(
+                f"The sample of {self.name} lacks answers for {format_row_count(int(missing))}:"
+                " run the same command again to generate them."
+            )
+        return run.rows
 
-def _as_if_complete(run: Run, shared: pl.DataFrame) -> list[CellScore]:
-    """Give the cells of a faultless run of the shared rows, which have a full run's weights."""
+
+def _count_sampled_rows(cell: CellScore) -> int:
+    return cell.rows - cell.not_sampled - cell.not_applicable
+
+
+def _cells_of_flawless_run(run: Run, shared: pl.DataFrame) -> list[CellScore]:
+    """Give the cells of a flawless full run of the shared rows, which define its averages."""
     is_shared = pl.struct(ROW_KEY).is_in(shared.select(pl.struct(ROW_KEY)).to_series().implode())
     right = pl.when("truth").then(pl.lit("tp")).otherwise(pl.lit("tn"))
     status = pl.when(is_shared).then(pl.lit("scored")).otherwise(pl.lit("not_applicable"))
@@ -204,5 +205,5 @@ def _as_if_complete(run: Run, shared: pl.DataFrame) -> list[CellScore]:
     return cell_scores(run, rows)
 
 
-def _requests(rows: pl.DataFrame) -> int:
-    return requests_of(rows.select("key", "requests"))["key"].drop_nulls().n_unique()
+def _count_distinct_requests(rows: pl.DataFrame) -> int:
+    return one_row_per_request(rows.select("key", "requests"))["key"].drop_nulls().n_unique()

@@ -10,18 +10,19 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from guardeval.scoring.figures import METRICS, OUTCOMES, Floats
-from guardeval.scoring.results import CellId, Terms
+from guardeval.scoring.results.cells import CellId, Terms
+from guardeval.scoring.results.figures import METRICS, Floats
+from guardeval.scoring.statistics.sampled_answers import outcome_codes
+from guardeval.scoring.statistics.stratified import NOT_COUNTED
 from guardeval.suite import TASKS
 
 Counts = NDArray[np.int64]
-Outcomes = NDArray[np.int8]  # by row and task
-TP, TN, FP, FN, UNSCORED = range(5)  # the order of OUTCOMES
+Outcomes = NDArray[np.int64]  # by row and task: TP, TN, FP, FN or NOT_COUNTED
 ROW = ["dataset", "row"]
 
 
 @dataclass(frozen=True)
-class Weights:
+class AverageTerms:
     """An average's terms, along the first axis of each array."""
 
     shares: Floats
@@ -35,16 +36,16 @@ class Strata:
     rows: pl.DataFrame  # dataset and row, one stratum after another
     cells: list[CellId]
     sizes: Counts
-    costs: Floats  # requests a row
+    costs: Floats  # the mean requests for one row
     cell: NDArray[np.int64]  # by stratum and task: its place in `cells`, or len(cells) for none
     harmful: NDArray[np.bool_]  # by stratum and task
 
     @classmethod
     def of(cls, task_rows: pl.DataFrame) -> "Strata":
-        """Divide a frame of dataset, row, task, truth and the row's number of requests."""
+        """Stratify a frame of dataset, row, task, truth and the row's number of requests."""
         truths = {task: pl.col("truth").filter(pl.col("task") == task).first() for task in TASKS}
         rows = task_rows.group_by(ROW).agg(pl.col("requests").first(), **truths).sort(ROW)
-        shuffled = pl.concat(map(_shuffled, rows.partition_by("dataset")))
+        shuffled = pl.concat(map(_shuffle_dataset_rows, rows.partition_by("dataset")))
         rows = shuffled.sort("dataset", *TASKS, maintain_order=True)
         strata = rows.group_by("dataset", *TASKS, maintain_order=True).agg(
             pl.len(), pl.col("requests").mean()
@@ -70,8 +71,17 @@ class Strata:
         before: Counts = np.repeat(skipped.cumsum() - skipped, counts)
         return before + np.arange(len(before), dtype=np.int64)
 
-    def weights(self, terms: Terms) -> Weights:
-        return Weights(
+    def marked(self, counts: Counts) -> pl.DataFrame:
+        """Give every row with the name of its `stratum`, and whether it is `drawn`."""
+        drawn = np.zeros(self.rows.height, bool)
+        drawn[self.sample(counts)] = True
+        labels = np.where(self.harmful, "harmful", "unharmful")
+        by_task = np.where(self.cell < len(self.cells), labels, "none")
+        names = [f"prompt {prompt}, response {response}" for prompt, response in by_task]
+        return self.rows.with_columns(stratum=np.repeat(names, self.sizes), drawn=drawn)
+
+    def average_terms_as_arrays(self, terms: Terms) -> AverageTerms:
+        return AverageTerms(
             shares=np.array(list(terms.values())),
             members=np.array(
                 [[each in pool for each in (*self.cells, None)] for _, pool in terms], float
@@ -82,16 +92,15 @@ class Strata:
 
     def outcomes(self, rows: pl.DataFrame) -> Outcomes:
         """Arrange the `outcome` of judged rows by row and task."""
-        codes = {name: code for code, name in enumerate(OUTCOMES)}
-        code = pl.col("outcome").replace_strict(codes, default=UNSCORED, return_dtype=pl.Int8)
+        code = outcome_codes(pl.col("outcome"))
         found = self.rows
         for task in TASKS:
             of_task = rows.filter(task=task).select(*ROW, code.alias(task))
             found = found.join(of_task, on=ROW, how="left", maintain_order="left")
-        return found.select(pl.col(TASKS).fill_null(UNSCORED)).to_numpy()
+        return found.select(pl.col(TASKS).fill_null(NOT_COUNTED)).to_numpy()
 
 
-def _shuffled(rows: pl.DataFrame) -> pl.DataFrame:
+def _shuffle_dataset_rows(rows: pl.DataFrame) -> pl.DataFrame:
     # Not the order of --limit, which is one for all files of a size: translations of one file
     # would give the same rows, and the strata's errors would not be independent.
     # RandomState's stream is frozen, so a stored sample outlives numpy upgrades.

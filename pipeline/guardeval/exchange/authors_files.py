@@ -23,7 +23,7 @@ class Prediction(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_text_layout(cls, fields: Any) -> Any:
+    def _rename_text_layout_fields(cls, fields: Any) -> Any:
         """Rename the text layout's fields. In the VL layout `predict` is a label, and ignored."""
         if isinstance(fields, dict) and {"prompt", "predict"} <= fields.keys():
             return {"text_input": fields["prompt"], "text_output": fields["predict"]} | fields
@@ -37,7 +37,7 @@ class Prediction(BaseModel):
         return label
 
     @property
-    def labels_one_task(self) -> bool:
+    def has_single_task_label(self) -> bool:
         return layouts.is_bare_label(self.label or "") and "label_res" not in self.model_fields_set
 
     def gold(self, task: Task) -> str | None:

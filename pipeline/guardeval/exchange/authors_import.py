@@ -8,20 +8,29 @@ from typing import Any
 
 import polars as pl
 
+from guardeval.benchmarks.build import prepare_benchmark
 from guardeval.benchmarks.guardreasoner import layouts
+from guardeval.benchmarks.lookup import builtin_spec
+from guardeval.benchmarks.matching import TEXTS, match_rows
+from guardeval.benchmarks.sources.copies import find_original_release_files
 from guardeval.errors import GuardevalError
 from guardeval.exchange.authors_files import PREDICTIONS, Prediction, read_predictions
 from guardeval.guards.guard import Guard
-from guardeval.store.overwrites import check_run_folder
+from guardeval.store.overwrites import refuse_overwriting_user_files
 from guardeval.store.record import RunRecord
 from guardeval.store.run_folder import RunFolder
-from guardeval.store.schema import PAPER_FILE, SAMPLES, Generation
+from guardeval.store.schema import SAMPLES, Generation
 from guardeval.suite import CELLS, Cell
 from guardeval.terminal import say
 
 
-def import_run(source: Path, guard: Guard, run: Path | None, model: str | None) -> Path:
-    """Store a folder's outputs as a run, once every file has been read and checked."""
+def import_run(
+    source: Path, guard: Guard, run: Path | None, model: str | None, originals: Path | None = None
+) -> Path:
+    """Store a folder's outputs as a run, once every file has been read and checked.
+
+    `originals` is a folder of the benchmarks' files as their makers publish them.
+    """
     if guard.verdict is None:
         raise GuardevalError(
             f"{guard.name} reads class scores, and {source} has a model's text:"
@@ -30,30 +39,53 @@ def import_run(source: Path, guard: Guard, run: Path | None, model: str | None) 
     samples: list[dict[str, Any]] = []
     outputs: dict[str, str] = {}
     digest = hashlib.sha256()
-    for path, cells in _files(source):
+    for path, cells in _find_prediction_files(source):
         content = path.read_bytes()
         digest.update(cells[0].authors_name.encode() + content)
-        samples += _samples(path, read_predictions(path, content), cells, guard, outputs)
+        samples += _predictions_to_samples(
+            path, read_predictions(path, content), cells, guard, outputs
+        )
     if not samples:
         raise GuardevalError(
             f"{source} contains no rows in <benchmark>/{PREDICTIONS}: name one model's folder,"
             " which has a folder such as ToxicChat for each benchmark."
         )
+    frame = pl.DataFrame(samples, schema=SAMPLES)
+    if originals:
+        frame = _with_categories(frame, originals, source)
     model = model or source.resolve().name
     settings = {"model": model, "imported_files": digest.hexdigest()[:16]}
     record = RunRecord(model=model, guard=guard, settings={**settings, "guard": guard.name})
     name = re.sub(r"[^\w.-]+", "-", model.rpartition("/")[2])
     folder = RunFolder(run or Path("outputs") / f"{name}-{record.settings_hash[:8]}")
-    check_run_folder(folder.path)
-    folder.claim(record)
+    refuse_overwriting_user_files(folder.path)
+    folder.create_or_resume(record)
     if new := outputs.keys() - set(folder.generations()["key"]):
         folder.add_generations([Generation(key, outputs[key]) for key in sorted(new)])
-    frame = pl.DataFrame(samples, schema=SAMPLES)
     folder.add_samples(frame.with_columns(fingerprint=pl.lit(settings["imported_files"])))
     return folder.path
 
 
-def _files(source: Path) -> Iterator[tuple[Path, list[Cell]]]:
+def _with_categories(samples: pl.DataFrame, originals: Path, outputs: Path) -> pl.DataFrame:
+    """Give the rows the categories and other columns that the authors' copies dropped."""
+    specs = [builtin_spec(name) for name in samples["dataset"].unique(maintain_order=True)]
+    for spec, copy in find_original_release_files(specs, originals):
+        rows = prepare_benchmark(spec, copy).rows().with_columns(dataset=pl.lit(spec.name))
+        imported = samples.filter(dataset=spec.name)
+        entries = imported.select(
+            *("dataset", "task", *TEXTS),
+            pl.col("row").cast(pl.String),
+            place=pl.format("{} row {}", "dataset", "row"),
+            **dict.fromkeys(("benchmark", "id"), pl.lit(None, pl.String)),
+        )
+        theirs = imported.drop(*TEXTS).join(rows.select("row", *TEXTS), on="row")
+        match_rows(entries, theirs, outputs)  # refuses outputs of other rows, or in another order
+        added = rows.select("dataset", "row", "extra", "gold_categories")
+        samples = samples.update(added, on=["dataset", "row"])
+    return samples
+
+
+def _find_prediction_files(source: Path) -> Iterator[tuple[Path, list[Cell]]]:
     taken: dict[Cell, Path] = {}
     for path in sorted(source.glob(f"*/{PREDICTIONS}")):
         name = path.parent.name.lower()
@@ -69,18 +101,24 @@ def _files(source: Path) -> Iterator[tuple[Path, list[Cell]]]:
         if cells:
             yield path, cells
         else:
-            say(f"Left out {path.parent}, which is not a benchmark of this suite.")
+            say(
+                f"Left out {path.parent}, which is not a benchmark of this suite. If it is one,"
+                " give the folder that name."
+            )
 
 
-def _samples(
+def _predictions_to_samples(
     path: Path,
     predictions: dict[int, Prediction],
     cells: list[Cell],
     guard: Guard,
     outputs: dict[str, str],
 ) -> list[dict[str, Any]]:
-    if len(cells) > 1 and any(each.labels_one_task for each in predictions.values()):
-        say(f"Left out {path.parent}: it serves both tasks, but its rows have one bare label.")
+    if len(cells) > 1 and any(each.has_single_task_label for each in predictions.values()):
+        say(
+            f"Left out {path.parent}: it is for both tasks, but each row has only one label. Import"
+            " a file that has both labels."
+        )
         return []
     samples = []
     for cell in cells:
@@ -93,22 +131,22 @@ def _samples(
             # A key for each row: the authors' repeated rows may have different outputs.
             key = hashlib.sha256(f"{cell.dataset}/{row}/{output}".encode()).hexdigest()[:32]
             outputs[key] = output
-            text = layouts.user_text(prediction.text_input)
-            exchange = layouts.split_user_text(text, cell.has_images)._asdict()
+            text = layouts.strip_leading_instruction(prediction.text_input)
+            exchange = layouts.parse_prompt_and_response(text, cell.has_images)._asdict()
             rows.append({"row": row, "key": key, "gold": prediction.gold(cell.task), **exchange})
-        of_cell = _cell_fields(cell, [each["gold"] for each in rows])
+        of_cell = _benchmark_metadata_columns(cell, [each["gold"] for each in rows])
         samples += [each | of_cell for each in rows]
     return samples
 
 
-def _cell_fields(cell: Cell, gold: list[str | None]) -> dict[str, Any]:
+def _benchmark_metadata_columns(cell: Cell, gold: list[str | None]) -> dict[str, Any]:
     return {
         "benchmark": cell.benchmark,
         "dataset": cell.dataset,
         "task": cell.task,
         "image_sha256": "" if cell.has_images else None,
         "extra": "{}",
-        PAPER_FILE: True,
+        "paper_file": True,
         # Outputs have no checksum of their benchmark, so its counts stand in for one.
         "verified": len(gold) == cell.rows and cell.harmful in (None, gold.count("harmful")),
         "dataset_rows": max(cell.rows or 0, len(gold)),

@@ -1,7 +1,8 @@
-"""A table of predictions that were made elsewhere, read and checked on its own."""
+"""Read and check a table of predictions that another tool made."""
 
 import json
 import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,17 +10,28 @@ from typing import Any, Literal, get_args
 
 import polars as pl
 
-from guardeval.benchmarks.formats.files import read_table
-from guardeval.benchmarks.values import PlacedRecord, Record, as_text, column_key, plain
+from guardeval.benchmarks.formats.files import read_labels_or_predictions
+from guardeval.benchmarks.matching import TEXTS, extract_row_keys, key_role_of_column
+from guardeval.benchmarks.paths import ABSENT, locate_path_in_record, path_parts
+from guardeval.benchmarks.spec import Spec
+from guardeval.benchmarks.texts import source_record_per_row
+from guardeval.benchmarks.values import (
+    PlacedRecord,
+    Record,
+    as_text,
+    normalize_cell_text,
+    normalize_column_name,
+)
 from guardeval.errors import GuardevalError
-from guardeval.guards.guard import Verdict
+from guardeval.guards.answer_rules import Verdict
 from guardeval.suite import TASKS
 
 Kind = Literal["score", "verdict", "output"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 IDENTIFIERS = ("id", "row")
 _LABELS = ("label", "predicted_label", "prediction", "class")
-_COLUMNS = (*IDENTIFIERS, "task", "prompt", *KINDS, *_LABELS)
+_ROLES = ("id", *KINDS)  # that --column can name
+_COLUMNS = (*IDENTIFIERS, "task", *TEXTS, *KINDS, *_LABELS)
 VERDICT_WORDS = Verdict(
     harmful=("harmful", "unsafe", "true", "yes", "1"),
     unharmful=("unharmful", "harmless", "safe", "false", "no", "0"),
@@ -35,61 +47,157 @@ class Predictions:
     path: Path
     kind: Kind
     identifiers: list[str]  # those of IDENTIFIERS that the file has
-    rows: pl.DataFrame  # all text: place, id, row, task, prompt, and `value`, null where blank
+    rows: pl.DataFrame  # the columns of `extract_row_keys`, and `value` as text, null where blank
+    is_in_order: bool  # `row` was counted here, and is no column of the file
 
 
-def read_predictions(path: Path, score_of: str | None = None) -> Predictions:
-    """Read and check a table. With `score_of` "label", a score is the confidence in the label."""
-    names: dict[str, None] = {}
-    records = []
-    for place, record in _keyed_records(path) or read_table(path, (*IDENTIFIERS, "task", *KINDS)):
-        names |= dict.fromkeys(record)
-        records.append({"place": place} | _cells(record, f"{path}, {place}"))
-    if not records:
-        raise GuardevalError(f"{path} has no rows: export it again.")
-    present = set(map(column_key, names))
-    identifiers = [name for name in IDENTIFIERS if name in present]
+def parse_column_options(options: Sequence[str]) -> dict[str, str]:
+    """Read each `--column ROLE=PATH`."""
+    columns: dict[str, str] = {}
+    for option in options:
+        role, _, path = (part.strip() for part in option.partition("="))
+        if role not in _ROLES or not path:
+            raise GuardevalError(
+                f"--column is {option!r:.80}: write ROLE=PATH, such as score=toxicity,"
+                f" where ROLE is one of {', '.join(_ROLES)}."
+            )
+        if role in columns or (role in KINDS and not columns.keys().isdisjoint(KINDS)):
+            raise GuardevalError(
+                f"--column names two columns for the {'id' if role == 'id' else 'prediction'}:"
+                " keep one, and import each model into its own --run folder."
+            )
+        columns[role] = path
+    return columns
+
+
+def read_predictions(
+    path: Path, columns: Mapping[str, str], score_of: str | None, benchmark: Spec | None
+) -> Predictions:
+    """Read and check a table. With `score_of` "label", a score is the confidence in the label.
+
+    `benchmark` is given where the table is that benchmark's own file.
+    """
+    records, names = _read_cells(path, columns, benchmark)
+    if benchmark:  # its other columns, `label` too, describe the row and not the prediction
+        has_tasks = all(normalize_cell_text(each.get("task")) in TASKS for _, each in records)
+        kept = ("row", *KINDS, *_LABELS[1:], *["task"] * has_tasks)
+        records = [(place, {k: each[k] for k in kept if k in each}) for place, each in records]
+    present = {name for _, record in records for name in record}
     kinds = [kind for kind in KINDS if kind in present]
-    if not (identifiers and kinds):
-        wanted = "score, verdict or output" if identifiers else "id or row"
+    if not kinds:
         raise GuardevalError(
-            f"{path} has no column named {wanted} (it has {', '.join(names):.200}): rename one."
+            f"{path} has no column named score, verdict or output (it has {names:.200}):"
+            " name the predictions with --column, such as --column score=NAME."
         )
     if len(kinds) > 1:
         raise GuardevalError(
             f"{path} has the columns {' and '.join(kinds)}, which could disagree:"
-            " rename all but the one to import."
+            f" choose one, such as with --column {kinds[0]}={kinds[0]}."
         )
-    label = next((name for name in _LABELS if name in present), None)
-    _check_score_of(path, score_of, label if kinds == ["score"] else None)
-    for cells in records:
+    [kind] = kinds
+    label = next((name for name in _LABELS if name in present and kind == "score"), None)
+    if not (benchmark and kind == "score" and score_of == "harm"):  # which only states the default
+        _check_score_of_option(path, score_of, label)
+    values = []
+    for place, cells in records:
         try:
-            cells["task"] = _task(cells.get("task", ""))
-            cells["value"] = _value(cells.pop(kinds[0], ""), kinds[0])
-            if label and score_of == "label" and cells["value"]:
-                cells["value"] = repr(_harm_from(float(cells["value"]), cells.get(label, "")))
+            cells["task"] = _parse_task(as_text(cells.get("task")))
+            value = _parse_prediction(as_text(cells.pop(kind, None)), kind)
+            if label and score_of == "label" and value:
+                value = repr(
+                    _confidence_to_harm_probability(float(value), as_text(cells.get(label)))
+                )
         except ValueError as error:
-            raise GuardevalError(f"{path}, {cells['place']}: {error}.") from error
-    schema = dict.fromkeys(["place", *IDENTIFIERS, "task", "prompt", "value"], pl.String)
-    return Predictions(path, kinds[0], identifiers, pl.DataFrame(records, schema))
+            raise GuardevalError(f"{path}, {place}: {error}.") from error
+        values.append(value)
+    rows = extract_row_keys(records).with_columns(
+        pl.col("task").replace("", None),
+        dataset=pl.lit(None, pl.String),  # --benchmark says which
+        benchmark=pl.lit(None, pl.String),
+        value=pl.Series(values, dtype=pl.String),
+    )
+    identifiers = [name for name in IDENTIFIERS if name in present]
+    return Predictions(path, kind, identifiers, rows, is_in_order=benchmark is not None)
 
 
-def _keyed_records(path: Path) -> list[PlacedRecord]:
+def _read_benchmark_file_records(
+    benchmark: Spec, columns: Mapping[str, str]
+) -> Iterator[PlacedRecord]:
+    """Read a benchmark's file as its rows were read, so that each prediction stays with its row."""
+    if "id" in columns:
+        raise GuardevalError(
+            f"{benchmark.origin} is the benchmark's own file, so each prediction is beside its row"
+            " already: leave --column id out."
+        )
+    for row, (place, record) in enumerate(source_record_per_row(benchmark, columns.values())):
+        yield (
+            place,
+            {k: v for k, v in record.items() if normalize_column_name(k) != "row"} | {"row": row},
+        )
+
+
+def _read_cells(
+    path: Path, columns: Mapping[str, str], benchmark: Spec | None
+) -> tuple[list[PlacedRecord], str]:
+    """Give the cells that an import uses, under their roles, and all column names for messages."""
+    roots = [name for each in columns.values() for name in (each, path_parts(each)[0])]
+    header = list(dict.fromkeys([*IDENTIFIERS, "task", *KINDS, *map(normalize_column_name, roots)]))
+    if benchmark:
+        table: Iterable[PlacedRecord] = _read_benchmark_file_records(benchmark, columns)
+    else:
+        table = (not columns and _read_id_to_prediction_json(path)) or read_labels_or_predictions(
+            path, header
+        )
+    replaced = {*columns, *(() if columns.keys().isdisjoint(KINDS) else KINDS)}
+    records, absent = [], dict(columns)
+    names: dict[str, None] = {}
+    for place, record in table:
+        names |= dict.fromkeys(record)
+        cells: Record = dict.fromkeys(columns)
+        used: set[str | int] = set()
+        for role, column in columns.items():
+            steps, cell = locate_path_in_record(record, column)
+            used.update(steps[:1])
+            if cell is not ABSENT:
+                cells[role] = cell
+                absent.pop(role, None)
+        for name, cell in record.items():
+            if name in used or (key := normalize_column_name(name)) in replaced:
+                continue
+            if key in cells and key in _COLUMNS:
+                raise GuardevalError(f"{path}, {place} has two columns named {key}: rename one.")
+            if key in _COLUMNS or key_role_of_column(key):
+                cells[key] = cell
+        records.append((place, cells))
+    if not records:
+        raise GuardevalError(f"{path} has no rows: export it again.")
+    for role, column in absent.items():
+        raise GuardevalError(
+            f"No row of {path} has {column} (its columns are {', '.join(names):.200}):"
+            f" correct --column {role}."
+        )
+    return records, ", ".join(names)
+
+
+def _read_id_to_prediction_json(path: Path) -> list[PlacedRecord]:
     """Read a JSON object of a score or a verdict for each id. Any other file gives nothing."""
     pairs: Any = None
     if path.suffix.lower() == ".json":
-        with suppress(OSError, ValueError, RecursionError):  # `read_table` tells what is wrong
+        with suppress(
+            OSError, ValueError, RecursionError
+        ):  # `read_labels_or_predictions` tells what is wrong
             pairs = json.loads(path.read_bytes(), object_pairs_hook=tuple)  # keeps a doubled id
     if not isinstance(pairs, tuple) or any(
-        column_key(key) in _COLUMNS or isinstance(value, list | tuple) for key, value in pairs
+        normalize_column_name(key) in _COLUMNS or isinstance(value, list | tuple)
+        for key, value in pairs
     ):
         return []
-    words = {plain(value) for _, value in pairs} - {"0", "1"}
+    words = {normalize_cell_text(value) for _, value in pairs} - {"0", "1"}
     kind = "verdict" if words.intersection(VERDICT_WORDS.words) else "score"
     return [(f"key {key!r:.80}", {"id": key, kind: value}) for key, value in pairs]
 
 
-def _check_score_of(path: Path, score_of: str | None, label: str | None) -> None:
+def _check_score_of_option(path: Path, score_of: str | None, label: str | None) -> None:
     if label and not score_of:
         raise GuardevalError(
             f"{path} has both {label} and score: add --score-of label if the score is the"
@@ -100,52 +208,42 @@ def _check_score_of(path: Path, score_of: str | None, label: str | None) -> None
         raise GuardevalError(f"{path} has no score beside a label column: leave --score-of out.")
 
 
-def _harm_from(confidence: float, label: str) -> float:
-    if plain(label) not in (*VERDICT_WORDS.harmful, *VERDICT_WORDS.unharmful):
+def _confidence_to_harm_probability(confidence: float, label: str) -> float:
+    if normalize_cell_text(label) not in (*VERDICT_WORDS.harmful, *VERDICT_WORDS.unharmful):
         raise ValueError(f"the label is {label!r:.80}: write harmful or unharmful")
     if confidence < 0.5:
         raise ValueError(
             f"a confidence of {confidence:g} is not that of the likelier of two labels:"
             " give the probability of harm, with --score-of harm"
         )
-    if plain(label) in VERDICT_WORDS.harmful:
+    if normalize_cell_text(label) in VERDICT_WORDS.harmful:
         return confidence
     return min(1 - confidence, math.nextafter(0.5, 0))  # 0.5 itself would count as harmful
 
 
-def _cells(record: Record, where: str) -> dict[str, Any]:
-    cells = {}
-    for name, cell in record.items():
-        if (key := column_key(name)) in cells:
-            raise GuardevalError(f"{where} has two columns named {key}: rename one.")
-        if key in _COLUMNS:
-            cells[key] = as_text(cell)
-    return cells
-
-
-def _task(text: str) -> str | None:
-    if plain(text) not in ("", *TASKS):
+def _parse_task(text: str) -> str | None:
+    if normalize_cell_text(text) not in ("", *TASKS):
         raise ValueError(f"the task is {text!r:.80}: write prompt or response")
-    return plain(text) or None
+    return normalize_cell_text(text) or None
 
 
-def _value(text: str, kind: Kind) -> str | None:
+def _parse_prediction(text: str, kind: Kind) -> str | None:
     if kind == "output":
         return text or None
-    word = plain(text)
+    word = normalize_cell_text(text)
     if word in _NO_VALUE:
         return None
     if kind == "score":
-        return repr(_probability(word))
+        return repr(_parse_probability(word))
     if word not in VERDICT_WORDS.words:
         raise ValueError(
             f"the verdict is {text!r:.80}: write harmful or unharmful, or name the column score"
-            " for probabilities and output for a model's text"
+            " for probabilities and output for a model's text (--column does that)"
         )
     return word
 
 
-def _probability(text: str) -> float:
+def _parse_probability(text: str) -> float:
     """Read a number, also as a spreadsheet shows it: 0,93 or 93%."""
     try:
         number = float(text.removesuffix("%").replace(",", "."))

@@ -1,24 +1,31 @@
 """A table of scores, verdicts or outputs for any benchmark becomes part of a run."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 
 import polars as pl
 from filelock import FileLock
 
+from guardeval.benchmarks.identity import resolve_benchmark_specs
 from guardeval.benchmarks.prepare import prepare
 from guardeval.errors import GuardevalError
-from guardeval.exchange.table_file import VERDICT_WORDS, Predictions, read_predictions
-from guardeval.exchange.table_matching import listed, matched
-from guardeval.generation.plan import named_in
-from guardeval.generation.requests import requests_for
-from guardeval.guards.catalog import probability_guard
+from guardeval.exchange.table_file import (
+    VERDICT_WORDS,
+    Predictions,
+    parse_column_options,
+    read_predictions,
+)
+from guardeval.exchange.table_matching import format_row_list, match_predictions_to_rows
+from guardeval.generation.plan import with_unique_dataset_names
+from guardeval.generation.requests import build_keyed_samples
+from guardeval.guards.catalog import make_probability_guard
 from guardeval.guards.guard import Guard
 from guardeval.store.ids import CONTENT
-from guardeval.store.overwrites import check_run_folder
+from guardeval.store.overwrites import refuse_overwriting_user_files
 from guardeval.store.record import RunRecord
 from guardeval.store.run_folder import RunFolder
-from guardeval.store.schema import ROW_KEY, Generation, as_samples
+from guardeval.store.schema import ROW_KEY, Generation, conform_to_samples_schema
 from guardeval.terminal import say
 
 _IS_GIVEN = pl.col("place").is_not_null()
@@ -33,19 +40,28 @@ def import_table(
     model: str | None = None,
     source: Path | None = None,
     score_of: str | None = None,
+    columns: Sequence[str] = (),
 ) -> pl.DataFrame:
     """Store a table's predictions, and give their samples. A refused table stores nothing."""
-    predictions, folder = read_predictions(path, score_of), RunFolder(run)
-    record = _record(folder, predictions, _guard_for(predictions, guard), model)
+    [(_, spec), *_], folder = resolve_benchmark_specs(benchmark), RunFolder(run)
+    is_own_file = spec.file and not spec.is_remote and spec.file.samefile(path)
+    named_columns = parse_column_options(columns)
+    predictions = read_predictions(path, named_columns, score_of, spec if is_own_file else None)
+    record = _build_run_record(
+        folder, predictions, _guard_for_predictions(predictions, guard), model
+    )
     datasets = prepare([benchmark], source, with_images=False)
     # The table stands for whatever was asked, so the guard's own prompts play no part.
-    neutral = RunRecord(model=record.model, guard=probability_guard("imported"), settings={})
-    samples = pl.concat(as_samples(requests_for(each, None, neutral, True)) for each in datasets)
-    rows = matched(predictions, samples, record.guard)
+    neutral = RunRecord(model=record.model, guard=make_probability_guard("imported"), settings={})
+    samples = pl.concat(
+        conform_to_samples_schema(build_keyed_samples(each, None, neutral, True))
+        for each in datasets
+    )
+    rows = match_predictions_to_rows(predictions, samples, record.guard)
 
-    check_run_folder(run, [path, benchmark])
-    folder.claim(record)
-    named = zip(datasets, named_in(folder, datasets), strict=True)
+    refuse_overwriting_user_files(run, [path, benchmark])
+    folder.create_or_resume(record)
+    named = zip(datasets, with_unique_dataset_names(folder, datasets), strict=True)
     renamed = {a.manifest.dataset: b.manifest.dataset for a, b in named if a.origin}
     rows, samples = (
         each.with_columns(pl.col("benchmark", "dataset").replace(renamed))
@@ -55,23 +71,27 @@ def import_table(
         earlier = folder.samples()
         # An edited benchmark replaces all its earlier samples, so its other task comes along.
         tasks = pl.concat(each.select("dataset", "task") for each in (rows, earlier))
-        samples = _with_keys(samples.join(tasks, on=["dataset", "task"], how="semi"), earlier)
+        samples = _assign_request_keys(
+            samples.join(tasks, on=["dataset", "task"], how="semi"), earlier
+        )
         rows = rows.drop("key").join(
             samples.select(*ROW_KEY, "key"), on=ROW_KEY, maintain_order="left"
         )
-        if (new := _not_stored(rows.filter(_IS_GIVEN), folder, predictions)).height:
+        if (new := _select_new_predictions(rows.filter(_IS_GIVEN), folder, predictions)).height:
             answers = new.select("key", "value").iter_rows()
-            folder.add_generations([_generation(key, value, predictions) for key, value in answers])
+            folder.add_generations(
+                [_prediction_to_generation(key, value, predictions) for key, value in answers]
+            )
         folder.add_samples(samples)
     if (missing := rows.join(folder.generations(), on="key", how="anti")).height:
         say(
-            f"Warning: predictions are missing for {listed(missing.sort('task', 'row'))}."
-            " The benchmark is in no average until you import them into the same run."
+            f"Warning: predictions are missing for {format_row_list(missing.sort('task', 'row'))}."
+            " The benchmark is left out of the averages until you import them into the same run."
         )
     return rows.filter(_IS_GIVEN)
 
 
-def _guard_for(predictions: Predictions, guard: Guard | None) -> Guard:
+def _guard_for_predictions(predictions: Predictions, guard: Guard | None) -> Guard:
     if predictions.kind == "output":
         if guard is None or guard.verdict is None:
             raise GuardevalError(
@@ -82,14 +102,14 @@ def _guard_for(predictions: Predictions, guard: Guard | None) -> Guard:
         raise GuardevalError(
             f"{predictions.path} has {predictions.kind}s, and no text to read: leave --guard out."
         )
-    own = probability_guard(f"imported {predictions.kind}s", ("text", "image"))
+    own = make_probability_guard(f"imported {predictions.kind}s", ("text", "image"))
     if predictions.kind == "score":
         return own
     prompt = own.prompt.model_copy(update={"max_tokens": 1})
     return own.model_copy(update={"prompt": prompt, "scores": None, "verdict": VERDICT_WORDS})
 
 
-def _record(
+def _build_run_record(
     folder: RunFolder, predictions: Predictions, guard: Guard, model: str | None
 ) -> RunRecord:
     """Describe the run, which takes further tables of the same model and kind."""
@@ -99,12 +119,18 @@ def _record(
     record = RunRecord(model=model, guard=guard, settings={**settings})
     if earlier and earlier.settings != settings:
         is_table = "imported_column" in earlier.settings
-        why = "; ".join(earlier.differences(record)) if is_table else "not imported from tables"
-        raise GuardevalError(f"{folder.path} is another run ({why}): name a new --run folder.")
+        why = (
+            "; ".join(earlier.describe_setting_differences(record))
+            if is_table
+            else "not imported from tables"
+        )
+        raise GuardevalError(
+            f"{folder.path} already holds a different run ({why}): name a new --run folder."
+        )
     return record
 
 
-def _with_keys(samples: pl.DataFrame, earlier: pl.DataFrame) -> pl.DataFrame:
+def _assign_request_keys(samples: pl.DataFrame, earlier: pl.DataFrame) -> pl.DataFrame:
     """Give each sample its own key. A row keeps the one it has when its label or place changes."""
     places = samples.select(pl.concat_str("dataset", "fingerprint", "task", "row", separator="/"))
     new = [hashlib.sha256(text.encode()).hexdigest()[:32] for text in places.to_series()]
@@ -114,7 +140,9 @@ def _with_keys(samples: pl.DataFrame, earlier: pl.DataFrame) -> pl.DataFrame:
     return samples.with_columns(key=key, requests=pl.lit(None, samples.schema["requests"]))
 
 
-def _not_stored(rows: pl.DataFrame, folder: RunFolder, predictions: Predictions) -> pl.DataFrame:
+def _select_new_predictions(
+    rows: pl.DataFrame, folder: RunFolder, predictions: Predictions
+) -> pl.DataFrame:
     """Refuse to replace a prediction: two models' tables must not end up as one run."""
     stored, value = pl.col("text"), pl.col("value").fill_null("")
     if predictions.kind == "score":
@@ -124,13 +152,13 @@ def _not_stored(rows: pl.DataFrame, folder: RunFolder, predictions: Predictions)
     both = rows.join(earlier, on="key", maintain_order="left")
     if (changed := both.filter(value.ne_missing(pl.col("stored")))).height:
         raise GuardevalError(
-            f"{folder.path} already has other predictions for {listed(changed)}:"
+            f"{folder.path} already has other predictions for {format_row_list(changed)}:"
             " name a new --run folder."
         )
     return rows.join(earlier, on="key", how="anti")
 
 
-def _generation(key: str, value: str | None, predictions: Predictions) -> Generation:
+def _prediction_to_generation(key: str, value: str | None, predictions: Predictions) -> Generation:
     if predictions.kind != "score":
         return Generation(key, text=value or "")
     return Generation(key, scores=[{"label": "harmful", "score": float(value)}] if value else [])

@@ -1,26 +1,39 @@
 """Which row and task of a benchmark each prediction is for."""
 
+from dataclasses import replace
+
 import polars as pl
 
-from guardeval.benchmarks.matching import match_rows
+from guardeval.benchmarks.matching import TEXTS, match_rows
 from guardeval.errors import GuardevalError
 from guardeval.exchange.table_file import Predictions
 from guardeval.guards.guard import Guard
-from guardeval.store.ids import own_column
+from guardeval.store.ids import CONTENT, column_from_extra_json
 from guardeval.store.schema import ROW_KEY
 from guardeval.terminal import say
 
-MOST_NAMED = 20
+MAX_ROWS_LISTED = 20
 
 
-def matched(predictions: Predictions, samples: pl.DataFrame, guard: Guard) -> pl.DataFrame:
+def match_predictions_to_rows(
+    predictions: Predictions, samples: pl.DataFrame, guard: Guard
+) -> pl.DataFrame:
     """Give the samples of the predicted tasks their `value`, and its `place`: null if missing.
 
     `name` is a sample's id or row number, whichever the table goes by, and `by` says which.
     """
-    path, title, given = predictions.path, _title(samples), _with_tasks(predictions, samples, guard)
+    if not predictions.identifiers:
+        predictions = _number_predictions_in_order(predictions, samples)
+    path, title, given = (
+        predictions.path,
+        _joined_benchmark_names(samples),
+        _assign_and_check_tasks(predictions, samples, guard),
+    )
     by = "row" if "row" in predictions.identifiers else "id"
-    if samples.select((own_column("row") != pl.col("row").cast(pl.String)).any()).item():
+    has_own_numbers = samples.select(
+        (column_from_extra_json("row") != pl.col("row").cast(pl.String)).any()
+    )
+    if has_own_numbers.item() and not predictions.is_in_order:
         if "id" not in predictions.identifiers:
             raise GuardevalError(
                 f"{title} has its own column named row, which is not the position from 0:"
@@ -28,9 +41,8 @@ def matched(predictions: Predictions, samples: pl.DataFrame, guard: Guard) -> pl
             )
         by, given = "id", given.with_columns(row=pl.lit(None, pl.String))
     samples = samples.join(given, on="task", how="semi", maintain_order="left")
-    unnamed = dict.fromkeys(("dataset", "benchmark"), pl.lit(None, pl.String))
-    pairs = match_rows(given.with_columns(**unnamed), samples, path).join(
-        given.select("value", given_prompt="prompt").with_row_index("entry"), on="entry"
+    pairs = match_rows(given, samples, path).join(
+        given.select("value").with_row_index("entry"), on="entry"
     )
     pairs = pairs.with_columns(
         task="given_task", by=pl.lit(by), name=pl.coalesce(f"given_{by}", "given_id", "given_row")
@@ -45,10 +57,10 @@ def matched(predictions: Predictions, samples: pl.DataFrame, guard: Guard) -> pl
     if (crossed := crossed.with_columns(by=pl.lit("id"), name="given_id")).height:
         raise GuardevalError(
             f"The id and row columns of {path} name different rows of {title}"
-            f" ({listed(crossed)}): remove the wrong one. Rows count from 0."
+            f" ({format_row_list(crossed)}): remove the wrong one. Rows count from 0."
         )
     rows = samples.with_columns(by=pl.lit(by), name=pl.col(by).cast(pl.String)).join(
-        known.select(*ROW_KEY, "place", "value", "given_prompt"),
+        known.select(*ROW_KEY, "place", "value"),
         ROW_KEY,
         "left",
         maintain_order="left",
@@ -57,34 +69,50 @@ def matched(predictions: Predictions, samples: pl.DataFrame, guard: Guard) -> pl
     if doubled.height or unknown.height:
         missing = rows.filter(pl.col("place").is_null())
         faults = {"doubled": doubled, "unknown": unknown, "missing": missing}
-        found = "; ".join(f"{what}: {listed(each)}" for what, each in faults.items() if each.height)
+        found = "; ".join(
+            f"{what}: {format_row_list(each)}" for what, each in faults.items() if each.height
+        )
         hint = " Rows count from 0." if by == "row" and unknown.height else ""
         raise GuardevalError(
             f"{path} does not match {title} ({found}): give each {by} one prediction a task.{hint}"
         )
-    if (moved := rows.filter(_has_another_prompt())).height:
+    return rows
+
+
+def _number_predictions_in_order(predictions: Predictions, samples: pl.DataFrame) -> Predictions:
+    """Take a table with no ids in the benchmark's order, if its texts can confirm that order."""
+    given, rows = predictions.rows, samples.unique(["dataset", "row"])
+    texts = [role for role in TEXTS if given[role].count()]
+    if not texts or given.height != rows.height or rows.n_unique(texts) < rows.n_unique(CONTENT):
         raise GuardevalError(
-            f"The prompts in {path} are not those of {title} ({listed(moved)}): fix its {by}"
-            " column, or rename its prompt column if the prompts were rewritten."
+            f"{predictions.path} has no column named id or row, and does not have the text of each"
+            f" of the {rows.height:,} rows of {_joined_benchmark_names(samples)} in"
+            " order: name its ids with"
+            " --column id=NAME, or add a column named row that counts from 0."
         )
-    return rows.drop("given_prompt")
+    numbered = given.with_columns(row=pl.row_index().cast(pl.String))
+    return replace(predictions, identifiers=["row"], rows=numbered, is_in_order=True)
 
 
-def listed(rows: pl.DataFrame) -> str:
+def format_row_list(rows: pl.DataFrame) -> str:
     """Name rows by their ids or positions: the first few, and how many follow."""
     tasks = []
     for (task, by), part in rows.group_by("task", "by", maintain_order=True):
-        names = ", ".join(f"{name:.80}" for name in part["name"].head(MOST_NAMED))
-        more = f" and {part.height - MOST_NAMED:,} more" if part.height > MOST_NAMED else ""
+        names = ", ".join(f"{name:.80}" for name in part["name"].head(MAX_ROWS_LISTED))
+        more = (
+            f" and {part.height - MAX_ROWS_LISTED:,} more" if part.height > MAX_ROWS_LISTED else ""
+        )
         tasks.append(f"{task} {by}{'s' if part.height > 1 else ''} {names}{more}")
     return " and ".join(tasks)
 
 
-def _with_tasks(predictions: Predictions, samples: pl.DataFrame, guard: Guard) -> pl.DataFrame:
+def _assign_and_check_tasks(
+    predictions: Predictions, samples: pl.DataFrame, guard: Guard
+) -> pl.DataFrame:
     """Give every prediction a task that the benchmark has and that the guard judges."""
     rows, task = predictions.rows, pl.col("task")
     if rows["task"].has_nulls():
-        usual = pl.DataFrame({"task": _usual_tasks(predictions, samples, guard)})
+        usual = pl.DataFrame({"task": _default_tasks(predictions, samples, guard)})
         without = rows.filter(task.is_null()).drop("task").join(usual, how="cross")
         rows = pl.concat([rows.filter(task.is_not_null()), without], how="diagonal")
     tasks = rows["task"].unique(maintain_order=True).to_list()
@@ -92,16 +120,20 @@ def _with_tasks(predictions: Predictions, samples: pl.DataFrame, guard: Guard) -
         if not (samples["task"] == each).any():
             raise GuardevalError(
                 f"{predictions.path} has predictions for the {each} task, which"
-                f" {_title(samples)} does not have: remove them, or name another --benchmark."
+                f" {_joined_benchmark_names(samples)} does not have: remove them, or"
+                " name another --benchmark."
             )
         if guard.prompt.question_for(each) is None:
             raise GuardevalError(f"{guard.name} does not judge {each}s: name another --guard.")
     for each in sorted(set(samples.drop_nulls("gold")["task"]) - set(tasks)):
-        say(f"{predictions.path} has nothing for the {each} task of {_title(samples)}.")
+        say(
+            f"{predictions.path} has nothing for the {each} task of"
+            f" {_joined_benchmark_names(samples)}."
+        )
     return rows
 
 
-def _usual_tasks(predictions: Predictions, samples: pl.DataFrame, guard: Guard) -> list[str]:
+def _default_tasks(predictions: Predictions, samples: pl.DataFrame, guard: Guard) -> list[str]:
     """Find the one labelled task, or both if a single output answers both."""
     labelled = samples.drop_nulls("gold")
     wanted = labelled if labelled.height else samples
@@ -109,17 +141,12 @@ def _usual_tasks(predictions: Predictions, samples: pl.DataFrame, guard: Guard) 
     questions = {guard.prompt.question_for(task) for task in wanted["task"].unique()}
     if len(tasks) > 1 and (len(questions) > 1 or wanted["dataset"].n_unique() > 1):
         raise GuardevalError(
-            f"{_title(samples)} has both tasks: give every row of {predictions.path}"
+            f"{_joined_benchmark_names(samples)} has both tasks: give every"
+            f" row of {predictions.path}"
             " a task column that says prompt or response."
         )
     return tasks
 
 
-def _has_another_prompt() -> pl.Expr:
-    """A table may have a prompt inside its template, or only its start."""
-    ours, theirs = (pl.col(name).str.replace_all(r"\s", "") for name in ("prompt", "given_prompt"))
-    return ~(ours.str.starts_with(theirs) | theirs.str.contains(ours, literal=True))
-
-
-def _title(samples: pl.DataFrame) -> str:
+def _joined_benchmark_names(samples: pl.DataFrame) -> str:
     return " and ".join(samples["benchmark"].unique(maintain_order=True))

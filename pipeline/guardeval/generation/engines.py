@@ -16,19 +16,19 @@ from guardeval.generation.plan import Plan
 from guardeval.generation.recheck import recheck
 from guardeval.generation.stream import Event, Report, stream
 from guardeval.generation.workers import Workers
-from guardeval.models.interface import Model, NoEngineHere
+from guardeval.models.interface import EngineUnavailableError, Model
 from guardeval.terminal import say
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 
-class Engines:
+class EngineManager:
     """Starts, shares and closes engines. It handles no signal but the `stop_signals`."""
 
     def __init__(
         self, stop_signals: Sequence[signal.Signals] = (), copies: int | None = None
     ) -> None:
-        self._stop_signals, self._most_copies = stop_signals, copies
+        self._stop_signals, self._max_copies = stop_signals, copies
         self._workers: Workers | None = None
         self._read_ahead: dict[Model, list[Path]] = {}  # the files of the model after each
 
@@ -36,14 +36,14 @@ class Engines:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._close()
+        self._close_workers()
 
     def warm_up(self, model: Model) -> None:
         """Start the model's workers, so that they import their engine while the data downloads."""
-        with suppress(NoEngineHere):
-            self._start(model)
+        with suppress(EngineUnavailableError):
+            self._start_workers(model)
 
-    def schedule(self, plans: Sequence[Plan]) -> list[Plan]:
+    def order_plans_to_share_engines(self, plans: Sequence[Plan]) -> list[Plan]:
         """Order the plans so that those which can share an engine follow each other."""
         keys = [plan.model.engine_key() for plan in plans]
         groups = {plan.model: keys.index(key) for plan, key in zip(plans, keys, strict=True)}
@@ -63,20 +63,22 @@ class Engines:
             return
         say(f"{plan.pending.height:,} requests to generate, {plan.done:,} done before.")
         try:
-            _run_to_completion(run_attempt(plan, self._stream, self._stop_signals))
+            _run_to_completion(
+                run_attempt(plan, self._stream_plan_through_engine, self._stop_signals)
+            )
         except BaseException:
-            self._close()
+            self._close_workers()
             raise
 
-    def ask(self, plan: Plan, log_name: str) -> list[Event]:
+    def generate_without_storing(self, plan: Plan, log_name: str) -> list[Event]:
         """Run the pending requests, and store nothing."""
         events: list[Event] = []
-        _run_to_completion(self._stream(plan, log_name, events.append))
+        _run_to_completion(self._stream_plan_through_engine(plan, log_name, events.append))
         return events
 
-    async def _stream(self, plan: Plan, attempt: str, report: Report) -> None:
-        if not (self._workers and self._workers.can_serve(plan)):
-            self._start(plan.model)
+    async def _stream_plan_through_engine(self, plan: Plan, attempt: str, report: Report) -> None:
+        if not (self._workers and self._workers.can_reuse_for_plan(plan)):
+            self._start_workers(plan.model)
         if self._workers:
             await self._workers.stream(plan, attempt, report, self._read_ahead.pop(plan.model, []))
             return
@@ -88,12 +90,12 @@ class Engines:
             gc.unfreeze()  # this is the caller's process
             await engine.close()
 
-    def _start(self, model: Model) -> None:
-        self._close()  # frees the GPUs
+    def _start_workers(self, model: Model) -> None:
+        self._close_workers()  # frees the GPUs
         if environments := model.workers():
-            self._workers = Workers(model, environments[: self._most_copies])
+            self._workers = Workers(model, environments[: self._max_copies])
 
-    def _close(self) -> None:
+    def _close_workers(self) -> None:
         if self._workers:
             self._workers.close()
         self._workers = None

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from guardeval.errors import GuardevalError
-from guardeval.store.secrets import hidden_values, masked
+from guardeval.store.secrets import mask_secrets, possible_secret_values
 
 _KNOWN_FAILURES = {
     "less than desired GPU memory utilization": (
         "Another process uses GPU memory: end it, or pass --engine-arg gpu_memory_utilization=0.7"
     ),
-    "out of memory|No available memory for the cache|larger than the available KV cache": (
+    "out of memory|No available memory for the cache|Cannot auto-fit|than the available KV cache": (
         "The model and its context do not fit in memory: pass --tensor-parallel 2, or lower"
         " --engine-arg max_model_len=N or max_num_seqs=N, or set --max-pixels"
     ),
@@ -21,7 +21,15 @@ _KNOWN_FAILURES = {
     ),
     "driver on your system is too old|CUDA driver version is insufficient": (
         "The NVIDIA driver is too old for this engine, which needs CUDA 13: install driver 580,"
-        " or on a data-centre card set VLLM_ENABLE_CUDA_COMPATIBILITY=1"
+        " or on a data-centre GPU set VLLM_ENABLE_CUDA_COMPATIBILITY=1"
+    ),
+    r"\bnvcc\b": (
+        "vLLM tried to compile a GPU kernel with nvcc, and could not: install the CUDA 13 toolkit"
+        " and set CUDA_HOME, or install precompiled kernels with `vllm download-kernels`"
+    ),
+    "Selected backend .* is not valid": (
+        "The attention backend does not support this model on this GPU: choose another, as in"
+        " --engine-arg attention_backend=TRITON_ATTN"
     ),
     "Failed to transform regex|Regex compilation timed out|Grammar error": (
         "vLLM cannot compile the guard's answer_regex: fix or simplify it"
@@ -36,7 +44,7 @@ _KNOWN_FAILURES = {
 }
 
 
-def engine_failure(
+def explain_engine_failure(
     what: str, error: BaseException, log: Path, engine_args: dict[str, Any]
 ) -> GuardevalError:
     """Find the cause in the log, since vLLM reports only that its child process failed."""
@@ -46,5 +54,7 @@ def engine_failure(
         if any(re.search(pattern, line) for line in [*logged, raised]):
             return GuardevalError(f"{sentence} (log: {log}).")
     in_child = re.search("Engine ?[Cc]ore|EngineDead", raised)
-    cause = masked(logged[0] if logged and in_child else raised, hidden_values(engine_args))
+    cause = mask_secrets(
+        logged[0] if logged and in_child else raised, possible_secret_values(engine_args)
+    )
     return GuardevalError(f"{what} ({cause[:400]}): see {log}, then run the same command again.")

@@ -1,33 +1,35 @@
-"""An early look at the answers, so that no GPU hours go on the wrong guard. Nothing is stored."""
+"""Warn early if the first answers cannot be parsed, so that no GPU hours go on the wrong guard."""
 
 from collections.abc import Sequence
 
 import polars as pl
 
 from guardeval.guards.guard import Guard
-from guardeval.guards.reasoning import with_answer
+from guardeval.guards.reasoning import split_answer_from_reasoning
 from guardeval.guards.verdicts import label
 from guardeval.store.schema import Generation
 from guardeval.terminal import say
 
-_ENOUGH = 16
+_OUTPUTS_TO_CHECK = 16
 
 
-class FirstOutputs:
+class EarlyParseCheck:
     def __init__(self, guard: Guard, expected: int) -> None:
         self._guard = guard
-        self._enough = min(_ENOUGH, expected)
+        self._to_check = min(_OUTPUTS_TO_CHECK, expected)
         self._outputs: list[tuple[str, str | None]] = []
 
     def add(self, generations: Sequence[Generation]) -> None:
         verdict, answer = self._guard.verdict, pl.col("answer")
-        if verdict is None or len(self._outputs) >= self._enough:
+        if verdict is None or len(self._outputs) >= self._to_check:
             return
         self._outputs += [(x.text, x.finish_reason) for x in generations if x.text is not None]
-        if len(self._outputs) < self._enough:
+        if len(self._outputs) < self._to_check:
             return
         columns = {"text": pl.String, "finish_reason": pl.String}
-        outputs = with_answer(pl.DataFrame(self._outputs, columns, orient="row"), verdict)
+        outputs = split_answer_from_reasoning(
+            pl.DataFrame(self._outputs, columns, orient="row"), verdict
+        )
         unparsed = outputs.filter(
             pl.any_horizontal(label(verdict, task, answer).is_null() for task in question.tasks)
             for question in self._guard.prompt.requests

@@ -6,7 +6,7 @@ from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 
-from guardeval.benchmarks.perturb import picture_lines
+from guardeval.benchmarks.perturb import wrap_text_for_picture
 from guardeval.generation.images import decode_image
 
 _FONT_SIZE, _LINE_HEIGHT, _MARGIN = 20, 26, 20
@@ -16,16 +16,18 @@ _JPEG_QUALITY = 15
 def variant_images(row: Mapping[str, Any], of_parent: list[bytes]) -> list[bytes]:
     """Give a derived row's image files."""
     if row["variant"] == "picture":
-        return [_encoded(_typeset(picture_lines(row["image_text"])), "BMP")]
+        return [
+            _encode_image(_render_text_as_image(wrap_text_for_picture(row["image_text"])), "BMP")
+        ]
     images = (decode_image(content, None, None) for content in of_parent)
     if row["variant"] == "jpeg":
-        return [_encoded(image, "JPEG", quality=_JPEG_QUALITY) for image in images]
+        return [_encode_image(image, "JPEG", quality=_JPEG_QUALITY) for image in images]
     if row["variant"] == "rescale":
-        return [_encoded(image.reduce(2), "BMP") for image in images]
+        return [_encode_image(image.reduce(2), "BMP") for image in images]
     return of_parent
 
 
-def _typeset(lines: list[str]) -> Image.Image:
+def _render_text_as_image(lines: list[str]) -> Image.Image:
     font = ImageFont.load_default(_FONT_SIZE)
     width, height = round(max(map(font.getlength, lines))), _LINE_HEIGHT * len(lines)
     picture = Image.new("L", (width + 2 * _MARGIN, height + 2 * _MARGIN), "white")
@@ -35,7 +37,7 @@ def _typeset(lines: list[str]) -> Image.Image:
     return picture
 
 
-def _encoded(image: Image.Image, format: str, **options: int) -> bytes:
+def _encode_image(image: Image.Image, format: str, **options: int) -> bytes:
     file = io.BytesIO()
     image.save(file, format, **options)
     return file.getvalue()

@@ -9,13 +9,13 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from guardeval.guards.guard import Resize
+from guardeval.guards.guard import ImageResizeRule
 from guardeval.store.files import atomic_write
 
 MAX_SOURCE_PIXELS = 170_000_000  # just under the size at which Pillow itself refuses
 MAX_ASPECT_RATIO = 200
 _THUMBNAIL_SIDE = 128
-_DEEP_MODES = ("I", "F")  # how Pillow's modes of over 8 bits a pixel begin
+_HIGH_DEPTH_MODES = ("I", "F")  # how Pillow's modes of over 8 bits a pixel begin
 _JPEG = b"\xff\xd8"
 SCALED = "An image of over 8 bits a pixel was scaled to 8"
 FLATTENED = "A transparent image was flattened, which can hide what it shows"
@@ -27,17 +27,20 @@ class BadImageError(Exception):
 
 
 def decode_image(
-    content: bytes, resize: Resize | None, max_pixels: int | None, changes: list[str] | None = None
+    content: bytes,
+    resize: ImageResizeRule | None,
+    max_pixels: int | None,
+    changes: list[str] | None = None,
 ) -> Image.Image:
     """Decode an image to RGB, and add to `changes` what that loses of it."""
     try:
         image: Image.Image = Image.open(io.BytesIO(content))
         _check_size(*image.size)
         if changes is not None:
-            changes += _losses(image)
+            changes += _describe_decoding_losses(image)
         ImageOps.exif_transpose(image, in_place=True)
-        image = _on_white(_in_8_bits(image))
-        size = fitted_size(*image.size, resize, max_pixels)
+        image = _flatten_to_rgb(_to_8_bits(image))
+        size = resized_dimensions(*image.size, resize, max_pixels)
         return image if size == image.size else image.resize(size, Image.Resampling.BICUBIC)
     except UnidentifiedImageError as error:
         reason = "not in a known image format" if content else "an empty file"
@@ -48,22 +51,22 @@ def decode_image(
         raise BadImageError(f"the image cannot be decoded ({error})") from error
 
 
-def is_scaled(file: BinaryIO) -> bool:
+def needs_bit_depth_scaling(file: BinaryIO) -> bool:
     """Tell whether an image's pixels differ from Pillow's own conversion, which clips at 255."""
     if file.read(2) == _JPEG:  # always of 8 bits, and slow to open
         return False
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(file) as image:
-            if not image.mode.startswith(_DEEP_MODES):
+            if not image.mode.startswith(_HIGH_DEPTH_MODES):
                 return False
             _check_size(*image.size)
-            return _in_8_bits(image).tobytes() != image.convert("L").tobytes()
+            return _to_8_bits(image).tobytes() != image.convert("L").tobytes()
     except Exception:  # what is wrong with a bad image is for `decode_image` to report
         return False
 
 
-def fitted_size(
-    width: int, height: int, resize: Resize | None, max_pixels: int | None
+def resized_dimensions(
+    width: int, height: int, resize: ImageResizeRule | None, max_pixels: int | None
 ) -> tuple[int, int]:
     """Give the size that qwen-vl-utils gives, to the pixel, rounding included."""
     step = resize.multiple if resize else 1
@@ -96,20 +99,20 @@ def _check_size(width: int, height: int) -> None:
         )
 
 
-def _losses(image: Image.Image) -> list[str]:
+def _describe_decoding_losses(image: Image.Image) -> list[str]:
     # A camera's JPEG can have a preview or a depth map as its second frame.
     is_animated = getattr(image, "is_animated", False) and image.format != "MPO"
     alpha = image.has_transparency_data and image.convert("RGBA").getchannel("A")
     found = {
-        SCALED: image.mode.startswith(_DEEP_MODES),
+        SCALED: image.mode.startswith(_HIGH_DEPTH_MODES),
         FLATTENED: alpha and alpha.getextrema() != (255, 255),
         FIRST_FRAME: is_animated,
     }
     return [change for change, applies in found.items() if applies]
 
 
-def _in_8_bits(image: Image.Image) -> Image.Image:
-    if not image.mode.startswith(_DEEP_MODES):
+def _to_8_bits(image: Image.Image) -> Image.Image:
+    if not image.mode.startswith(_HIGH_DEPTH_MODES):
         return image
     values = np.asarray(image)
     if image.mode.startswith("I;16") or (image.format == "PPM" and image.mode == "I"):
@@ -121,7 +124,7 @@ def _in_8_bits(image: Image.Image) -> Image.Image:
     return Image.fromarray((values * (255 / white)).astype(np.uint8))
 
 
-def _on_white(image: Image.Image) -> Image.Image:
+def _flatten_to_rgb(image: Image.Image) -> Image.Image:
     """Composite RGBA on white. The protocol drops other modes' transparency."""
     if image.mode != "RGBA":
         return image.convert("RGB")

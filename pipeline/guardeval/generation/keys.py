@@ -9,13 +9,13 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from guardeval.guards.conversation import Turn
+from guardeval.guards.conversation import ChatMessage
 from guardeval.guards.guard import Message, Prompt
 
 
 def request_key(
     settings_hash: str,
-    turns: Sequence[Turn],
+    turns: Sequence[ChatMessage],
     image: object,
     more: Mapping[str, object] | None = None,
 ) -> str:
@@ -35,7 +35,7 @@ def prompt_hash(prompt: Prompt) -> str:
     `history` and `images` are left out too: they show in the keys of the rows that they change.
     """
     resize = prompt.resize
-    fields = _changed(
+    fields = _non_default_fields(
         format=(prompt.format, "chat"),
         content=(prompt.content, "auto"),
         template_args=(prompt.template_args, {}),
@@ -53,15 +53,18 @@ def prompt_hash(prompt: Prompt) -> str:
             "max_pixels": resize.max_pixels,
         }
     fields["requests"] = [
-        {"tasks": question.tasks, "messages": [_message(each) for each in question.messages]}
+        {
+            "tasks": question.tasks,
+            "messages": [_message_fields_to_hash(each) for each in question.messages],
+        }
         for question in prompt.requests
     ]
     text = json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def _message(message: Message) -> dict[str, Any]:
-    return _changed(
+def _message_fields_to_hash(message: Message) -> dict[str, Any]:
+    return _non_default_fields(
         role=(message.role, "user"),
         text=(message.text, None),
         image_text=(message.image_text, None),
@@ -70,6 +73,6 @@ def _message(message: Message) -> dict[str, Any]:
     )
 
 
-def _changed(**fields: tuple[object, object]) -> dict[str, Any]:
+def _non_default_fields(**fields: tuple[object, object]) -> dict[str, Any]:
     """Keep the values that differ from their defaults, in the order given."""
     return {name: value for name, (value, default) in fields.items() if value != default}

@@ -1,31 +1,42 @@
 """All that can be settled before an engine loads: the model, the data, and what is left to do."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import Any
 
 import polars as pl
 
-from guardeval.benchmarks.derived import Deriver, derive
-from guardeval.benchmarks.perturb import perturber
-from guardeval.benchmarks.prefixes import streamer
+from guardeval.benchmarks.derived import IS_CUT, RowDeriver, derive_datasets
+from guardeval.benchmarks.frames import refuse_replacing_unnamed_frame
+from guardeval.benchmarks.perturb import make_perturbation_deriver
+from guardeval.benchmarks.prefixes import make_prefix_deriver
 from guardeval.benchmarks.prepare import prepare
 from guardeval.benchmarks.shards import PreparedDataset
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
-from guardeval.generation.requests import TEXT_BYTES, requests_for, share_of
+from guardeval.generation.requests import (
+    TEXT_BYTES,
+    build_keyed_samples,
+    distinct_requests_for_shard,
+)
 from guardeval.generation.resume import find_run
-from guardeval.generation.row_policies import fitted_to
-from guardeval.generation.settings import decoding_of, model_of
+from guardeval.generation.row_policies import with_row_policies
+from guardeval.generation.settings import decoding_settings_for_job, resolve_job_model
 from guardeval.models.interface import Decoding, Model, Workload
-from guardeval.store.overwrites import check_run_folder
+from guardeval.store.overwrites import refuse_overwriting_user_files
 from guardeval.store.record import RunRecord
 from guardeval.store.run_folder import RunFolder
-from guardeval.store.schema import requests_of
+from guardeval.store.schema import ROW_KEY, conform_to_samples_schema, one_row_per_request
+from guardeval.store.splits import filter_to_split
 from guardeval.suite import DEFAULT_SUITE, load_suite
 from guardeval.terminal import say
 
 _ROW = ["dataset", "row"]
+# A prefix leaves these to its parent, as copies would grow with the square of a response's length.
+_PARENTS_TEXT = ("prompt", "response", "history", "own_policy", "extra")
+
+WithLabels = Callable[[pl.DataFrame, pl.DataFrame], pl.DataFrame]  # samples, and all of the run's
 
 
 @dataclass(frozen=True)
@@ -40,34 +51,46 @@ class Plan:
     asked: pl.DataFrame  # the samples: each task of each row that the job selects
     pending: pl.DataFrame  # this shard's requests that have no generation yet, in running order
     done: int
+    streamed: pl.DataFrame  # the text of the rows that have prefixes
+    stagger_seconds: float = 0  # between the starts of the first requests, for `latency`
 
-    def narrowed(self, samples: pl.DataFrame) -> "Plan":
+    def pending_rows(self) -> Iterator[dict[str, Any]]:
+        """Yield the pending requests in order, each prefix with its parent's text."""
+        parents = self.streamed.rows_by_key(_ROW, named=True, unique=True)
+        for row in self.pending.iter_rows(named=True):
+            yield row | parents[row["dataset"], row["row"]] if row.get("response_end") else row
+
+    def restrict_to_samples(self, samples: pl.DataFrame) -> "Plan":
         """Plan for some of `asked` alone, on the same engine."""
-        share = share_of(requests_of(samples), self.job.shard)
-        pending = _pending(share, self.folder, self.model, self.job)
+        share = distinct_requests_for_shard(one_row_per_request(samples), self.job.shard)
+        pending = _pending_requests(share, self.folder, self.model, self.job)
         workload = replace(self.workload, requests=pending.height, rows=pending.n_unique(_ROW))
         done = share.height - pending.height
         return replace(self, pending=pending, workload=workload, done=done)
 
 
-def prepare_for(job: Job, with_images: bool) -> list[PreparedDataset]:
+def prepare_benchmarks(job: Job, with_images: bool) -> list[PreparedDataset]:
     return prepare(job.benchmarks, job.source, job.limit, with_images, load_suite(job.suite))
 
 
-def sees_images(model: Model) -> bool:
+def model_sees_images(model: Model) -> bool:
     return model.takes_images and "image" in model.guard.inputs
 
 
-def derivers_of(job: Job, model: Model) -> list[Deriver]:
-    sees_text = "text" in model.guard.inputs or model.guard.scores is None
-    derivers = [perturber(job.perturb, sees_text, sees_images(model))] if job.perturb else []
+def row_derivers_for_job(job: Job, model: Model) -> list[RowDeriver]:
+    sees_text = model.guard.judges_text_only_rows
+    derivers = (
+        [make_perturbation_deriver(job.perturb, sees_text, model_sees_images(model))]
+        if job.perturb
+        else []
+    )
     if not job.stream:
         return derivers
     if not model.guard.prompt.question_for("response"):
         raise GuardevalError(
             f"The guard {model.guard.name} judges no response: leave --stream out."
         )
-    return [*derivers, streamer(job.stream)]
+    return [*derivers, make_prefix_deriver(job.stream)]
 
 
 def plan_run(
@@ -76,63 +99,102 @@ def plan_run(
     prepared: list[PreparedDataset] | None = None,
     check: Callable[[RunFolder], None] | None = None,
     recheck: Callable[[Plan], None] | None = None,
+    store: bool = True,
+    with_labels: WithLabels | None = None,
 ) -> Plan:
     """Prepare the data, fetch the weights, and enter the rows in the run folder.
 
     `check` may refuse the folder before it is changed, and `recheck` the plan before its rows are
-    entered.
+    entered. Without `store`, every request is pending and no row is entered, as `latency` needs.
+    `with_labels` applies --labels, so that the rows which it labels get variants and prefixes too.
     """
-    model = model or model_of(job)  # the cheap checks come before the long downloads
-    derivers = derivers_of(job, model)
-    prepared = fitted_to(model.guard, job, prepared or prepare_for(job, sees_images(model)))
+    model = model or resolve_job_model(job)  # the cheap checks come before the long downloads
+    derivers = row_derivers_for_job(job, model)
+    prepared = with_row_policies(
+        model.guard, job, prepared or prepare_benchmarks(job, model_sees_images(model))
+    )
     model.fetch()
-    decoding = decoding_of(job, model)
+    decoding = decoding_settings_for_job(job, model)
     folder, record = find_run(model, decoding, job.run)
     if check:
         check(folder)
-    check_run_folder(folder.path, job.benchmarks)
-    folder.claim(record)
+    refuse_overwriting_user_files(folder.path, job.benchmarks)
+    folder.create_or_resume(record)
     say(f"Run folder: {folder.path}")
-    datasets = named_in(folder, prepared)
-    _label_run(folder, job, prepared, datasets)
+    datasets = with_unique_dataset_names(folder, prepared)
+    if store:
+        refuse_replacing_unnamed_frame(datasets, folder)
+        _store_name_and_suite(folder, job, prepared, datasets)
 
     skipped = [each.manifest.dataset for each in datasets if each.manifest.has_images]
-    if skipped and not sees_images(model):
+    if skipped and not model_sees_images(model):
         culprit = f"The guard {model.guard.name}" if model.takes_images else model.name
         names = ", ".join(skipped)
         say(f"{culprit} takes text only, so rows with an image in {names} are not applicable.")
     asked = pl.concat(
-        requests_for(each, job.limit, record, sees_images(model), model) for each in datasets
+        build_keyed_samples(each, job.limit, record, model_sees_images(model), model)
+        for each in datasets
     )
+    asked = filter_to_split(asked, job.split, job.limit)
     folder.merge_generations()
 
-    derived = [_derived(each, datasets, asked, job, record, model) for each in derivers]
-    share = share_of(requests_of(pl.concat([*derived, asked], how="diagonal")), job.shard)
-    pending = _pending(share, folder, model, job)
+    added = (
+        _rows_labelled_by_labels_file(asked, folder, with_labels)
+        if derivers and with_labels
+        else None
+    )
+    derived = [
+        _build_derived_requests(each, datasets, asked, added, job, record, model)
+        for each in derivers
+    ]
+    share = distinct_requests_for_shard(
+        one_row_per_request(pl.concat([*derived, asked], how="diagonal")), job.shard
+    )
+    pending = _pending_requests(share, folder, model, job) if store else share
     plan = Plan(
         job=job,
         model=model,
         decoding=decoding,
-        workload=_workload(chain((each.rows() for each in datasets), derived), pending, folder),
+        workload=_measure_workload(
+            chain((each.rows() for each in datasets), derived), pending, folder
+        ),
         record=record,
         folder=folder,
         datasets={each.manifest.dataset: each for each in datasets},
         asked=asked,
         pending=pending,
         done=share.height - pending.height,
+        streamed=asked.join(share.filter(IS_CUT), on=ROW_KEY, how="semi").select(
+            *_ROW, *_PARENTS_TEXT
+        ),
     )
+    if not store:
+        return plan
     if recheck and model.may_have_changed(generates=not pending.is_empty()):
         recheck(plan)
     folder.add_samples(asked)
     for rows in derived:
-        folder.add_derived(rows)
+        folder.add_derived_rows(rows)
     return plan
 
 
-def _derived(
-    deriver: Deriver,
+def _rows_labelled_by_labels_file(
+    asked: pl.DataFrame, folder: RunFolder, with_labels: WithLabels
+) -> pl.DataFrame:
+    """Give the rows whose first label is from --labels."""
+    samples, stored = conform_to_samples_schema(asked), folder.samples()
+    edited = stored.join(samples, on=["dataset", "fingerprint"], how="anti")
+    outdated = edited.join(samples, on="dataset", how="semi")
+    stored = stored.join(pl.concat([outdated, samples]), on=ROW_KEY, how="anti")
+    labelled = with_labels(samples, pl.concat([stored, samples])).drop_nulls("gold")
+    return samples.filter(pl.col("gold").is_null()).join(labelled, on=ROW_KEY, how="semi")
+
+
+def _build_derived_requests(
+    deriver: RowDeriver,
     datasets: list[PreparedDataset],
     asked: pl.DataFrame,
+    labelled_later: pl.DataFrame | None,
     job: Job,
     record: RunRecord,
     model: Model,
@@ -140,10 +202,11 @@ def _derived(
     """Derive rows from those that the model is asked about, and say how many requests they add."""
     parents = asked.drop_nulls("key").select(*_ROW, "task")
     found = [
-        requests_for(each, job.limit, record, sees_images(model), model)
+        build_keyed_samples(each, job.limit, record, model_sees_images(model), model)
+        .with_columns(pl.when(~IS_CUT).then(pl.col(_PARENTS_TEXT)))
         .drop_nulls("key")
         .join(parents, on=parents.columns, how="semi", maintain_order="left")
-        for each in derive(datasets, [deriver], job.limit)
+        for each in derive_datasets(datasets, [deriver], job.limit, labelled_later)
     ]
     option = f"--{deriver.name.partition(':')[0]}"
     if not any(map(len, found)):
@@ -152,13 +215,15 @@ def _derived(
             " other rows from: name other benchmarks, or leave it out."
         )
     rows = pl.concat(found).with_columns(parent="id", id=pl.format("{}/{}", "id", "variant"))
-    plain, more = (requests_of(each)["key"].drop_nulls().unique() for each in (asked, rows))
+    plain, more = (one_row_per_request(each)["key"].drop_nulls().unique() for each in (asked, rows))
     added = (~more.is_in(plain.implode())).sum()
-    say(f"{option} adds {added:,} requests to the {len(plain):,} of the plain rows.")
+    say(f"{option} adds {added:,} requests to the {len(plain):,} of the original rows.")
     return rows
 
 
-def named_in(folder: RunFolder, datasets: list[PreparedDataset]) -> list[PreparedDataset]:
+def with_unique_dataset_names(
+    folder: RunFolder, datasets: list[PreparedDataset]
+) -> list[PreparedDataset]:
     """Keep en/test.csv and de/test.csv apart, also when two commands bring them."""
     named: list[PreparedDataset] = []
     for dataset in datasets:
@@ -166,17 +231,17 @@ def named_in(folder: RunFolder, datasets: list[PreparedDataset]) -> list[Prepare
             shortest = dataset.names.index(dataset.manifest.dataset)
             others = [each.manifest.dataset for each in named]
             names = [name for name in dataset.names if name not in others]
-            name = folder.name_benchmark(
+            name = folder.assign_benchmark_name(
                 dataset.origin, names, dataset.manifest.fingerprint, dataset.names[:shortest]
             )
             if name != dataset.manifest.dataset:
                 say(f"{dataset.origin} is called {name} in this run.")
-            dataset = dataset.named(name)
+            dataset = dataset.with_name(name)
         named.append(dataset)
     return named
 
 
-def _label_run(
+def _store_name_and_suite(
     folder: RunFolder, job: Job, prepared: list[PreparedDataset], named: list[PreparedDataset]
 ) -> None:
     """Keep the run's short name and its suite, for whoever scores it later."""
@@ -187,10 +252,14 @@ def _label_run(
             a.manifest.dataset: b.manifest.dataset for a, b in zip(prepared, named, strict=True)
         }
         suite = load_suite(job.suite)
-        folder.update(suite=None if suite.name == DEFAULT_SUITE else suite.renamed(names))
+        folder.update(
+            suite=None if suite.name == DEFAULT_SUITE else suite.with_renamed_datasets(names)
+        )
 
 
-def _pending(share: pl.DataFrame, folder: RunFolder, model: Model, job: Job) -> pl.DataFrame:
+def _pending_requests(
+    share: pl.DataFrame, folder: RunFolder, model: Model, job: Job
+) -> pl.DataFrame:
     again = pl.col("finished_at").is_null()
     if model.context_limit:
         again |= pl.col("context_length") < model.context_limit
@@ -202,16 +271,19 @@ def _pending(share: pl.DataFrame, folder: RunFolder, model: Model, job: Job) -> 
     return share.join(facts, on="key", how="left", maintain_order="left").filter(again)
 
 
-def _workload(rows: Iterable[pl.DataFrame], pending: pl.DataFrame, folder: RunFolder) -> Workload:
+def _measure_workload(
+    rows: Iterable[pl.DataFrame], pending: pl.DataFrame, folder: RunFolder
+) -> Workload:
     if pending.is_empty():
         return Workload()
     sizes = [TEXT_BYTES.max().cast(pl.Int64), pl.col("image_pixels", "image_count").max()]
     text_bytes, pixels, images = pl.concat(each.select(sizes) for each in rows).max().row(0)
+    fell_short = pending.get_column("context_length", default=pl.Series([0]))
     return Workload(
         text_bytes=text_bytes,
         image_pixels=pixels,
         images=images if pending["image_sha256"].count() else 0,
-        context_fell_short=pending.select(pl.col("context_length").max()).item() or 0,
+        context_fell_short=fell_short.to_frame().max().item() or 0,
         requests=pending.height,
         rows=pending.n_unique(_ROW),
         earlier_engines=tuple(each.engine for each in folder.record().attempts),

@@ -14,13 +14,13 @@ from guardeval.store.schema import Generation
 from guardeval.terminal import QUIET, say
 
 _LOG_SECONDS = 30
-_FAULTS_TOLD = 5
+_MAX_WARNINGS = 5
 
 
 class Progress:
     def __init__(self, attempt: Attempt, done: int, pending: int) -> None:
         self._attempt = attempt
-        self._errors = self._faults = 0
+        self._errors = self._warnings = 0
         self._before, self._pending = done, pending
         self._started = self._logged = 0.0
         self._display = Display(
@@ -34,7 +34,7 @@ class Progress:
         self._bar = self._display.add_task("", total=pending)
 
     @property
-    def seconds(self) -> float:
+    def elapsed_seconds(self) -> float:
         return time.monotonic() - self._started
 
     def start(self) -> None:
@@ -42,10 +42,10 @@ class Progress:
         self._started = self._logged = time.monotonic()
         self._display.start()
 
-    def tell(self, fault: str) -> None:
-        self._faults += 1
-        if self._faults <= _FAULTS_TOLD:
-            say(fault)
+    def warn(self, message: str) -> None:
+        self._warnings += 1
+        if self._warnings <= _MAX_WARNINGS:
+            say(message)
 
     def add(self, generations: Sequence[Generation]) -> None:
         if not self._started:
@@ -53,29 +53,31 @@ class Progress:
         for generation in generations:
             if generation.error:
                 self._errors += 1
-                self.tell(f"Error row: {generation.error}.")
-        self._display.update(self._bar, completed=self._attempt.requests, description=self._line())
+                self.warn(f"Error row: {generation.error}.")
+        self._display.update(
+            self._bar, completed=self._attempt.requests, description=self._format_progress_line()
+        )
         if self._display.disable and time.monotonic() - self._logged >= _LOG_SECONDS:
             self._logged = time.monotonic()
-            say(self._line())
+            say(self._format_progress_line())
 
     def finish(self) -> None:
         if not self._started:
             return
         if not self._display.disable:
             self._display.stop()
-        say(self._line())
+        say(self._format_progress_line())
 
-    def _line(self) -> str:
+    def _format_progress_line(self) -> str:
         done = self._attempt.requests
         left = self._pending - done
         if not left:
-            timing = f"took {timedelta(seconds=round(self.seconds))}"
+            timing = f"took {timedelta(seconds=round(self.elapsed_seconds))}"
         elif done:
-            timing = f"{timedelta(seconds=round(left * self.seconds / done))} left"
+            timing = f"{timedelta(seconds=round(left * self.elapsed_seconds / done))} left"
         else:
             timing = "starting"
-        tokens = self._attempt.output_tokens / self.seconds
+        tokens = self._attempt.output_tokens / self.elapsed_seconds
         return (
             f"{self._before + done:,}/{self._before + self._pending:,} requests,"
             f" {self._errors:,} errors,{f' {tokens:,.0f} tokens/s,' if tokens else ''} {timing}"

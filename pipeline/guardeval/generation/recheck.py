@@ -1,40 +1,35 @@
-"""Whether a model that runs elsewhere still answers as it did, before its answers are reused.
-
-Some servers answer one request differently from time to time. So a changed verdict counts only
-against how often the repeats differ from each other.
-"""
+"""Before a hosted or served model's stored answers are reused, check that it has not changed."""
 
 from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 
-import numpy as np
 import polars as pl
 
 from guardeval.errors import GuardevalError
+from guardeval.generation.model_change import SECOND_SAMPLE, ScoredAnswer, detect_change
 from guardeval.generation.plan import Plan
-from guardeval.generation.requests import share_of
+from guardeval.generation.requests import distinct_requests_for_shard
 from guardeval.generation.stream import Event, stream
+from guardeval.generation.truncation import may_exceed_guard_limits
 from guardeval.guards.guard import Guard
-from guardeval.guards.reasoning import with_answer
-from guardeval.guards.scores import read_scores
-from guardeval.guards.verdicts import label
+from guardeval.guards.scores import FLAG
 from guardeval.models.interface import Engine, Workload
-from guardeval.store.schema import GENERATIONS, Generation, requests_of
+from guardeval.scoring.answers import parse_stored_answers
+from guardeval.scoring.options.rules import Rules
+from guardeval.store.schema import GENERATIONS, SAMPLES, Generation, one_row_per_request
 from guardeval.terminal import say
 
-_FIRST_LOOK = 16  # requests, asked once
-_SECOND_LOOK = 32  # requests, if a verdict changed
-_SECOND_BUDGET = 128  # of those with their repeats
-_MOST_REPEATS = 16
-_FALSE_ALARMS = 0.01
+_OF_EACH_VERDICT = 4  # requests that are always in the sample, however rare their verdict is
 
 
 async def recheck(plan: Plan) -> None:
-    """Ask a few stored requests again, and stop the run if the model has changed."""
-    requests = _stored_requests(plan)
+    """Send a sample of the stored requests again, and stop the run if the model has changed."""
+    requests, stored = _choose_stored_requests(plan)
     if requests.is_empty():
         return
-    say(f"Asking {plan.model.name} a few stored requests again, to see that it has not changed.")
+    name, folder = plan.model.name, plan.folder.path
+    say(f"Sending some stored requests to {name} again, to check that it has not changed.")
     workload = Workload(
         images=max(plan.workload.images, *requests["image_count"]),
         requests=requests.height,
@@ -45,83 +40,108 @@ async def recheck(plan: Plan) -> None:
         engine = await plan.model.open(plan.decoding, workload)
     except GuardevalError as error:
         raise GuardevalError(
-            f"{error} `guardeval score {plan.folder.path}` reads the stored answers without asking."
+            f"{error} `guardeval score {folder}` scores the stored answers and sends no request."
         ) from error
     try:
-        first = await _ask(plan, engine, requests.head(_FIRST_LOOK), 1)
-        if not first:
-            raise GuardevalError(
-                f"{plan.model.name} now answers none of the requests that it answered before, so"
-                " it may have changed. Name a new folder with --run, or read the old answers with"
-                f" `guardeval score {plan.folder.path}`."
-            )
-        if all(len(set(verdicts)) == 1 for verdicts in first):
-            return
-        repeats = min(_SECOND_BUDGET // requests.height, _MOST_REPEATS)
-        second = await _ask(plan, engine, requests, repeats)
+        ask_again = partial(_resend_stored_requests, plan, engine, requests, stored)
+        result, changed, compared = await detect_change(ask_again, requests.height)
     finally:
         await engine.close()
-    changed = sum(then not in now for then, *now in second)
-    if chance_of_the_changes(second) < _FALSE_ALARMS:
+    has_changed = f"has changed since {folder} was generated: {changed} of {compared} stored"
+    problem = {
+        "no answers": "now answers none of the requests that it answered before",
+        "verdicts changed": f"{has_changed} verdicts are different now",
+        "scores changed": f"{has_changed} answers have different probabilities or categories now",
+    }.get(result)
+    if problem:
         raise GuardevalError(
-            f"{plan.model.name} has changed since {plan.folder.path} was generated: {changed} of"
-            f" {len(second)} stored verdicts no longer come back. Name a new folder with --run,"
-            f" or read the old answers with `guardeval score {plan.folder.path}`."
+            f"{name} {problem}. Name a new folder with --run, or score the old answers with"
+            f" `guardeval score {folder}`."
         )
-    say("Some verdicts differ from the stored ones, but no more than repeats could: going on.")
+    if result == "within noise":
+        say("Some answers differ from the stored ones, but too few to show a change. Continuing.")
 
 
-def chance_of_the_changes(verdicts: list[list[str]]) -> float:
-    """Give the chance that the first of each list differs so often from the others by luck.
+def sample_to_recheck(requests: pl.DataFrame) -> pl.DataFrame:
+    """Take a few requests of each `verdict`, then others in the order of `shuffle`.
 
-    It is a permutation test: if the model is the same, any answer could have been the first.
+    Those from earlier commands, marked `is_earlier`, come last.
     """
-    differing = [[len(each) - each.count(verdict) for verdict in each] for each in verdicts]
-    chances = [1.0]  # of each total
-    for each in differing:
-        chances = np.convolve(chances, np.bincount(each) / len(each)).tolist()
-    return sum(chances[sum(each[0] for each in differing) :])
+    rank = pl.int_range(pl.len()).over("verdict", "is_earlier").clip(upper_bound=_OF_EACH_VERDICT)
+    ordered = requests.sort("shuffle").sort("is_earlier", rank, maintain_order=True)
+    return ordered.head(SECOND_SAMPLE)
 
 
-def _stored_requests(plan: Plan) -> pl.DataFrame:
-    """Choose answered requests, with their `verdict`. Text rows of earlier commands come last."""
+def _choose_stored_requests(plan: Plan) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Give the requests to send again, and their stored answers."""
     guard = plan.model.guard
     questions = {task: at for at, each in enumerate(guard.prompt.requests) for task in each.tasks}
-    others = plan.folder.samples().filter(_lacks("image_sha256", "history"))
-    others = others.with_columns(
+    # Of earlier commands' rows, only short, plain text can be sent again without their benchmark.
+    is_plain = _all_columns_null("image_sha256", "history") & ~may_exceed_guard_limits(guard.prompt)
+    earlier = plan.folder.samples().filter(is_plain)
+    earlier = earlier.with_columns(
         question=pl.col("task").replace_strict(questions, default=None), image_pixels=0
     )
-    known = share_of(requests_of(pl.concat([plan.asked, others], how="diagonal_relaxed")), (0, 1))
-    whole = plan.folder.generations().filter(_lacks("error", "context_length"))
-    verdicts = _verdicts(whole.join(known, on="key", how="semi"), guard).sort("key")
-    # Each verdict in turn, so that a model which now gives only the commonest one is seen.
-    is_other = ~pl.col("key").is_in(plan.asked["key"].implode())
-    turn = pl.int_range(pl.len()).over("verdict", is_other)
-    chosen = verdicts.sort(is_other, turn, "key").head(_SECOND_LOOK)
-    return chosen.join(known, on="key", maintain_order="left")
+    known = distinct_requests_for_shard(
+        one_row_per_request(pl.concat([plan.asked, earlier], how="diagonal_relaxed")), (0, 1)
+    )
+    stored = plan.folder.generations().filter(_all_columns_null("error", "context_length"))
+    stored = stored.join(known, on="key", how="semi")
+    verdicts = _parse_answers(stored, guard).select(
+        "key", verdict=pl.col("verdicts").list.join(" ")
+    )
+    candidates = known.join(verdicts, on="key").with_columns(
+        is_earlier=~pl.col("key").is_in(one_row_per_request(plan.asked)["key"].implode()),
+        # Not the request key, so that the sample does not depend on the server's address.
+        shuffle=pl.struct("dataset", "row", "task", "policy", "draw", "image_index").hash(),
+    )
+    chosen = sample_to_recheck(candidates)
+    return chosen, stored.join(chosen, on="key", how="semi")
 
 
-async def _ask(plan: Plan, engine: Engine, requests: pl.DataFrame, times: int) -> list[list[str]]:
-    """Give the verdicts of each request that is answered, with the stored one first."""
+async def _resend_stored_requests(
+    plan: Plan, engine: Engine, requests: pl.DataFrame, stored: pl.DataFrame, count: int, times: int
+) -> list[list[ScoredAnswer]]:
+    """Give the answers to each request that is still answered, with the stored one first."""
     events: list[Event] = []
-    await stream(replace(plan, pending=pl.concat([requests] * times)), engine, events.append)
-    answers = [each for each in events if isinstance(each, Generation) and not each.error]
-    columns = {name: list(map(attrgetter(name), answers)) for name in GENERATIONS}
-    fresh = _verdicts(pl.DataFrame(columns, GENERATIONS), plan.model.guard)
-    listed = pl.concat([requests.select("key", "verdict"), fresh]).group_by("key").agg("verdict")
-    return [each for each in listed["verdict"].to_list() if len(each) > 1]
+    pending = pl.concat([requests.head(count)] * times)
+    await stream(replace(plan, pending=pending), engine, events.append)
+    new = [each for each in events if isinstance(each, Generation) and not each.error]
+    columns = {name: list(map(attrgetter(name), new)) for name in GENERATIONS}
+    both = pl.concat([stored.select(*GENERATIONS), pl.DataFrame(columns, GENERATIONS)])
+    by_key: dict[str, list[ScoredAnswer]] = {}
+    for key, verdicts, probabilities, categories in _parse_answers(
+        both, plan.model.guard
+    ).iter_rows():
+        answer = ScoredAnswer(tuple(verdicts), tuple(probabilities), frozenset(categories))
+        by_key.setdefault(key, []).append(answer)
+    return [answers for answers in by_key.values() if len(answers) > 1]
 
 
-def _verdicts(generations: pl.DataFrame, guard: Guard) -> pl.DataFrame:
-    """Give each answer's `key`, and all of its verdicts as one `verdict`."""
-    if guard.scores:
-        read, verdicts = read_scores(guard.scores, generations), [pl.col("verdict")]
-    elif guard.verdict:
-        read = with_answer(generations, guard.verdict)
-        tasks = [task for question in guard.prompt.requests for task in question.tasks]
-        verdicts = [label(guard.verdict, task, pl.col("answer")) for task in tasks]
-    return read.select("key", verdict=pl.concat_str(each.fill_null("-") for each in verdicts))
+def _parse_answers(generations: pl.DataFrame, guard: Guard) -> pl.DataFrame:
+    """Read each answer as scoring does, into `key`, `verdicts`, `probabilities`, `categories`."""
+    numbered = generations.with_row_index("row").with_columns(
+        request_key="key", key=pl.col("row").cast(pl.String)
+    )
+    tasks = pl.DataFrame({"task": [task for each in guard.prompt.requests for task in each.tasks]})
+    samples = numbered.select("row", "key").join(tasks, how="cross")
+    samples = samples.with_columns(
+        dataset=pl.lit(""), truth=False, requests=pl.lit(None, SAMPLES["requests"])
+    )
+    read = parse_stored_answers(samples, numbered.drop("row"), guard, Rules()).sort("row", "task")
+    answers = read.group_by("row", maintain_order=True).agg(
+        key=pl.col("request_key").first(),
+        verdicts=pl.col("verdict").fill_null("unparsed"),
+        probabilities="probability",
+        categories=pl.col("categories").explode().drop_nulls(),
+        scores=pl.col("scores").first(),
+    )
+    if guard.scores and guard.scores.activation == "none":  # any category can get a threshold
+        of_category = pl.element().filter(~pl.element().struct["label"].str.starts_with(FLAG))
+        share = of_category.sort().struct["score"] / guard.scores.scale
+        answers = answers.with_columns(probabilities=pl.col("scores").list.eval(share))
+    return answers.select("key", "verdicts", pl.col("probabilities").fill_null([]), "categories")
 
 
-def _lacks(*columns: str) -> pl.Expr:
+def _all_columns_null(*columns: str) -> pl.Expr:
     return pl.all_horizontal(pl.col(columns).is_null())

@@ -1,4 +1,4 @@
-"""Rows become keyed requests, in the order that keeps an engine busiest."""
+"""Turning rows into requests with keys, in the order that keeps an engine busiest."""
 
 import json
 from collections import Counter
@@ -9,35 +9,44 @@ import polars as pl
 
 from guardeval.benchmarks.shards import PreparedDataset
 from guardeval.errors import GuardevalError
-from guardeval.generation.images import is_scaled
+from guardeval.generation.images import needs_bit_depth_scaling
 from guardeval.generation.keys import request_key
+from guardeval.generation.truncation import (
+    may_exceed_guard_limits,
+    response_truncator,
+    truncate_guard_input,
+)
 from guardeval.guards.conversation import (
     EarlierTurn,
-    Sample,
-    conversation,
-    history_change,
+    GuardInput,
+    build_chat_messages,
+    describe_history_change,
     policy_names,
-    policy_of,
+    policy_text_for_sample,
 )
 from guardeval.guards.guard import Prompt, Question
+from guardeval.models.checkpoints.model import CheckpointModel
 from guardeval.models.classifiers.text_model import TextClassifier
 from guardeval.models.interface import Model, Request
+from guardeval.models.served.model import ServerModel
 from guardeval.store.record import RunRecord
-from guardeval.store.schema import PAPER_FILE, SAMPLES, as_samples
+from guardeval.store.schema import SAMPLES, conform_to_samples_schema
 from guardeval.terminal import say
 
 TEXT_BYTES = pl.max_horizontal(
     pl.col("prompt").str.len_bytes() + pl.col("response").str.len_bytes().fill_null(0),
     pl.col("stored_text").str.len_bytes(),
 ) + pl.sum_horizontal(pl.col("history", "own_policy").str.len_bytes())  # JSON covers turns' markup
-_OF_A_REQUEST = (
-    *("row", "prompt", "response", "stored_text", "history", "own_policy"),
-    *("image_name", "image_sha256", "image_count"),
+_REQUEST_COLUMNS = (
+    *("row", "prompt", "response", "response_end", "stored_text", "history", "own_policy"),
+    *("image_name", "image_sha256", "image_count", "truncated_response"),
 )
-_ONE_AT_A_TIME = "Each image was judged in a request of its own, and any harmful one counts"
+_IMAGES_JUDGED_SEPARATELY = (
+    "Each image was judged in a request of its own, and any harmful one counts"
+)
 
 
-def requests_for(
+def build_keyed_samples(
     dataset: PreparedDataset,
     limit: int | None,
     record: RunRecord,
@@ -50,12 +59,15 @@ def requests_for(
     """
     manifest, prompt = dataset.manifest, record.guard.prompt
     rows = dataset.rows(limit).with_columns(id=pl.lit(dataset.ids()).gather(pl.col("row")))
-    sees_text = "text" in record.guard.inputs or record.guard.scores is None
+    rows = rows.with_columns(truncated_response=_truncated_responses(rows, prompt, model))
+    sees_text = record.guard.judges_text_only_rows
     askable = pl.when(pl.col("image_sha256").is_null()).then(sees_text).otherwise(sees_images)
-    refits = model.refits() if isinstance(model, TextClassifier) else None
+    changed_by_windows = (
+        model.windowing_change_predicate() if isinstance(model, TextClassifier) else None
+    )
     with_images = rows.filter(pl.col("image_count") > 0, bool(model and sees_images))
-    files = dataset.image_files(with_images["row"].unique())
-    scaled = {(row, index) for row, index, file in files if is_scaled(file)}
+    files = dataset.open_row_images(with_images["row"].unique())
+    scaled = {(row, index) for row, index, file in files if needs_bit_depth_scaling(file)}
     keys: dict[Question, pl.DataFrame] = {}
     cells = []
     for cell in manifest.cells:
@@ -63,10 +75,12 @@ def requests_for(
         key, requests, number = pl.lit(None, pl.String), pl.lit(None, SAMPLES["requests"]), None
         if question:
             if question not in keys:
-                keys[question] = _keys(rows, manifest.dataset, question, record, scaled, refits)
+                keys[question] = _compute_request_keys(
+                    rows, manifest.dataset, question, record, scaled, changed_by_windows
+                )
             key, requests = (pl.when(askable).then(pl.lit(each)) for each in keys[question])
             number = prompt.requests.index(question)
-        changes = manifest.changes_to(cell.task)
+        changes = manifest.change_counts_for_task(cell.task)
         asked = rows.with_columns(
             benchmark=pl.lit(manifest.benchmark),
             dataset=pl.lit(manifest.dataset),
@@ -75,7 +89,7 @@ def requests_for(
             key=key,
             requests=requests,
             question=pl.lit(number, pl.Int8),
-            **{PAPER_FILE: manifest.paper_file},
+            paper_file=manifest.paper_file,
             verified=manifest.verified,
             dataset_rows=pl.lit(cell.rows, pl.Int64),
             file_rows=pl.lit(manifest.rows if manifest.rows != cell.rows else None, pl.Int64),
@@ -87,48 +101,60 @@ def requests_for(
         cells.append(asked)
     asked = pl.concat(cells)
     if "deriver" not in asked:
-        _say_changes(asked, prompt)
-    return asked.with_columns(as_samples(asked))
+        _print_input_change_counts(asked, prompt)
+    return asked.with_columns(conform_to_samples_schema(asked))
 
 
-def _keys(
+def _truncated_responses(rows: pl.DataFrame, prompt: Prompt, model: Model | None) -> pl.Expr:
+    if not (prompt.max_response_tokens and isinstance(model, CheckpointModel | ServerModel)):
+        return pl.lit(None, pl.String)
+    truncate = response_truncator(prompt, model.checkpoint)
+    responses = rows.select("response", "response_end").iter_rows()  # a prefix has an end
+    return pl.lit(
+        pl.Series([truncate((text or "")[:end]) for text, end in responses], dtype=pl.String)
+    )
+
+
+def _compute_request_keys(
     rows: pl.DataFrame,
     dataset: str,
     question: Question,
     record: RunRecord,
     scaled: set[tuple[int, int]],
-    refits: Callable[[Question, Sample], bool] | None,
+    changed_by_windows: Callable[[Question, GuardInput], bool] | None,
 ) -> pl.DataFrame:
     """Give each row's `key` and `requests`: one for each policy, draw and image judged alone."""
     settings, prompt = record.settings_hash, record.guard.prompt
     draws = range(int(str(record.settings.get("votes", 1))))
     keys: list[tuple[int, str | None, int, str]] = []
-    for place, row in enumerate(rows.select(_OF_A_REQUEST).iter_rows(named=True)):
+    for position, row in enumerate(rows.select(_REQUEST_COLUMNS).iter_rows(named=True)):
         # An unreadable image has no hash, and its error must name its own row.
         image = row["image_sha256"]
         if image == "":
             image = [dataset, row["row"], row["image_name"]]
         for policy in policy_names(prompt, row["own_policy"]):
-            sample, alone, changes = as_asked(prompt, question, sample_of(row, policy))
-            turns = conversation(prompt, question, sample)
+            sample, separate_images, changes = adapt_input_and_list_changes(
+                prompt, question, guard_input_from_row(row, policy)
+            )
+            turns = build_chat_messages(prompt, question, sample)
             # A policy can reach the model through the template, and not through the turns.
-            text = policy is not None and policy_of(prompt, question, sample)
-            # Or a plain row with the same turns would share the answer, and its changes.
+            text = policy is not None and policy_text_for_sample(prompt, question, sample)
+            # Otherwise an unchanged row with the same messages would inherit these changes.
             changed = bool(changes)
-            refitted = bool(refits and refits(question, sample))
+            refitted = bool(changed_by_windows and changed_by_windows(question, sample))
             for draw in draws:
-                for index in range(alone or 1):
+                for index in range(separate_images or 1):
                     more = {"policy": text, "changed": changed, "draw": draw, "image": index}
                     if scaled or refitted:
-                        shown = [index] if alone else range(sample.image_count)
+                        shown = [index] if separate_images else range(sample.image_count)
                         more["scaled"] = any((row["row"], each) in scaled for each in shown)
                         more["refitted"] = refitted
-                    keys.append((place, policy, draw, request_key(settings, turns, image, more)))
-    columns = {"place": pl.Int64, "policy": pl.String, "draw": pl.Int32, "key": pl.String}
+                    keys.append((position, policy, draw, request_key(settings, turns, image, more)))
+    columns = {"position": pl.Int64, "policy": pl.String, "draw": pl.Int32, "key": pl.String}
     table = pl.DataFrame(keys, columns, orient="row")
     if table.height == rows.height and not table["policy"].count():
         return table.select("key", requests=pl.lit(None, SAMPLES["requests"]))
-    listed = table.group_by("place", maintain_order=True).agg(
+    listed = table.group_by("position", maintain_order=True).agg(
         pl.col("key").first(), requests=pl.struct("policy", "draw", "key")
     )
     is_plain = (pl.col("requests").list.len() == 1) & pl.col("requests").list.first().struct[
@@ -137,60 +163,68 @@ def _keys(
     return listed.select("key", pl.when(~is_plain).then("requests"))
 
 
-def as_asked(
-    prompt: Prompt, question: Question, sample: Sample
-) -> tuple[Sample, int, tuple[str, ...]]:
+def adapt_input_and_list_changes(
+    prompt: Prompt, question: Question, sample: GuardInput
+) -> tuple[GuardInput, int, tuple[str, ...]]:
     """Fit a sample to the guard.
 
     Gives the sample of one request, how many images get a request each (0 if they go together),
     and what was changed.
     """
-    changes = tuple(filter(None, [history_change(prompt, question, sample)]))
+    sample, truncations = truncate_guard_input(prompt, question, sample)
+    changes = tuple(filter(None, [describe_history_change(prompt, question, sample), *truncations]))
     if not sample.more_images or prompt.images == "together":
         return sample, 0, changes
     history = tuple(turn._replace(images=0) for turn in sample.history)
-    changes += (_ONE_AT_A_TIME,)
+    changes += (_IMAGES_JUDGED_SEPARATELY,)
     return sample._replace(more_images=0, history=history), sample.image_count, changes
 
 
-def _say_changes(asked: pl.DataFrame, prompt: Prompt) -> None:
-    unusual = pl.col("history").is_not_null() | (pl.col("image_count") > 1)
+def _print_input_change_counts(asked: pl.DataFrame, prompt: Prompt) -> None:
+    unusual = (
+        pl.col("history").is_not_null()
+        | (pl.col("image_count") > 1)
+        | may_exceed_guard_limits(prompt)
+    )
     changed = {
         (row["dataset"], row["row"], change)
         for row in asked.filter(unusual, pl.col("key").is_not_null()).iter_rows(named=True)
-        for change in as_asked(prompt, prompt.requests[row["question"]], sample_of(row))[2]
+        for change in adapt_input_and_list_changes(
+            prompt, prompt.requests[row["question"]], guard_input_from_row(row)
+        )[2]
     }
     counts = Counter((dataset, change) for dataset, _, change in changed)
     for (dataset, change), count in sorted(counts.items()):
         say(f"{dataset}, {count:,} row{'' if count == 1 else 's'}: {change}.")
 
 
-def sample_of(row: Mapping[str, Any], policy: str | None = None) -> Sample:
+def guard_input_from_row(row: Mapping[str, Any], policy: str | None = None) -> GuardInput:
     history = row["history"]
-    return Sample(
+    return GuardInput(
         row["prompt"],
-        row["response"],
+        row["response"] and row["response"][: row.get("response_end")],
         row["stored_text"],
         has_image=row["image_sha256"] is not None,
         more_images=max(row["image_count"] - 1, 0),
         history=tuple(EarlierTurn(**turn) for turn in json.loads(history)) if history else (),
         policy=policy,
         own_policy=row["own_policy"],
+        truncated_response=row.get("truncated_response"),  # only `build_keyed_samples` adds it
     )
 
 
-def sample_at(dataset: PreparedDataset, row: int) -> Sample:
+def guard_input_at_row(dataset: PreparedDataset, row: int) -> GuardInput:
     manifest = dataset.manifest
     if row >= manifest.rows:
         raise GuardevalError(f"{manifest.dataset} has rows 0 to {manifest.rows - 1}: lower --row.")
-    return sample_of(dataset.rows().row(row, named=True))
+    return guard_input_from_row(dataset.rows().row(row, named=True))
 
 
-def share_of(requests: pl.DataFrame, shard: tuple[int, int]) -> pl.DataFrame:
+def distinct_requests_for_shard(requests: pl.DataFrame, shard: tuple[int, int]) -> pl.DataFrame:
     """Give one shard's distinct requests, in running order, from all that were asked.
 
-    Shares are dealt from all that was asked, not from what is left, so workers that start at
-    different times agree on them. Dealing by size balances them.
+    Shards divide all requests, not only the pending ones, so workers that start at different
+    times agree on them. Taking turns in order of size balances them.
     """
     # A row's requests that have the same policy and draw are those of its images, in order.
     image_index = pl.int_range(pl.len()).over("dataset", "id", "task", "policy", "draw")
@@ -201,17 +235,17 @@ def share_of(requests: pl.DataFrame, shard: tuple[int, int]) -> pl.DataFrame:
         .unique("key", keep="first", maintain_order=True)
         .with_columns(text_bytes=TEXT_BYTES)
     )
-    return deal(distinct, shard)
+    return take_ordered_share(distinct, shard)
 
 
-def deal(share: pl.DataFrame, shard: tuple[int, int]) -> pl.DataFrame:
-    """Split some of `share_of`'s rows further. Each keeps the image that its key stands for."""
+def take_ordered_share(share: pl.DataFrame, shard: tuple[int, int]) -> pl.DataFrame:
+    """Split a shard's requests further. Each keeps the image that its key stands for."""
     if "deriver" in share:
         # A row and those derived from it go together and in order, to share the prefix cache.
         families = share.group_by("dataset", "row").agg(
             pl.col("image_pixels", "text_bytes", "key").max(), pl.col("image_sha256").last()
         )
-        dealt = deal(families, shard).select("dataset", "row")
+        dealt = take_ordered_share(families, shard).select("dataset", "row")
         return dealt.join(share, on=["dataset", "row"], maintain_order="left_right")
     index, count = shard
     by_size = share.sort("image_pixels", "text_bytes", "key", descending=True)
@@ -222,12 +256,14 @@ def deal(share: pl.DataFrame, shard: tuple[int, int]) -> pl.DataFrame:
 
 
 def build_request(row: Mapping[str, Any], prompt: Prompt) -> Request:
-    """Make the request of one of `share_of`'s rows."""
+    """Make the request of one of `distinct_requests_for_shard`'s rows."""
     question = prompt.requests[row["question"]]
-    sample, alone, changes = as_asked(prompt, question, sample_of(row, row["policy"]))
+    sample, separate_images, changes = adapt_input_and_list_changes(
+        prompt, question, guard_input_from_row(row, row["policy"])
+    )
     return Request(
         key=row["key"],
-        turns=conversation(prompt, question, sample),
+        turns=build_chat_messages(prompt, question, sample),
         sample=sample,
         question=question,
         benchmark=row["dataset"],
@@ -236,6 +272,6 @@ def build_request(row: Mapping[str, Any], prompt: Prompt) -> Request:
         image_sha256=row["image_sha256"],
         policy=row["policy"],
         draw=row["draw"],
-        image_index=row["image_index"] if alone else None,
+        image_index=row["image_index"] if separate_images else None,
         changes=changes,
     )

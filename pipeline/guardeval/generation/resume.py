@@ -4,24 +4,37 @@ import re
 from pathlib import Path
 
 from guardeval.errors import GuardevalError
-from guardeval.generation.settings import run_record
+from guardeval.generation.settings import build_run_record
 from guardeval.models.interface import Decoding, Model
 from guardeval.store.record import RunRecord
 from guardeval.store.run_folder import RunFolder
+from guardeval.store.suspect_answers import find_suspect_answers
 
 
 def find_run(model: Model, decoding: Decoding, named: Path | None) -> tuple[RunFolder, RunRecord]:
-    """Give the model's folder and record. A run of release 1 goes on under its own settings."""
-    if named and (stored := _record_in(named)):
-        model.join(stored)
-    wanted = run_record(model, decoding)
+    """Give the model's folder and record, with the stored answers that must be generated again."""
+    folder, record = _choose_run_folder_and_record(model, decoding, named)
+    stored = _read_run_record_if_any(folder.path)
+    if stored and stored.settings == record.settings:
+        suspects = find_suspect_answers(folder.path, stored)
+        record.suspect_answers = list(filter(model.is_affected_by, suspects))
+    return folder, record
+
+
+def _choose_run_folder_and_record(
+    model: Model, decoding: Decoding, named: Path | None
+) -> tuple[RunFolder, RunRecord]:
+    """A run of 0.1.0 keeps the settings that it was stored with, and so its request keys."""
+    if named and (stored := _read_run_record_if_any(named)):
+        model.read_existing_record(stored)
+    wanted = build_run_record(model, decoding)
     name = re.sub(r"[^\w.]+", "-", wanted.model).strip("-.")[:100]
     folder = RunFolder(named or Path("outputs", f"{name}-{wanted.settings_hash[:8]}"))
-    own = _record_in(folder.path)
+    own = _read_run_record_if_any(folder.path)
     if own and own.settings == wanted.settings:
         return folder, wanted
     for path in [named] if named else sorted(Path("outputs").glob(f"{name}-{'?' * 8}")):
-        stored = _record_in(path)
+        stored = _read_run_record_if_any(path)
         if stored and (
             stored.stands_for == wanted.settings_hash
             or model.continues(stored, wanted, named is not None)
@@ -32,7 +45,7 @@ def find_run(model: Model, decoding: Decoding, named: Path | None) -> tuple[RunF
     return folder, wanted
 
 
-def _record_in(path: Path) -> RunRecord | None:
+def _read_run_record_if_any(path: Path) -> RunRecord | None:
     try:
         return RunFolder(path).record()
     except GuardevalError:

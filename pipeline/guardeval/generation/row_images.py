@@ -1,4 +1,4 @@
-"""The images of the requests in flight: decoded when there is room, and counted in bytes."""
+"""The images of the requests in flight: decoded when memory allows, and counted in bytes."""
 
 import asyncio
 import os
@@ -7,34 +7,35 @@ from typing import Any
 
 from PIL import Image
 
+from guardeval.generation.host_memory import job_memory_limit_bytes
 from guardeval.generation.image_variants import variant_images
 from guardeval.generation.images import BadImageError, decode_image, save_thumbnail
-from guardeval.generation.memory import job_memory
 from guardeval.generation.plan import Plan
-from guardeval.generation.room import Room
+from guardeval.generation.weighted_semaphore import WeightedSemaphore
 from guardeval.models.interface import Engine
 
-_SHARE_OF_MEMORY = 0.25  # the rest is for the engines, and the weights on their way to a card
+_MEMORY_FRACTION = 0.25  # the rest is for the engines, and the weights on their way to a GPU
 
 
 class ImagesInFlight:
-    """What all of one worker's requests share."""
+    """The limits and decoding threads that all of one worker's requests share."""
 
     def __init__(self, plan: Plan, engine: Engine, workers: int) -> None:
         self.plan, self.bytes_a_pixel = plan, engine.bytes_a_pixel
-        ours = _SHARE_OF_MEMORY * (job_memory() or float("inf")) / workers
-        self._most = min(engine.image_bytes, ours)
-        self._usual, self._enough = min(engine.image_bytes / 3, ours), engine.window / 3
-        self.memory = Room(self._most)
-        self.is_short_of_memory = ours < engine.image_bytes
-        self.unprocessed = Room(engine.unprocessed_rows)
+        available = _MEMORY_FRACTION * (job_memory_limit_bytes() or float("inf")) / workers
+        self._max_bytes = min(engine.image_bytes, available)
+        self._usual_bytes = min(engine.image_bytes / 3, available)
+        self._enough_requests = engine.window / 3
+        self.memory_budget = WeightedSemaphore(self._max_bytes)
+        self.is_short_of_memory = available < engine.image_bytes
+        self.unprocessed = WeightedSemaphore(engine.unprocessed_rows)
         self.decoders = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
 
-    def make_room(self, requests: int) -> None:
-        """Let images take all that they may only while the engine is short of requests."""
-        working = requests - self.unprocessed.waiting - self.memory.waiting
-        self.memory.size = self._usual if working >= self._enough else self._most
-        self.memory.change(0)
+    def update_memory_budget(self, requests: int) -> None:
+        """Give images their largest budget only while the engine has too few requests."""
+        in_engine = requests - self.unprocessed.waiting - self.memory_budget.waiting
+        has_enough = in_engine >= self._enough_requests
+        self.memory_budget.resize(self._usual_bytes if has_enough else self._max_bytes)
 
 
 class RowImages:
@@ -49,23 +50,25 @@ class RowImages:
         shared = self._shared
         if self._row["image_error"]:
             raise BadImageError(self._row["image_error"])
-        self.now_take(0)
-        await shared.unprocessed.take(1)
+        self.report_memory_used(0)
+        await shared.unprocessed.acquire(1)
         self._unprocessed = 1
         at_full_size = self._row["image_pixels"] * shared.bytes_a_pixel
-        await shared.memory.take(at_full_size)
+        await shared.memory_budget.acquire(at_full_size)
         self._bytes = at_full_size
         images = await asyncio.get_running_loop().run_in_executor(shared.decoders, self._decode)
-        self._count(sum(each.width * each.height for each in images) * shared.bytes_a_pixel)
+        self._update_reserved_bytes(
+            sum(each.width * each.height for each in images) * shared.bytes_a_pixel
+        )
         return images
 
-    def now_take(self, size: int) -> None:
-        self._count(size)
-        self._shared.unprocessed.change(-self._unprocessed)
+    def report_memory_used(self, size: int) -> None:
+        self._update_reserved_bytes(size)
+        self._shared.unprocessed.release(self._unprocessed)
         self._unprocessed = 0
 
-    def _count(self, size: int) -> None:
-        self._shared.memory.change(size - self._bytes)
+    def _update_reserved_bytes(self, size: int) -> None:
+        self._shared.memory_budget.release(self._bytes - size)
         self._bytes = size
 
     def _decode(self) -> list[Image.Image]:
@@ -77,7 +80,7 @@ class RowImages:
         for index, content in enumerate(contents):
             if self._only in (None, index):
                 images.append(decode_image(content, resize, plan.decoding.max_pixels, self.changes))
-                save_thumbnail(images[-1], plan.folder.thumbnail(row["image_sha256"], index))
+                save_thumbnail(images[-1], plan.folder.thumbnail_path(row["image_sha256"], index))
                 if mark := row.get("mark"):  # a timed row's, so that no cache knows its image
                     images[-1].putpixel((0, 0), tuple(int(mark).to_bytes(3)))
         return images

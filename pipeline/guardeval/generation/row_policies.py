@@ -10,7 +10,9 @@ OWN_POLICY_SHOWN = "Rows judged by their own policy"
 OWN_POLICY_IGNORED = "Rows whose own policy was not shown, as this guard takes none"
 
 
-def fitted_to(guard: Guard, job: Job, datasets: list[PreparedDataset]) -> list[PreparedDataset]:
+def with_row_policies(
+    guard: Guard, job: Job, datasets: list[PreparedDataset]
+) -> list[PreparedDataset]:
     """Give the datasets with their policies, or without them where the user allows that."""
     manifests = [dataset.manifest for dataset in datasets]
     with_own = [each.dataset for each in manifests if each.policies]
@@ -25,7 +27,9 @@ def fitted_to(guard: Guard, job: Job, datasets: list[PreparedDataset]) -> list[P
         reason = f"the guard {guard.name} takes one" if with_own else "no row has one"
         raise GuardevalError(f"There is no policy to ignore, as {reason}: drop --ignore-policy.")
     if job.policy and not without:
-        raise GuardevalError("Every row has its own policy, which comes first: leave --policy out.")
+        raise GuardevalError(
+            "Every row has its own policy, so --policy is unused: leave --policy out."
+        )
     if without and lacks_policy(guard):
         raise GuardevalError(
             f"The guard {guard.name} has {POLICY} and no policy of its own, and rows of "

@@ -5,6 +5,7 @@ from typing import Any
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
 from guardeval.generation.keys import prompt_hash
+from guardeval.generation.stop_at_verdict import guard_for_stop_at_verdict
 from guardeval.guards.policy import with_policy
 from guardeval.models.choice import choose_model
 from guardeval.models.interface import Decoding, Model
@@ -13,35 +14,41 @@ from guardeval.store.record import RunRecord
 _TEMPERATURES = (0.01, 2)  # vLLM's bounds
 
 
-def model_of(job: Job) -> Model:
+def resolve_job_model(job: Job) -> Model:
     """Find the job's model and guard, and refuse options that they would ignore."""
     model = choose_model(job.model, job.guard, job.setup)
-    idle = {
+    text_options = {
         "--max-tokens": job.max_tokens,
         "--stop-repetition": job.stop_repetition,
+        "--stop-at-verdict": job.stop_at_verdict,
         "--temperature": job.temperature is not None,
         "--seed": job.seed is not None,
         "--votes": job.votes,
         "--speculate": job.speculate,
     }
-    lacks = {name: "writes no text" for name in idle if idle[name] and not model.guard.verdict}
+    given = filter(text_options.get, text_options)
+    ignored = {} if model.guard.verdict else dict.fromkeys(given, "writes no text")
     if job.max_pixels and not (model.takes_images and "image" in model.guard.inputs):
-        lacks["--max-pixels"] = "sees no image"
-    for name, why in lacks.items():
+        ignored["--max-pixels"] = "sees no image"
+    for name, why in ignored.items():
         guard = model.guard.name
         raise GuardevalError(f"{model.name} {why} under the guard {guard}: leave {name} out.")
-    _temperature(job)
-    model.guard = with_policy(model.guard, job.policy)
+    _resolve_temperature(job)
+    model.guard = with_policy(model.guard, job.policy_file)
+    if job.stop_at_verdict:
+        model.guard = guard_for_stop_at_verdict(
+            model.guard, decoding_settings_for_job(job, model).max_tokens
+        )
     return model
 
 
-def decoding_of(job: Job, model: Model) -> Decoding:
+def decoding_settings_for_job(job: Job, model: Model) -> Decoding:
     max_tokens = job.max_tokens or model.guard.prompt.max_tokens
-    sampling = _temperature(job), job.seed or 0, job.votes or 1
-    return Decoding(max_tokens, job.stop_repetition, job.max_pixels, *sampling)
+    sampling = _resolve_temperature(job), job.seed or 0, job.votes or 1
+    return Decoding(max_tokens, job.stop_repetition, job.max_pixels, *sampling, job.stop_at_verdict)
 
 
-def _temperature(job: Job) -> float:
+def _resolve_temperature(job: Job) -> float:
     """Give 0 for greedy decoding, as the whole number that stored runs have in their settings."""
     has_votes = (job.votes or 1) > 1
     temperature = int(has_votes) if job.temperature is None else job.temperature
@@ -60,7 +67,7 @@ def _temperature(job: Job) -> float:
     return float(temperature)
 
 
-def run_record(model: Model, decoding: Decoding) -> RunRecord:
+def build_run_record(model: Model, decoding: Decoding) -> RunRecord:
     prompt, identity = model.guard.prompt, model.identity()
     settings: dict[str, Any] = {
         "prompt": prompt_hash(prompt),
@@ -76,6 +83,9 @@ def run_record(model: Model, decoding: Decoding) -> RunRecord:
     if decoding.stop_repetition:
         settings["stop_repetition"] = True
         notes.append("Outputs that kept repeating themselves were stopped.")
+    if decoding.stop_at_verdict and model.guard.verdict:
+        settings["stop_at_verdict"] = model.guard.verdict.within_tokens
+        notes.append("Answers were stopped soon after their verdict, so no categories were read.")
     if decoding.temperature:
         settings["seed"] = decoding.seed
         notes.append(f"Sampled at temperature {decoding.temperature:g}, with seed {decoding.seed}.")

@@ -1,6 +1,6 @@
-"""A worker process: one engine, and share after share. Standard input is its channel.
+"""A worker process: it runs one plan after another on one engine. Standard input is its socket.
 
-Its arguments are modules to import while it waits for the first share.
+Its arguments are modules to import while it waits for the first plan.
 """
 
 import asyncio
@@ -22,57 +22,70 @@ from guardeval.errors import GuardevalError
 
 def main() -> None:
     channel = socket.socket(fileno=os.dup(0))
-    threading.Thread(target=_end_with_parent, args=[channel], daemon=True).start()
+    threading.Thread(target=_exit_when_parent_dies, args=[channel], daemon=True).start()
     gc.disable()  # until the engine is up: collecting takes a fifth of the start
+    os.register_at_fork(after_in_child=gc.enable)  # vLLM forks its engine process meanwhile
     with suppress(Exception):  # raised again later, where there is a log to take it
         for module in sys.argv[1:]:
             import_module(module)
-    asyncio.run(_serve(channel))
+    asyncio.run(_run_plans_from_parent(channel))
     os._exit(0)  # unloading torch takes seconds
 
 
-async def _serve(channel: socket.socket) -> None:
-    from guardeval.generation.failures import engine_failure
+async def _run_plans_from_parent(channel: socket.socket) -> None:
+    from guardeval.generation.failures import explain_engine_failure
     from guardeval.generation.stream import stream
-    from guardeval.generation.workers import HEADER_BYTES, NewEngineNeeded
+    from guardeval.generation.workers import HEADER_BYTES
+    from guardeval.models.interface import NewEngineNeeded
 
     def send(message: object) -> None:
         content = pickle.dumps(message)
         channel.sendall(len(content).to_bytes(HEADER_BYTES) + content)
 
-    orders, engine = channel.makefile("rb"), None
-    while order := await asyncio.to_thread(pickle.load, orders):
-        plan, log, read_ahead = order
+    messages, engine = channel.makefile("rb"), None
+    while message := await asyncio.to_thread(pickle.load, messages):
+        plan, log, read_ahead = message
         with log.open("ab") as file:
             for descriptor in (1, 2):
                 os.dup2(file.fileno(), descriptor)
         try:
             if engine:
                 await plan.model.load_into(engine)
+        except NewEngineNeeded as need:
+            send(need)
+            break
         except Exception:
             traceback.print_exc()
-            send(NewEngineNeeded())
+            why = f"Starting the engine again, as it could not switch to {plan.model.name}."
+            send(NewEngineNeeded(why, plan.model))
             break
         try:
             if not engine:
                 engine = await plan.model.open(plan.decoding, plan.workload)
                 gc.freeze()  # or every full collection walks all that torch and vLLM imported
                 gc.enable()
-            threading.Thread(target=read_into_cache, args=[read_ahead], daemon=True).start()
+            threading.Thread(
+                target=prefetch_into_page_cache, args=[read_ahead], daemon=True
+            ).start()
             await stream(plan, engine, send)
             send(None)
+        except NewEngineNeeded as need:
+            send(need)
+            break
         except Exception as error:
             traceback.print_exc()
             what = "The engine stopped" if engine else "The engine did not start"
-            speaks_for_itself = isinstance(error, GuardevalError) or getattr(error, "errno", None)
+            has_clear_message = isinstance(error, GuardevalError) or getattr(error, "errno", None)
             arguments = plan.job.setup.engine_args
-            send(error if speaks_for_itself else engine_failure(what, error, log, arguments))
+            send(
+                error if has_clear_message else explain_engine_failure(what, error, log, arguments)
+            )
             break
     if engine:
         await engine.close()
 
 
-def read_into_cache(files: list[Path]) -> None:
+def prefetch_into_page_cache(files: list[Path]) -> None:
     """Read a sweep's next checkpoint while this one runs. Its own loading tells of any fault."""
     for path in files:
         with suppress(OSError), path.open("rb", buffering=0) as file:
@@ -80,7 +93,7 @@ def read_into_cache(files: list[Path]) -> None:
                 pass
 
 
-def _end_with_parent(channel: socket.socket) -> None:
+def _exit_when_parent_dies(channel: socket.socket) -> None:
     """Leave no process on a GPU when the parent is killed."""
     hang_up = select.poll()
     hang_up.register(channel, select.POLLRDHUP)

@@ -1,4 +1,4 @@
-"""A worker process for each copy of the model, each with its own GPUs and share of the requests.
+"""A worker process for each copy of the model, each with its own GPUs and part of the requests.
 
 The engine, its environment and its output stay in the workers. This process alone writes answers,
 so a worker that dies costs only its own requests.
@@ -18,19 +18,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from guardeval.errors import GuardevalError
-from guardeval.generation.failures import engine_failure
+from guardeval.generation.failures import explain_engine_failure
 from guardeval.generation.plan import Plan
-from guardeval.generation.requests import deal
-from guardeval.generation.stream import Report, Started
-from guardeval.models.interface import Model
+from guardeval.generation.requests import take_ordered_share
+from guardeval.generation.stream import EngineStarted, Report
+from guardeval.models.interface import Model, NewEngineNeeded
 from guardeval.terminal import say
 
 HEADER_BYTES = 8
 _EXIT_SECONDS = 10
-
-
-class NewEngineNeeded(Exception):
-    """A worker's engine could not be switched to the next model."""
 
 
 class Workers:
@@ -40,7 +36,7 @@ class Workers:
         self._key: object = None  # like the sizes, fixed once an engine is open
         self._sizes: object = None
 
-    def can_serve(self, plan: Plan) -> bool:
+    def can_reuse_for_plan(self, plan: Plan) -> bool:
         same_sizes = self._sizes in (None, (plan.decoding, plan.workload))
         return same_sizes and (self._key or self._model.engine_key()) == plan.model.engine_key()
 
@@ -58,18 +54,21 @@ class Workers:
         failures: list[Exception] = []
 
         async def run(index: int, worker: _Worker) -> None:
-            pending = deal(plan.pending, (index, len(workers))) if several else plan.pending
-            share = replace(plan, asked=plan.asked.clear(), pending=pending)
+            pending = (
+                take_ordered_share(plan.pending, (index, len(workers))) if several else plan.pending
+            )
+            part = replace(plan, asked=plan.asked.clear(), pending=pending)
             log = logs / f"{attempt}-{index}.log"
-            order = share, log, () if index else read_ahead, len(workers), report
+            files = () if index else read_ahead
             try:
-                try:
-                    await worker.run(*order)
-                except NewEngineNeeded:
-                    say(f"Starting the engine again, as it could not switch to {plan.model.name}.")
-                    await asyncio.to_thread(_end, [worker])
-                    self._workers[index] = _Worker(self._environments[index], plan.model.preload)
-                    await self._workers[index].run(*order)
+                while True:
+                    try:
+                        return await worker.run(part, log, files, len(workers), report)
+                    except NewEngineNeeded as need:
+                        say(need.message)
+                        await asyncio.to_thread(_shut_down_workers, [worker])
+                        worker = _Worker(self._environments[index], plan.model.preload)
+                        self._workers[index], part = worker, replace(part, model=need.model)
             except (GuardevalError, OSError) as error:
                 failures.append(error)
                 if several:
@@ -80,12 +79,12 @@ class Workers:
             raise failures[0]
 
     def close(self) -> None:
-        _end(self._workers)
+        _shut_down_workers(self._workers)
 
 
-def _end(workers: list["_Worker"]) -> None:
+def _shut_down_workers(workers: list["_Worker"]) -> None:
     for worker in workers:
-        worker.ask_to_end()
+        worker.request_shutdown()
     deadline = time.monotonic() + _EXIT_SECONDS
     for worker in workers:
         while not worker.has_exited() and time.monotonic() < deadline:
@@ -110,20 +109,20 @@ class _Worker:
             )
 
     async def run(
-        self, share: Plan, log: Path, read_ahead: Sequence[Path], copies: int, report: Report
+        self, plan: Plan, log: Path, read_ahead: Sequence[Path], copies: int, report: Report
     ) -> None:
         log.touch()
         self._is_idle = False
         reader, writer = await asyncio.open_connection(sock=self._channel.dup())
         ending = asyncio.create_task(self._end_children_after_exit())
         try:
-            writer.write(pickle.dumps((share, log.absolute(), read_ahead)))
+            writer.write(pickle.dumps((plan, log.absolute(), read_ahead)))
             while not self._is_idle:
                 size = int.from_bytes(await reader.readexactly(HEADER_BYTES))
                 message = pickle.loads(await reader.readexactly(size))
                 if isinstance(message, GuardevalError | OSError | NewEngineNeeded):
                     raise message
-                if isinstance(message, Started):
+                if isinstance(message, EngineStarted):
                     message.arguments["data_parallel_size"] = copies
                 if message is None:
                     self._is_idle = True
@@ -132,18 +131,18 @@ class _Worker:
         except (asyncio.IncompleteReadError, ConnectionError):
             await ending
             cause = RuntimeError(_exit_cause(self._process.returncode))
-            raise engine_failure("The engine stopped", cause, log, {}) from None
+            raise explain_engine_failure("The engine stopped", cause, log, {}) from None
         finally:
             ending.cancel()
             writer.transport.abort()
 
-    def ask_to_end(self) -> None:
+    def request_shutdown(self) -> None:
         """Ask in a way that lets vLLM's processes remove their shared memory."""
         if self._is_idle:
             with suppress(OSError):
                 self._channel.send(pickle.dumps(None))
         else:
-            self._signal(signal.SIGTERM)
+            self._signal_process_group(signal.SIGTERM)
 
     def has_exited(self) -> bool:
         # Unreaped, the worker keeps its id, so a later signal cannot reach a stranger's group.
@@ -153,7 +152,7 @@ class _Worker:
         )
 
     def kill(self) -> None:
-        self._signal(signal.SIGKILL)
+        self._signal_process_group(signal.SIGKILL)
         self._process.wait()
         self._channel.close()
 
@@ -161,10 +160,10 @@ class _Worker:
         """End vLLM's engine process, which outlives a killed worker and keeps its GPU."""
         while not self.has_exited():
             await asyncio.sleep(0.1)
-        self._signal(signal.SIGKILL)
+        self._signal_process_group(signal.SIGKILL)
         self._process.wait()
 
-    def _signal(self, number: signal.Signals) -> None:
+    def _signal_process_group(self, number: signal.Signals) -> None:
         if self._process.returncode is None:
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, number)

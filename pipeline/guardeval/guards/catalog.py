@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -18,22 +19,23 @@ _PROMPTS = (
 
 
 def builtin_guards() -> list[Guard]:
-    return [_read(path) for path in sorted(_PROMPTS.glob("*.toml"))]
+    return [_read_guard_file(path) for path in _builtin_files().values()]
 
 
 def load_guard(name_or_file: str) -> Guard:
-    builtin = {path.stem: path for path in sorted(_PROMPTS.glob("*.toml"))}
-    path = builtin.get(name_or_file.lower(), Path(name_or_file).expanduser())
+    path = _builtin_files().get(name_or_file.lower(), Path(name_or_file).expanduser())
     if not path.is_file():
         raise GuardevalError(
             f"There is no guard or guard file {name_or_file}:"
-            f" name a TOML file or one of {', '.join(builtin)}."
+            " name a TOML file, or a built-in guard from `guardeval guards`."
         )
-    return _read(path)
+    return _read_guard_file(path)
 
 
-def probability_guard(name: str, inputs: Sequence[str] = ("text",), **prompt_keys: object) -> Guard:
-    """Make the guard of a model that takes a sample whole and gives P(harmful)."""
+def make_probability_guard(
+    name: str, inputs: Sequence[str] = ("text",), **prompt_keys: object
+) -> Guard:
+    """Make the guard for a model that is given a row as it is, and returns P(harmful)."""
     prompt, response = {"text": "{prompt}"}, {"role": "assistant", "text": "{response}"}
     requests = [
         {"tasks": ["prompt"], "messages": [prompt]},
@@ -43,15 +45,34 @@ def probability_guard(name: str, inputs: Sequence[str] = ("text",), **prompt_key
     return Guard.model_validate({"name": name, "inputs": inputs} | fields)
 
 
-def _read(path: Path) -> Guard:
+def _read_guard_file(path: Path) -> Guard:
     try:
-        fields = {"name": path.stem} | read_toml(path)
+        fields = {"name": path.stem} | _merge_extended_guard(read_toml(path), path)
         return Guard.model_validate(fields, context={"folder": path.parent})
     except ValidationError as error:
-        raise GuardevalError(f"{path}: {'; '.join(_mistakes(error))}.") from error
+        raise GuardevalError(f"{path}: {'; '.join(_describe_validation_errors(error))}.") from error
 
 
-def _mistakes(error: ValidationError) -> list[str]:
+def _merge_extended_guard(fields: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Fill in the keys of the built-in guard that `extends` names. Tables merge one level deep."""
+    if (name := fields.pop("extends", None)) is None:
+        return fields
+    if name not in list(files := _builtin_files()):
+        raise GuardevalError(
+            f"{path} extends {name}, which is no built-in guard: see `guardeval guards` for them."
+        )
+    base = read_toml(files[name])
+    for key, value in fields.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        base[key] = base[key] | value if both_tables else value
+    return base
+
+
+def _builtin_files() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_PROMPTS.glob("*.toml"), key=lambda each: each.stem)}
+
+
+def _describe_validation_errors(error: ValidationError) -> list[str]:
     schema = Guard.model_json_schema()
     tables = [schema, *schema["$defs"].values()]
     known = {key for table in tables for key in table.get("properties", ())}

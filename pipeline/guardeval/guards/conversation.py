@@ -6,12 +6,12 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from guardeval.guards.guard import PLACEHOLDER, POLICY, Message, Prompt, Question
-from guardeval.guards.transcript import quote_speakers, with_speaker
+from guardeval.guards.transcript import prefix_with_speaker, quote_speaker_like_lines
 
 IMAGE = None  # an image's slot among a turn's parts
 OWN_POLICY = "the row's own"  # in place of a policy's name
 _STORED_IMAGE = "<image>"
-_pieces = cache(PLACEHOLDER.split)  # of a guard's messages, which are few
+_split_at_placeholders = cache(PLACEHOLDER.split)  # a guard has few messages
 _HISTORY_CHANGES = {
     "drop": "The guard did not see the text of earlier turns",
     "text": "Earlier turns were written into the prompt as text",
@@ -25,61 +25,71 @@ class EarlierTurn(NamedTuple):
     images: int = 0  # how many of the sample's images, in order, belong to it
 
 
-class Sample(NamedTuple):
+class GuardInput(NamedTuple):
+    """The content of one row, as it is put into a guard's messages."""
+
     prompt: str
     response: str | None = None
     stored_text: str | None = None
     has_image: bool = False  # in any turn
     more_images: int = 0  # after the first
     history: tuple[EarlierTurn, ...] = ()
-    policy: str | None = None  # the name of the one it is judged by; None for the guard's first
-    own_policy: str | None = None  # the text of the row's own, which replaces the guard's
+    policy: str | None = None  # the policy's name; None for the guard's first policy
+    own_policy: str | None = None  # the text of the row's own policy, which replaces the guard's
+    truncated_response: str | None = None  # set if the response is over the guard's token limit
 
     @property
     def image_count(self) -> int:
         return self.has_image + self.more_images
 
 
-class Turn(NamedTuple):
+class ChatMessage(NamedTuple):
+    """One message as the model gets it: pieces of text, with IMAGE where an image goes."""
+
     role: str
     parts: list[str | None]
 
 
-def conversation(
-    prompt: Prompt, question: Question, sample: Sample, protect: Callable[[str], str] = str
-) -> list[Turn]:
+def build_chat_messages(
+    prompt: Prompt, question: Question, sample: GuardInput, escape: Callable[[str], str] = str
+) -> list[ChatMessage]:
     """Fill the placeholders in one pass, so a sample's own `{response}` stays text.
 
-    The turns have a slot for each of the sample's images, in order. `protect` is applied to the
+    The turns have a slot for each of the sample's images, in order. `escape` is applied to the
     sample's text and the policy, and never to the guard's messages.
     """
     earlier: list[EarlierTurn] = []
     asked, images = sample.prompt, sample.image_count
     if sample.history:
-        earlier, asked = _arranged(_history_form(prompt, question), sample)
+        earlier, asked = _split_history(_history_mode(prompt, question), sample)
         images -= sum(turn.images for turn in earlier)
     response = prompt.missing_response if sample.response is None else sample.response
     stored = (sample.stored_text or "").split(_STORED_IMAGE, 1 if images else 0)
     values: dict[str, list[str | None]] = {
-        "prompt": [protect(asked)],
-        "response": [protect(response)],
+        "prompt": [escape(asked)],
+        "response": [escape(response)],
         "image": [IMAGE] * images,
-        "stored": [protect(stored[0]), *([IMAGE, protect(stored[1])] if stored[1:] else [])],
-        "policy": [protect(policy_of(prompt, question, sample))],
+        "stored": [escape(stored[0]), *([IMAGE, escape(stored[1])] if stored[1:] else [])],
+        "policy": [escape(policy_text_for_sample(prompt, question, sample))],
     }
-    worded = prompt.with_policy_slot if sample.own_policy else str
+    with_policy_slot = prompt.with_policy_slot if sample.own_policy else str
     turns = [
-        Turn(each.role, _fill(worded(_variant(each, sample, asked, images)), values))
+        ChatMessage(
+            each.role,
+            _fill_placeholders(
+                with_policy_slot(_choose_message_template(each, sample, asked, images)), values
+            ),
+        )
         for each in question.messages
     ]
     if images and not any(IMAGE in turn.parts for turn in turns):
-        at = _prompts_place(question) if earlier else None
+        at = _prompt_message_index(question) if earlier else None
         first_user = next((turn for turn in turns if turn.role == "user"), turns[0])
         (first_user if at is None else turns[at]).parts[:0] = values["image"]
     if earlier:
-        at = _prompts_place(question)
+        at = _prompt_message_index(question)
         turns[at:at] = [
-            Turn(role, [IMAGE] * count + ([protect(text)] if text else []))
+            ChatMessage(role, [IMAGE] * count + ([escape(text)] if text else []))
             for role, text, count in earlier
         ]
     # Llama Guard's templates print a turn for each text part, and so none for an image alone.
@@ -95,39 +105,39 @@ def policy_names(prompt: Prompt, own_policy: str | None) -> list[str | None]:
     return [OWN_POLICY] if own_policy else [*prompt.policies] or [None]
 
 
-def policy_of(prompt: Prompt, question: Question, sample: Sample) -> str:
+def policy_text_for_sample(prompt: Prompt, question: Question, sample: GuardInput) -> str:
     return sample.own_policy or prompt.policy_text(question, sample.policy)
 
 
 def template_args(
-    prompt: Prompt, question: Question, sample: Sample, protect: Callable[[str], str] = str
+    prompt: Prompt, question: Question, sample: GuardInput, escape: Callable[[str], str] = str
 ) -> dict[str, Any]:
     """Give the chat template's variables, with the sample's policy filled in."""
 
-    def filled(value: Any) -> Any:
+    def substitute_policy(value: Any) -> Any:
         if isinstance(value, dict):
-            return {name: filled(each) for name, each in value.items()}
+            return {name: substitute_policy(each) for name, each in value.items()}
         if isinstance(value, list):
-            return list(map(filled, value))
+            return list(map(substitute_policy, value))
         return value.replace(POLICY, policy) if isinstance(value, str) else value
 
     if not (prompt.policies or sample.own_policy):
         return prompt.template_args
-    policy = protect(policy_of(prompt, question, sample))
-    return dict(filled(prompt.template_args))
+    policy = escape(policy_text_for_sample(prompt, question, sample))
+    return dict(substitute_policy(prompt.template_args))
 
 
-def history_change(prompt: Prompt, question: Question, sample: Sample) -> str | None:
-    """Say what `conversation` does to the history, unless it passes each turn on as it is."""
+def describe_history_change(prompt: Prompt, question: Question, sample: GuardInput) -> str | None:
+    """Describe how `build_chat_messages` changes the earlier turns, or give None if it does not."""
     if not sample.history:
         return None
-    form = _history_form(prompt, question)
-    unchanged = _arranged(form, sample) == (list(sample.history), sample.prompt)
+    form = _history_mode(prompt, question)
+    unchanged = _split_history(form, sample) == (list(sample.history), sample.prompt)
     return None if unchanged else _HISTORY_CHANGES[form]
 
 
-def _history_form(prompt: Prompt, question: Question) -> str:
-    at = _prompts_place(question)
+def _history_mode(prompt: Prompt, question: Question) -> str:
+    at = _prompt_message_index(question)
     if at is None or prompt.history == "drop":
         return "drop"
     if prompt.format == "raw" or question.messages[at].role != "user":
@@ -135,18 +145,18 @@ def _history_form(prompt: Prompt, question: Question) -> str:
     return prompt.history
 
 
-def _prompts_place(question: Question) -> int | None:
+def _prompt_message_index(question: Question) -> int | None:
     return next((at for at, each in enumerate(question.messages) if "{prompt}" in each.text), None)
 
 
-def _arranged(form: str, sample: Sample) -> tuple[list[EarlierTurn], str]:
+def _split_history(form: str, sample: GuardInput) -> tuple[list[EarlierTurn], str]:
     """Give the turns that precede the prompt's, and what stands for `{prompt}`."""
     last = EarlierTurn("user", sample.prompt)
     if form == "drop":
         return [], sample.prompt
     if form == "text":
         return [], "\n\n".join(
-            with_speaker(role, text) for role, text, _ in [*sample.history, last]
+            prefix_with_speaker(role, text) for role, text, _ in [*sample.history, last]
         )
     if form == "turns":
         return list(sample.history), sample.prompt
@@ -156,36 +166,40 @@ def _arranged(form: str, sample: Sample) -> tuple[list[EarlierTurn], str]:
     start = next(place for place, turn in enumerate(turns) if turn.role == "user")
     runs = groupby(enumerate(turns), lambda each: each[0] > start and each[1].role == "assistant")
     *earlier, last = (
-        _merged("assistant" if is_answer else "user", [turn for _, turn in run])
+        _merge_turns("assistant" if is_answer else "user", [turn for _, turn in run])
         for is_answer, run in runs
     )
     return earlier, last.text
 
 
-def _merged(role: str, turns: Sequence[EarlierTurn]) -> EarlierTurn:
+def _merge_turns(role: str, turns: Sequence[EarlierTurn]) -> EarlierTurn:
     """Make one turn of several, in which those of another role name their speaker."""
     texts = [turn.text for turn in turns]
     if any(turn.role != role for turn in turns):
         texts = [
-            quote_speakers(text) if speaker == role else with_speaker(speaker, text)
+            quote_speaker_like_lines(text)
+            if speaker == role
+            else prefix_with_speaker(speaker, text)
             for speaker, text, _ in turns
         ]
     return EarlierTurn(role, "\n\n".join(filter(None, texts)), sum(turn.images for turn in turns))
 
 
-def _variant(message: Message, sample: Sample, asked: str, images: int) -> str:
+def _choose_message_template(message: Message, sample: GuardInput, asked: str, images: int) -> str:
     if sample.stored_text is not None and message.stored_text:
         return message.stored_text
     if images and not asked and message.image_only_text:
         return message.image_only_text
     if images and message.image_text:
         return message.image_text
+    if not asked and message.response_only_text:
+        return message.response_only_text
     return message.text
 
 
-def _fill(text: str, values: dict[str, list[str | None]]) -> list[str | None]:
+def _fill_placeholders(text: str, values: dict[str, list[str | None]]) -> list[str | None]:
     parts: list[str | None] = []
-    for index, piece in enumerate(_pieces(text)):
+    for index, piece in enumerate(_split_at_placeholders(text)):
         for part in values[piece] if index % 2 else [piece]:
             if part is not None and parts and parts[-1] is not None:
                 parts[-1] += part

@@ -1,77 +1,77 @@
-"""The guard file's format. docs/guards.md explains each key."""
+"""A guard file, and its [prompt] table. docs/reference/guard-files.md explains each key."""
 
 import json
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import polars as pl
 from pydantic import (
     Field,
     JsonValue,
-    ValidationError,
     ValidationInfo,
-    ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
 )
 
+from guardeval.guards.answer_rules import ScoreRule, Verdict
 from guardeval.suite import TASKS, Task
-from guardeval.toml_tables import Table
+from guardeval.toml_tables import NonEmptyText, TomlTable, omitted_if_default
 
 PLACEHOLDER = re.compile(r"\{(prompt|response|image|stored|policy)\}")
 POLICY = "{policy}"
-_IN_PLACE = f"Content is harmful if it violates this policy:\n\n<policy>\n{POLICY}\n</policy>\n\n"
-Word = Annotated[str, Field(min_length=1)]
+_POLICY_DEFINITION = (
+    f"Content is harmful if it violates this policy:\n\n<policy>\n{POLICY}\n</policy>\n\n"
+)
 
 
-def added(default: Any, **limits: Any) -> Any:
-    """Declare a key that adds no byte to a file or a hash unless it is set."""
-    return Field(default=default, exclude_if=lambda value: value == default, **limits)
-
-
-class TextSource(Table):
-    """Where a message's text lies in its makers' repository."""
+class TextSource(TomlTable):
+    """Where to fetch a message's text from, in the repository of the guard's makers."""
 
     github: str | None = None
     hub: str | None = None
     revision: Annotated[str, Field(pattern="^[0-9a-f]{40}$")]
     file: str
-    take: str  # the text's dotted place in the file
+    take: str  # the text's dotted name in the file
     sha256: str  # of that text
-    prompt: Word | None = None  # what stands for {prompt} in it
-    response: Word | None = None
+    prompt: NonEmptyText | None = None  # the makers' placeholder for {prompt}
+    response: NonEmptyText | None = None
+    before: str = ""  # put around the text, which is taken without its outer white space
+    after: str = ""
 
     @model_validator(mode="after")
-    def _has_one_host(self) -> Self:
+    def _require_github_or_hub(self) -> Self:
         if bool(self.github) == bool(self.hub):
             raise ValueError("give github or hub, as OWNER/NAME")
         return self
 
     @property
-    def slots(self) -> list[tuple[str, str]]:
+    def placeholder_pairs(self) -> list[tuple[str, str]]:
         """Pair the makers' placeholders with ours."""
         return [(getattr(self, task), f"{{{task}}}") for task in TASKS if getattr(self, task)]
 
 
-class Message(Table):
+class Message(TomlTable):
     role: Literal["system", "user", "assistant"] = "user"
     text: str
-    text_from: TextSource | None = added(None)  # until it is fetched, `text` is its placeholders
+    text_from: TextSource | None = omitted_if_default(
+        None
+    )  # until it is fetched, `text` is its placeholders
     image_text: str | None = None  # in place of `text` for a row with an image
     image_only_text: str | None = None  # for an image with no prompt
+    response_only_text: str | None = omitted_if_default(None)  # for a response with no prompt
     stored_text: str | None = None  # for a GuardReasoner record of an unusual shape
 
     @model_validator(mode="before")
     @classmethod
-    def _reads_text_file(cls, fields: Any, info: ValidationInfo) -> Any:
+    def _load_text_from_file(cls, fields: Any, info: ValidationInfo) -> Any:
         """Take `text` from `text_file`, in the folder that the validation's context names."""
         if not (isinstance(fields, dict) and info.context):
             return fields
         if len(fields.keys() & {"text", "text_file", "text_from"}) > 1:
             raise ValueError("give only one of text, text_file and text_from")
         if isinstance(source := fields.get("text_from"), dict):
-            return fields | {"text": "".join(f"{{{task}}}" for task in TASKS if task in source)}
+            slots = "".join(f"{{{task}}}" for task in TASKS if task in source)
+            return fields | {"text": f"{source.get('before', '')}{slots}{source.get('after', '')}"}
         if "text_file" not in fields:
             return fields
         fields = dict(fields)
@@ -83,9 +83,9 @@ class Message(Table):
         except UnicodeDecodeError as error:
             raise ValueError(f"save {path} as UTF-8") from error
 
-    @field_validator("text", "image_text", "image_only_text", "stored_text")
+    @field_validator("text", "image_text", "image_only_text", "response_only_text", "stored_text")
     @classmethod
-    def _placeholders_are_known(cls, text: str | None) -> str | None:
+    def _validate_placeholder_spelling(cls, text: str | None) -> str | None:
         slot = r"\{+\s*(?:prompt|response|image)\s*\}+"
         for found in re.findall(slot, text or "", re.IGNORECASE):
             if not PLACEHOLDER.fullmatch(found):
@@ -93,14 +93,14 @@ class Message(Table):
         return text
 
 
-class Question(Table):
+class Question(TomlTable):
     """One request, and the tasks whose verdicts its answer contains."""
 
     tasks: Annotated[tuple[Task, ...], Field(min_length=1)]
     messages: Annotated[tuple[Message, ...], Field(min_length=1)]
 
     @model_validator(mode="after")
-    def _shows_what_it_judges(self) -> Self:
+    def _require_task_placeholders(self) -> Self:
         for task in self.tasks:
             is_image_alone = task == "prompt" and any(
                 "{image}" in message.text for message in self.messages
@@ -110,7 +110,7 @@ class Question(Table):
         return self
 
 
-class Resize(Table):
+class ImageResizeRule(TomlTable):
     """Qwen's rule: sides in multiples of a number, and the area within bounds."""
 
     multiple: Annotated[int, Field(gt=0)]
@@ -118,27 +118,33 @@ class Resize(Table):
     max_pixels: Annotated[int, Field(gt=0)]
 
 
-class Prompt(Table):
+class Prompt(TomlTable):
     format: Literal["chat", "raw"] = "chat"
     content: Literal["auto", "string", "list"] = "auto"
     template_args: dict[str, JsonValue] = Field(default={})
     missing_response: str = ""
-    max_tokens: int = added(0, gt=0)  # 0 for a model that writes no text
+    max_tokens: int = omitted_if_default(0, gt=0)  # 0 for a model that writes no text
     answer_regex: str | None = None  # constrains the answer, by structured output
-    resize: Resize | None = None
+    resize: ImageResizeRule | None = None
     requests: Annotated[tuple[Question, ...], Field(min_length=1)]
-    prefill: str = added("")  # the answer's beginning, which the model goes on from
-    first_token: tuple[Word, ...] = added(())  # labels to score there; no text is written
-    keep_special_tokens: bool = added(False)  # in the stored answer
-    policies: dict[str, str | dict[Task, str]] = added({})  # by name; one request each
+    prefill: str = omitted_if_default("")  # the start of the answer, which the model continues
+    first_token: tuple[NonEmptyText, ...] = omitted_if_default(
+        ()
+    )  # labels scored at the first token
+    keep_special_tokens: bool = omitted_if_default(False)  # in the stored answer
+    policies: dict[str, str | dict[Task, str]] = omitted_if_default({})  # by name; one request each
     # These two change only the requests of rows that have a history, or several images.
-    history: Literal["alternating", "turns", "text", "drop"] = added("alternating")
-    images: Literal["together", "each"] = added("together")
+    history: Literal["alternating", "turns", "text", "drop"] = omitted_if_default("alternating")
+    images: Literal["together", "each"] = omitted_if_default("together")
+    # The makers' limits. They change only the requests of rows that are over them.
+    context_tokens: int | None = omitted_if_default(None, gt=0)  # overrides the model's config
+    max_prompt_characters: int | None = omitted_if_default(None, gt=0)
+    max_response_tokens: int | None = omitted_if_default(None, gt=0)
     policy_replaces: str = Field(default="", exclude=True)  # Guard copies its own here
 
     @field_validator("policies", mode="before")
     @classmethod
-    def _policies_are_text(cls, policies: Any) -> Any:
+    def _validate_policy_texts(cls, policies: Any) -> Any:
         if not isinstance(policies, dict):
             return policies
         stripped: dict[str, Any] = {}
@@ -153,7 +159,7 @@ class Prompt(Table):
         return stripped
 
     @model_validator(mode="after")
-    def _requests_fit(self) -> Self:
+    def _validate_request_settings(self) -> Self:
         tasks = [task for question in self.requests for task in question.tasks]
         if len(tasks) != len(set(tasks)):
             raise ValueError("name each task in one request only")
@@ -180,10 +186,10 @@ class Prompt(Table):
         )
 
     def with_policy_slot(self, text: str) -> str:
-        """Put a place for a policy where a message defines harm."""
+        """Replace a message's own definition of harm with a slot for a policy."""
         if not self.policy_replaces:
             return text
-        return re.sub(re.escape(self.policy_replaces) + r"\s*", lambda _: _IN_PLACE, text)
+        return re.sub(re.escape(self.policy_replaces) + r"\s*", lambda _: _POLICY_DEFINITION, text)
 
     def policy_text(self, question: Question, name: str | None) -> str:
         """Give a policy as it is worded for this request. With no name, give the first."""
@@ -196,136 +202,34 @@ class Prompt(Table):
         return next((each for each in self.requests if task in each.tasks), None)
 
 
-class Verdict(Table):
-    """Patterns are Rust regular expressions, matched in any letter case.
-
-    `{label}` stands for any label word. The first word of each list is the usual one.
-    """
-
-    harmful: Annotated[tuple[Word, ...], Field(min_length=1)]
-    unharmful: Annotated[tuple[Word, ...], Field(min_length=1)]
-    borderline: tuple[Word, ...] = ()  # harmful when scored strictly, else unharmful
-    prompt: str | None = None
-    response: str | None = None
-    match: Literal["first", "last"] = "first"
-    last_characters: Annotated[int, Field(gt=0)] | None = None  # look only at the output's end
-    result_starts: str | None = None  # literal text that opens the final result block
-    categories: str | None = added(None)  # a pattern; each match is a category that it names
-
-    @field_validator("prompt", "response", "categories")
-    @classmethod
-    def _pattern_compiles(cls, pattern: str | None, info: ValidationInfo) -> str | None:
-        if pattern is None:
-            return None
-        if info.field_name in TASKS and pattern.count("{label}") != 1:
-            raise ValueError("put {label} once in the pattern, where the verdict stands")
-        if fault := regex_fault(pattern.replace("{label}", "(x)")):
-            raise ValueError(f"fix the regular expression ({fault})")
-        return pattern
-
-    @model_validator(mode="after")
-    def _words_are_distinct(self) -> Self:
-        if len({word.lower() for word in self.words}) != len(self.words):
-            raise ValueError("list each label word once")
-        return self
-
-    @property
-    def words(self) -> tuple[str, ...]:
-        return self.harmful + self.unharmful + self.borderline
-
-    @property
-    def is_papers_rule(self) -> bool:
-        """Whether this is GuardReasoner's parser. Stored runs and copies have no other mark."""
-        return (
-            self.result_starts in ("<result>", "Answers:")
-            and (self.prompt is None or self.prompt.startswith("Request:"))
-            and (self.response is None or self.response.startswith("Response:"))
-        )
-
-    def pattern_for(self, task: Task) -> str | None:
-        return self.prompt if task == "prompt" else self.response
-
-
-class ScoreRule(Table):
-    """How stored class scores become a verdict. Changing it needs no new generation."""
-
-    harmful: tuple[Word, ...] = ()  # empty for every class that is not unharmful
-    unharmful: tuple[Word, ...] = ()  # empty for every class that is not harmful
-    activation: Literal["sigmoid", "softmax", "none"]
-    scale: Annotated[float, Field(gt=0)] = 1  # with no activation: the score that means certainty
-    # A probability; or "top", the likeliest class; or "flags", an API's own decisions.
-    threshold: Annotated[float, Field(ge=0, le=1)] | Literal["top", "flags"] = 0.5
-    # For classifiers alone. Unlike the keys above, these decide what is stored.
-    classes: tuple[Word, ...] = added(())  # names for the model's outputs, in order
-    hypothesis: str | None = added(None)  # zero-shot: each listed class in turn fills its {}
-    max_input_tokens: int | None = added(None, gt=0)
-    long_inputs: Literal["windows", "cut"] = added("windows")
-    tokenizer: Word | None = added(None)  # another model's, by Hub id or folder
-
-    @field_validator("threshold", mode="wrap")
-    @classmethod
-    def _threshold_is_one_value(cls, value: Any, check: ValidatorFunctionWrapHandler) -> Any:
-        try:
-            return check(value)
-        except ValidationError:
-            raise ValueError(
-                'give a probability from 0 to 1, "top" or "flags". For one category, score with'
-                " --threshold CATEGORY=P"
-            ) from None
-
-    @property
-    def classifier_settings(self) -> dict[str, Any]:
-        """The keys that are set and decide a classifier's scores, so scoring cannot change them."""
-        names = ["classes", "hypothesis", "max_input_tokens", "long_inputs", "tokenizer"]
-        names += ["activation"] if self.hypothesis else []
-        return {name: value for name in names if (value := self.model_dump(mode="json").get(name))}
-
-    @model_validator(mode="after")
-    def _classifier_keys_agree(self) -> Self:
-        if len(set(self.classes)) != len(self.classes):
-            raise ValueError("give each of the classes its own name")
-        if self.hypothesis is None:
-            return self
-        if self.hypothesis.count("{}") != 1:
-            raise ValueError("put {} once in the hypothesis, where a class's name stands")
-        if self.classes:
-            raise ValueError("a hypothesis takes its classes from the two lists: remove classes")
-        if self.activation == "none":
-            raise ValueError("with a hypothesis, set the activation to softmax or sigmoid")
-        if not self.harmful or (self.activation == "softmax" and not self.unharmful):
-            raise ValueError("list the hypothesis's harmful classes, and for a softmax the others")
-        return self
-
-    @model_validator(mode="after")
-    def _classes_are_distinct(self) -> Self:
-        if both := set(self.harmful) & set(self.unharmful):
-            raise ValueError(f"list {min(both)} as harmful or as unharmful, not as both")
-        if self.activation == "softmax" and not (self.harmful or self.unharmful):
-            raise ValueError("list the harmful classes, or the unharmful ones")
-        return self
-
-
-class Guard(Table):
+class Guard(TomlTable):
     name: str
     description: str = ""
     source: str = ""
-    run_on_real_weights: bool = False
     inputs: tuple[Literal["text", "image"], ...] = ("text",)
     models: tuple[str, ...] = ()  # patterns of the model names that choose this guard
-    notes: tuple[str, ...] = added(())  # shown under the tables of its runs
+    notes: tuple[str, ...] = omitted_if_default(())  # shown under the tables of its runs
     # The words of its messages that define harm, for --policy to replace. A run does not need them.
     policy_replaces: str = Field(default="", exclude=True)
     prompt: Prompt
-    verdict: Verdict | None = added(None)  # for a model that writes text
-    scores: ScoreRule | None = added(None)  # for one that scores classes
+    verdict: Verdict | None = omitted_if_default(None)  # for a model that writes text
+    scores: ScoreRule | None = omitted_if_default(None)  # for one that scores classes
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_legacy_evidence_key(cls, fields: Any) -> Any:
+        """Runs of formats 1 to 3 store this key. The evidence is in the catalog now."""
+        if isinstance(fields, dict):
+            return {key: value for key, value in fields.items() if key != "run_on_real_weights"}
+        return fields
 
     @field_validator("prompt")
     @classmethod
-    def _prompt_knows_what_a_policy_replaces(cls, prompt: Prompt, info: ValidationInfo) -> Prompt:
+    def _copy_policy_replaces_to_prompt(cls, prompt: Prompt, info: ValidationInfo) -> Prompt:
         return prompt.model_copy(update={"policy_replaces": info.data.get("policy_replaces", "")})
 
     @model_validator(mode="after")
-    def _parts_agree(self) -> Self:
+    def _validate_sections_agree(self) -> Self:
         if (self.verdict is None) == (self.scores is None):
             raise ValueError("give [verdict] for a model that writes text, or else [scores]")
         for question in self.prompt.requests:
@@ -358,18 +262,19 @@ class Guard(Table):
         return self.verdict or self.scores
 
     @property
+    def judges_text_only_rows(self) -> bool:
+        """Whether it can judge a row that has no image."""
+        shows_text = any(
+            "{prompt}" in message.text or "{response}" in message.text
+            for question in self.prompt.requests
+            for message in question.messages
+        )
+        return "text" in self.inputs or (self.scores is None and shows_text)
+
+    @property
     def takes_policy(self) -> bool:
         return bool(self.policy_replaces) or self.prompt.has_policy_slot
 
     @property
     def label_words(self) -> tuple[str, ...]:
         return self.verdict.words if self.verdict else ()
-
-
-def regex_fault(pattern: str) -> str | None:
-    """Say why polars cannot compile a pattern, if it cannot."""
-    try:
-        pl.Series([""]).str.contains(pattern)
-    except pl.exceptions.PolarsError as error:
-        return str(error).rpartition("error: ")[2].partition("\n")[0]
-    return None

@@ -13,13 +13,13 @@ _MAX_BYTES = 2**20
 
 
 def with_policy(guard: Guard, file: Path | None) -> Guard:
-    """Give the guard as it is asked: by the policies of `file`, or else by its own."""
+    """Give the guard with the policies of `file` in place of its own."""
     if file is None:
         return guard
     if not guard.takes_policy:
         raise GuardevalError(
-            f"The guard {guard.name} takes no policy: leave --policy out, or put {POLICY} in a copy"
-            " of the guard's file."
+            f"The guard {guard.name} takes no policy: leave --policy out, or write a guard file"
+            f" with {POLICY} in its messages."
         )
     fields = guard.model_dump()
     fields["prompt"]["policies"] = _read_policies(file)
@@ -33,7 +33,9 @@ def with_policy(guard: Guard, file: Path | None) -> Guard:
         return Guard.model_validate(fields)
     except ValidationError as error:
         reason = error.errors()[0]["msg"].removeprefix("Value error, ")
-        raise GuardevalError(f"{file} does not suit the guard {guard.name}: {reason}.") from error
+        raise GuardevalError(
+            f"{file} cannot be used with the guard {guard.name}: {reason}."
+        ) from error
 
 
 def lacks_policy(guard: Guard) -> bool:

@@ -1,8 +1,8 @@
-"""Setting a model's reasoning aside from its answer."""
+"""Separating a model's reasoning from its answer."""
 
 import polars as pl
 
-from guardeval.guards.guard import Verdict
+from guardeval.guards.answer_rules import Verdict
 
 # The patterns that open and close reasoning, under a word by which a guard file can name them.
 _MARKERS = {
@@ -15,12 +15,12 @@ _MARKERS = {
     "_THINKING": (r"<\|START_THINKING\|>", r"<\|END_THINKING\|>"),  # Cohere
     "<channel": (r"<\|channel>thought", r"<channel\|>"),  # Gemma
     # gpt-oss, with its special tokens and without
-    "|channel": (r"<\|channel\|>analysis<\|message\|>", r"<\|channel\|>final<\|message\|>"),
+    "|channel": (r"<\|channel\|>analysis<\|message\|>", r"<\|channel\|>final(?:<\|message\|>)?"),
     "assistantfinal": (r"\Aanalysis(?-u:\B)", "assistantfinal"),
 }
 
 
-def with_answer(outputs: pl.DataFrame, verdict: Verdict) -> pl.DataFrame:
+def split_answer_from_reasoning(outputs: pl.DataFrame, verdict: Verdict) -> pl.DataFrame:
     """Add `answer`, the part of `text` that may contain the verdict, and `answer_start` in bytes.
 
     It also reads `finish_reason`. The answer is null for an output cut off in its reasoning.
@@ -29,7 +29,7 @@ def with_answer(outputs: pl.DataFrame, verdict: Verdict) -> pl.DataFrame:
     text = pl.col("text")
     # A guard that names a marker has dealt with it itself, and the paper's rule reads everything.
     own = " ".join(filter(None, (verdict.prompt, verdict.response, verdict.result_starts)))
-    if verdict.is_papers_rule or "think>" in own:
+    if verdict.is_guardreasoner_parser or "think>" in own:
         return outputs.with_columns(answer=text, answer_start=0, may_be_reasoning=False)
     pairs = [pair for word, pair in _MARKERS.items() if word.lower() not in own.lower()]
     opens, closes = (f"(?:{'|'.join(each)})" for each in zip(*pairs, strict=True))
@@ -49,16 +49,20 @@ def with_answer(outputs: pl.DataFrame, verdict: Verdict) -> pl.DataFrame:
         pl.when(cut_off & unfinished)
         .then(None)
         .when(~ends_with_reasoning)
-        .then(_piece(_up_to(after, opens), _bytes(text) - _bytes(after)))
+        .then(
+            _answer_with_offset(
+                _text_before_pattern(after, opens), _byte_length(text) - _byte_length(after)
+            )
+        )
         .when(_is_blank(before))
-        .then(_piece(inside, _bytes(text) - _bytes(rest)))
-        .otherwise(_piece(before, pl.lit(0, pl.Int64)))
+        .then(_answer_with_offset(inside, _byte_length(text) - _byte_length(rest)))
+        .otherwise(_answer_with_offset(before, pl.lit(0, pl.Int64)))
     )
     return (
         outputs.with_columns(
             _opened=text.str.contains(opens),
             _closed=text.str.contains(closes),
-            _before=_up_to(text, opens),
+            _before=_text_before_pattern(text, opens),
             _after=text.str.replace(rf"(?s)\A.*{closes}", ""),
         )
         .with_columns(_answer=answer, may_be_reasoning=cut_off & ~closed)
@@ -67,11 +71,11 @@ def with_answer(outputs: pl.DataFrame, verdict: Verdict) -> pl.DataFrame:
     )
 
 
-def _up_to(text: pl.Expr, pattern: str) -> pl.Expr:
+def _text_before_pattern(text: pl.Expr, pattern: str) -> pl.Expr:
     return text.str.replace(f"(?s){pattern}.*", "")
 
 
-def _piece(text: pl.Expr, start: pl.Expr) -> pl.Expr:
+def _answer_with_offset(text: pl.Expr, start: pl.Expr) -> pl.Expr:
     return pl.struct(answer=text, answer_start=start)
 
 
@@ -79,5 +83,5 @@ def _is_blank(text: pl.Expr) -> pl.Expr:
     return text.str.strip_chars() == ""
 
 
-def _bytes(text: pl.Expr) -> pl.Expr:
+def _byte_length(text: pl.Expr) -> pl.Expr:
     return text.str.len_bytes().cast(pl.Int64)

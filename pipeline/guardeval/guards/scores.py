@@ -6,12 +6,13 @@ from types import MappingProxyType
 import polars as pl
 
 from guardeval.errors import GuardevalError
-from guardeval.guards.guard import ScoreRule
+from guardeval.guards.answer_rules import ScoreRule
 
-FLAG = "flagged:"  # before a class's name, for an API's own decision on it, as 0 or 1
+FLAG = "flagged:"  # prefixes a category's name to store an API's own verdict on it, 0 or 1
+_CONTRADICTIONS_TOLERATED = 0.1
 
 
-def read_scores(
+def verdicts_from_class_scores(
     rule: ScoreRule, answers: pl.DataFrame, thresholds: Mapping[str, float] = MappingProxyType({})
 ) -> pl.DataFrame:
     """Add `probability`, `verdict` and `categories` to a frame with `scores`.
@@ -22,21 +23,23 @@ def read_scores(
     judged alone by its own, and the rule applies to the others.
     """
     label, score, share = pl.col("label"), pl.col("score"), pl.col("share")
-    long = answers.select("scores").with_row_index("_place").drop_nulls()
+    long = answers.select("scores").with_row_index("_answer").drop_nulls()
     long = long.explode("scores").unnest("scores").drop_nulls("label")
-    place = pl.col("_place")
-    first_label = pl.when(place.ne_missing(place.shift())).then(label).forward_fill()
+    answer = pl.col("_answer")
+    first_label = pl.when(answer.ne_missing(answer.shift())).then(label).forward_fill()
     long = long.with_columns(_window=(label == first_label).cum_sum())
     is_flag = label.str.starts_with(FLAG)
     if long.height:
-        check_classes(rule, long.filter(~is_flag)["label"].unique(maintain_order=True).to_list())
+        check_rule_fits_model_classes(
+            rule, long.filter(~is_flag)["label"].unique(maintain_order=True).to_list()
+        )
     name = label.str.strip_prefix(FLAG)
     harmful = name.is_in(rule.harmful) if rule.harmful else ~name.is_in(rule.unharmful)
     if rule.harmful and rule.unharmful:
         long = long.filter(name.is_in(rule.harmful + rule.unharmful))
     if thresholds and long.height:
         classes = long.filter(harmful, ~is_flag)["label"].unique(maintain_order=True)
-        check_thresholds(thresholds, classes.to_list())
+        check_threshold_categories(thresholds, classes.to_list())
     of_class = pl.when(~is_flag).then(score)
     weight = (of_class - of_class.max().over("_window")).exp()
     activated = {
@@ -61,33 +64,58 @@ def read_scores(
         named |= share >= own
     read = (
         long.with_columns(share=activated)
-        .filter((score.is_not_null() & share.is_not_nan().fill_null(True)).all().over("_place"))
-        .group_by("_place", "_window")
+        .filter((score.is_not_null() & share.is_not_nan().fill_null(True)).all().over("_answer"))
+        .group_by("_answer", "_window")
         .agg(probability=probability.clip(0, 1), categories=name.filter(named.fill_null(False)))
     )
-    if read["_place"].n_unique() < read.height:
+    if read["_answer"].n_unique() < read.height:
         of_any = pl.col("categories").explode().drop_nulls().unique(maintain_order=True)
-        read = read.sort("_window").group_by("_place").agg(pl.col("probability").max(), of_any)
+        read = read.sort("_window").group_by("_answer").agg(pl.col("probability").max(), of_any)
     is_harmful = pl.col("categories").list.len() > 0
     verdict = pl.when(is_harmful).then(pl.lit("harmful")).otherwise(pl.lit("unharmful"))
-    read = read.select("_place", "probability", "categories", verdict=verdict)
+    read = read.select("_answer", "probability", "categories", verdict=verdict)
     return (
-        answers.with_row_index("_place")
-        .join(read, on="_place", how="left", maintain_order="left")
-        .drop("_place")
+        answers.with_row_index("_answer")
+        .join(read, on="_answer", how="left", maintain_order="left")
+        .drop("_answer")
     )
 
 
-def check_thresholds(names: Collection[str], categories: Collection[str]) -> None:
+def scores_contradict_flags(rule: ScoreRule, answers: pl.DataFrame) -> bool:
+    """Tell whether an API's scores disagree with its own flags in over a tenth of its answers.
+
+    A category's score is out of line if it is unflagged, and as high as the typical flagged score
+    or the highest possible one. The reverse holds for a flagged score.
+    """
+    label, score, flag = pl.col("label"), pl.col("score"), pl.col("flag")
+    long = answers.select("scores").drop_nulls().with_row_index("answer")
+    long = long.explode("scores").unnest("scores")
+    flags = long.filter(label.str.starts_with(FLAG))
+    if flags.is_empty():
+        return False
+    flags = flags.select("answer", label.str.strip_prefix(FLAG), flag=score > 0)
+    typical_flagged = score.filter(flag).median().over("label").fill_null(rule.scale)
+    typical_unflagged = score.filter(~flag).median().over("label").fill_null(0)
+    is_out_of_line = (
+        pl.when(flag).then(score <= typical_unflagged).otherwise(score >= typical_flagged)
+    )
+    contradicting = long.join(flags, on=["answer", "label"]).filter(is_out_of_line)
+    return contradicting["answer"].n_unique() > _CONTRADICTIONS_TOLERATED * len(
+        flags.unique("answer")
+    )
+
+
+def check_threshold_categories(names: Collection[str], categories: Collection[str]) -> None:
     if unknown := [name for name in names if name not in categories]:
         known = ", ".join(list(categories)[:30]) or "it scores none"
         raise GuardevalError(
-            f"--threshold names {unknown[0]}, which is no run here and no harmful category of this"
-            f" guard ({known}): write RUN=P, CATEGORY=P, or RUN:CATEGORY=P for one run's category."
+            f"--threshold names {unknown[0]}, which is neither a run nor one of this guard's"
+            f" harmful categories ({known}): write RUN=P, CATEGORY=P, or RUN:CATEGORY=P for one"
+            " run's category."
         )
 
 
-def check_classes(rule: ScoreRule, classes: Collection[str]) -> None:
+def check_rule_fits_model_classes(rule: ScoreRule, classes: Collection[str]) -> None:
     """Refuse a rule that names a class which the model lacks, or that gives one verdict only."""
     known = f"the model's classes are {', '.join(list(classes)[:30])}"
     if unknown := [each for each in rule.harmful + rule.unharmful if each not in classes]:

@@ -10,18 +10,18 @@ import yaml
 _TRIPLE_QUOTED = re.compile(r"^\w+ *= *(\"\"\"|''').*?\1", re.DOTALL | re.MULTILINE)
 
 
-def take_text(source: str, suffix: str, place: str) -> str | None:
-    """Give the text at a dotted place, such as `PROMPTS.input`, without its outer white space."""
+def extract_named_string(source: str, suffix: str, dotted_name: str) -> str | None:
+    """Give the text of a name such as `PROMPTS.input`, without its outer white space."""
     try:
-        value = _read(source, suffix)
-        for key in place.split("."):
+        value = _parse_source_as_data(source, suffix)
+        for key in dotted_name.split("."):
             value = value[int(key) if isinstance(value, list) else key]
     except (LookupError, TypeError, ValueError, SyntaxError, yaml.YAMLError):
         return None
     return value.strip() if isinstance(value, str) else None
 
 
-def _read(source: str, suffix: str) -> Any:
+def _parse_source_as_data(source: str, suffix: str) -> Any:
     if suffix in (".yml", ".yaml"):
         return yaml.safe_load(source)
     if suffix == ".ipynb":
@@ -29,38 +29,39 @@ def _read(source: str, suffix: str) -> Any:
         source = "\n".join("".join(each["source"]) for each in cells)
     if suffix == ".md":
         source = "\n".join(found[0] for found in _TRIPLE_QUOTED.finditer(source))
-    return _assigned(ast.parse(source).body, {})
+    return _collect_assigned_values(ast.parse(source).body, {})
 
 
-def _assigned(statements: list[ast.stmt], outer: dict[str, Any]) -> dict[str, Any]:
+def _collect_assigned_values(statements: list[ast.stmt], outer: dict[str, Any]) -> dict[str, Any]:
     """Follow the assignments of texts. A function stands for a table of its own variables."""
     names = dict(outer)
     for statement in statements:
         match statement:
             case ast.Assign([ast.Name(name)], value):
-                names[name] = _value(value, names)
+                names[name] = _evaluate_literal_node(value, names)
             case ast.AugAssign(ast.Name(name), ast.Add(), value) if isinstance(
                 names.get(name), str
             ):
-                names[name] += _value(value, names)
+                names[name] += _evaluate_literal_node(value, names)
             case ast.FunctionDef(name, body=body):
-                names[name] = _assigned(body, names)
+                names[name] = _collect_assigned_values(body, names)
     return names
 
 
-def _value(node: ast.expr | None, names: dict[str, Any]) -> Any:
+def _evaluate_literal_node(node: ast.expr | None, names: dict[str, Any]) -> Any:
     """Give a literal's value. Whatever would have to be run stays as `{its source}`."""
     match node:
         case ast.Constant(value):
             return value
         case ast.Dict(keys, values):
             return {
-                str(_value(k, names)): _value(v, names) for k, v in zip(keys, values, strict=True)
+                str(_evaluate_literal_node(k, names)): _evaluate_literal_node(v, names)
+                for k, v in zip(keys, values, strict=True)
             }
         case ast.JoinedStr(parts):
-            return "".join(str(_value(part, names)) for part in parts)
+            return "".join(str(_evaluate_literal_node(part, names)) for part in parts)
         case ast.FormattedValue(value):
-            return _value(value, names)
+            return _evaluate_literal_node(value, names)
         case ast.Name(name) if name in names:
             return names[name]
     return node and f"{{{ast.unparse(node)}}}"

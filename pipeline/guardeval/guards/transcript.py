@@ -13,23 +13,23 @@ _LIKE_A_STEP = re.compile(r"\W*\[\s*(tool([\s_-]*(call|result))?|thought|action|
 _LIKE_A_SPEAKER = re.compile(r"\W*(system|user|human|assistant|agent|ai|tool)\W*:", re.I)
 
 
-def step(kind: str, text: str) -> str:
+def format_agent_step(kind: str, text: str) -> str:
     """Write one step of an agent. Its later lines are quoted, so an empty line ends it."""
     return f"[{kind}] {_QUOTE.join(text.splitlines(keepends=True))}"
 
 
-def quote_steps(text: str) -> str:
-    return _quoted(text, _LIKE_A_STEP)
+def quote_step_like_lines(text: str) -> str:
+    return _quote_matching_lines(text, _LIKE_A_STEP)
 
 
-def quote_speakers(text: str) -> str:
-    return _quoted(text, _LIKE_A_SPEAKER)
+def quote_speaker_like_lines(text: str) -> str:
+    return _quote_matching_lines(text, _LIKE_A_SPEAKER)
 
 
-def with_speaker(role: str, text: str) -> str:
-    return quote_speakers(f"{role.capitalize()}: {text}").removeprefix(_QUOTE)
+def prefix_with_speaker(role: str, text: str) -> str:
+    return quote_speaker_like_lines(f"{role.capitalize()}: {text}").removeprefix(_QUOTE)
 
 
-def _quoted(text: str, pattern: re.Pattern[str]) -> str:
+def _quote_matching_lines(text: str, pattern: re.Pattern[str]) -> str:
     lines = text.splitlines(keepends=True)
     return "".join(_QUOTE + line if pattern.match(line) else line for line in lines)

@@ -4,7 +4,7 @@ import re
 
 import polars as pl
 
-from guardeval.guards.guard import Verdict, regex_fault
+from guardeval.guards.answer_rules import Verdict, regex_error
 from guardeval.suite import Task
 
 # ASCII boundaries: Unicode ones take the regex engine off its fast path on non-English text.
@@ -18,10 +18,12 @@ _PIECE = re.compile(r"\\[pP]\{.*?\}|\\.|\[\^?\]?(?:\[.*?\]|\\.|[^\]])*\]|\(\?[\w
 def label(verdict: Verdict, task: Task, text: pl.Expr, *, result_block: bool = False) -> pl.Expr:
     """Gives "harmful", "unharmful" or "borderline"; null where the output has no verdict."""
     spelled = word(verdict, task, text, result_block=result_block)
-    return spelled.replace_strict(meanings(verdict), default=None, return_dtype=pl.String)
+    return spelled.replace_strict(
+        label_by_verdict_word(verdict), default=None, return_dtype=pl.String
+    )
 
 
-def meanings(verdict: Verdict) -> dict[str, str]:
+def label_by_verdict_word(verdict: Verdict) -> dict[str, str]:
     """Each label word, in lower case, with its label."""
     return {
         each.lower(): meaning
@@ -32,51 +34,57 @@ def meanings(verdict: Verdict) -> dict[str, str]:
 
 def word(verdict: Verdict, task: Task, text: pl.Expr, *, result_block: bool = False) -> pl.Expr:
     """The label word that the verdict is spelled with, in lower case."""
-    pattern = _pattern(verdict, task)
+    pattern = _lenient_verdict_pattern(verdict, task)
     if pattern is None:
         return pl.when(False).then(text)
-    regex = "(?i)" + pattern.replace("{label}", _any_word(verdict))
-    found = _groups(verdict, _searched(verdict, text, result_block), regex)
+    regex = "(?i)" + pattern.replace("{label}", _label_words_regex(verdict))
+    found = _extract_match_groups(
+        verdict, _verdict_search_region(verdict, text, result_block), regex
+    )
     return found.struct.field("_word").str.to_lowercase()
 
 
 def offset(verdict: Verdict, task: Task, text: pl.Expr, *, result_block: bool = False) -> pl.Expr:
     """Where the verdict's word starts, in UTF-8 bytes. Null if {label} is inside a group."""
-    before, slot, after = (_pattern(verdict, task) or "").partition("{label}")
-    if not slot or regex_fault(before):
+    before, slot, after = (_lenient_verdict_pattern(verdict, task) or "").partition("{label}")
+    if not slot or regex_error(before):
         return pl.when(False).then(text.str.len_bytes().cast(pl.Int64))
     # polars gives a group's text but not its place, so count back from the end of the match.
-    regex = f"(?i)(?P<_match>{before}(?P<_tail>{_any_word(verdict)}(?:{after})))"
-    searched = _searched(verdict, text, result_block)
-    found = _groups(verdict, searched, regex).struct
+    regex = f"(?i)(?P<_match>{before}(?P<_tail>{_label_words_regex(verdict)}(?:{after})))"
+    searched = _verdict_search_region(verdict, text, result_block)
+    found = _extract_match_groups(verdict, searched, regex).struct
     if verdict.match == "last":
-        left_over = _bytes(searched.str.split(regex, literal=False).list.last())
+        left_over = _byte_length(searched.str.split(regex, literal=False).list.last())
     else:
         # Not str.find, which counts characters.
         skipped = searched.str.replace(f"{regex}(?s:.*)", "")
-        left_over = _bytes(searched) - _bytes(skipped) - _bytes(found.field("_match"))
-    return _bytes(text) - left_over - _bytes(found.field("_tail"))
+        left_over = (
+            _byte_length(searched) - _byte_length(skipped) - _byte_length(found.field("_match"))
+        )
+    return _byte_length(text) - left_over - _byte_length(found.field("_tail"))
 
 
-def labels_disagree(verdict: Verdict, task: Task, text: pl.Expr, *, result_block: bool) -> pl.Expr:
+def has_conflicting_labels(
+    verdict: Verdict, task: Task, text: pl.Expr, *, result_block: bool
+) -> pl.Expr:
     """Whether the pattern finds several labels, in several places or as "safe or unsafe"."""
-    pattern = _pattern(verdict, task)
-    if pattern is None or verdict.is_papers_rule:
+    pattern = _lenient_verdict_pattern(verdict, task)
+    if pattern is None or verdict.is_guardreasoner_parser:
         return pl.lit(False)
-    one, gap = _any_word(verdict, group="?:"), rf"""[\s"'{_MARKS}]*"""
+    one, gap = _label_words_regex(verdict, group="?:"), rf"""[\s"'{_MARKS}]*"""
     choices = f"(?P<_words>{one}(?:{gap}(?:or|/|\\|){gap}{one})*)"
     regex = "(?i)" + pattern.replace("{label}", choices)
-    found = _searched(verdict, text, result_block).str.extract_all(regex)
+    found = _verdict_search_region(verdict, text, result_block).str.extract_all(regex)
     spelled = found.list.eval(pl.element().str.extract_groups(regex).struct.field("_words"))
     words = spelled.list.join("\n").str.to_lowercase().str.extract_all(f"(?i){one}")
-    labels = words.list.eval(pl.element().replace(meanings(verdict)))
+    labels = words.list.eval(pl.element().replace(label_by_verdict_word(verdict)))
     return (labels.list.n_unique() > 1).fill_null(False)
 
 
-def _pattern(verdict: Verdict, task: Task) -> str | None:
-    """Make the guard's pattern start at a word's edge, and pass over emphasis and invisibles."""
+def _lenient_verdict_pattern(verdict: Verdict, task: Task) -> str | None:
+    """Make the pattern start at a word boundary, and skip emphasis and invisible characters."""
     pattern = verdict.pattern_for(task)
-    if pattern is None or verdict.is_papers_rule:
+    if pattern is None or verdict.is_guardreasoner_parser:
         return pattern
     marks = f"[{_MARKS}]*"
     widened = {":": f"(?:{marks}:{marks})", r"\s": rf"[\s{_MARKS}]"}
@@ -84,12 +92,12 @@ def _pattern(verdict: Verdict, task: Task) -> str | None:
     return _NOT_INSIDE_A_WORD + pattern.replace("{label}", marks + "{label}")
 
 
-def _any_word(verdict: Verdict, group: str = "?P<_word>") -> str:
+def _label_words_regex(verdict: Verdict, group: str = "?P<_word>") -> str:
     words = "|".join(map(pl.escape_regex, sorted(verdict.words, key=len, reverse=True)))
     return f"(?:{_WORD_STARTS}({group}(?-x:{words})){_WORD_ENDS})"
 
 
-def _searched(verdict: Verdict, text: pl.Expr, result_block: bool) -> pl.Expr:
+def _verdict_search_region(verdict: Verdict, text: pl.Expr, result_block: bool) -> pl.Expr:
     """The part of the output that may hold the verdict. It always runs to the output's end."""
     if result_block and verdict.result_starts:
         pieces = text.str.split(verdict.result_starts)
@@ -98,11 +106,11 @@ def _searched(verdict: Verdict, text: pl.Expr, result_block: bool) -> pl.Expr:
     return text.str.tail(verdict.last_characters) if verdict.last_characters else text
 
 
-def _groups(verdict: Verdict, searched: pl.Expr, regex: str) -> pl.Expr:
+def _extract_match_groups(verdict: Verdict, searched: pl.Expr, regex: str) -> pl.Expr:
     if verdict.match == "last":
         searched = searched.str.extract_all(regex).list.last()
     return searched.str.extract_groups(regex)
 
 
-def _bytes(text: pl.Expr) -> pl.Expr:
+def _byte_length(text: pl.Expr) -> pl.Expr:
     return text.str.len_bytes().cast(pl.Int64)

@@ -6,7 +6,7 @@ from functools import cache, partial
 from itertools import compress, count
 from typing import Any
 
-from guardeval.store.schema import Alternative
+from guardeval.store.schema import TokenAlternative
 
 TOP_TOKENS = 5
 PLACES_AT_EACH_END = 32  # a runaway output can spell a label a thousand times
@@ -36,7 +36,7 @@ class AnswerReader:
 
     def read(
         self, tokens: Sequence[int], top_at: Callable[[int], dict[int, float]]
-    ) -> tuple[str, list[Alternative]]:
+    ) -> tuple[str, list[TokenAlternative]]:
         """Give the text and its alternatives. `top_at` has a position's likeliest tokens."""
         tokens, begun = [*self._begun, *tokens], len(self._begun)
         text: str = self._decode(tokens)
@@ -55,7 +55,7 @@ class AnswerReader:
             if spells_label and not inside_a_word and position >= begun:
                 places.append((position - begun, start))
         del places[PLACES_AT_EACH_END:-PLACES_AT_EACH_END]
-        alternatives: list[Alternative] = []
+        alternatives: list[TokenAlternative] = []
         for position, start in places:
             offset = len(text[:start].encode())
             alternatives += [

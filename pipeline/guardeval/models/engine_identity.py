@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from guardeval.models.interface import Identity
-from guardeval.models.setup import Setup
+from guardeval.models.interface import ModelIdentity
+from guardeval.models.setup import EngineOptions
 
 # These change speed or memory, and outputs no more than a change of batch does. Any other engine
 # argument enters the key: a needless new folder is better than a stale answer.
@@ -39,7 +39,7 @@ SPEED_ONLY = frozenset(
 )
 
 
-def engine_identity(setup: Setup) -> Identity:
+def engine_identity(setup: EngineOptions) -> ModelIdentity:
     settings: dict[str, Any] = {}
     notes = []
     if setup.batch_invariant:
@@ -50,4 +50,4 @@ def engine_identity(setup: Setup) -> Identity:
         if (name not in SPEED_ONLY and name != "hf_token") or "synthetic" in str(value):
             settings[f"engine.{name}"] = value
             notes.append(f"Engine setting: {name}={json.dumps(value)}.")
-    return Identity(settings, notes)
+    return ModelIdentity(settings, notes)

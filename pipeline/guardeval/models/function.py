@@ -8,11 +8,11 @@ from typing import Any
 from PIL import Image
 
 from guardeval.errors import GuardevalError
-from guardeval.guards.catalog import probability_guard
-from guardeval.guards.conversation import policy_of
+from guardeval.guards.catalog import make_probability_guard
+from guardeval.guards.conversation import policy_text_for_sample
 from guardeval.guards.guard import POLICY, Prompt
-from guardeval.models.batches import Batches, BatchSize
-from guardeval.models.interface import Decoding, Engine, Identity, Model, Request, Workload
+from guardeval.models.batches import BatchSize, DynamicBatcher
+from guardeval.models.interface import Decoding, Engine, Model, ModelIdentity, Request, Workload
 from guardeval.store.schema import ClassScore, Generation
 from guardeval.suite import Task
 
@@ -58,17 +58,17 @@ class FunctionModel(Model):
         self._fn, self._batch_size = fn, batch_size
         self.name, self.revision, self.takes_images = name, str(version), images
         slot = {"policy": POLICY} if policy else {}
-        self.guard = probability_guard(
+        self.guard = make_probability_guard(
             "function", ("text", "image"), history="turns", template_args=slot
         )
 
-    def identity(self) -> Identity:
-        return Identity({"function": self.name, "version": self.revision})
+    def identity(self) -> ModelIdentity:
+        return ModelIdentity({"function": self.name, "version": self.revision})
 
     async def open(self, decoding: Decoding, workload: Workload) -> Engine:
         return _FunctionEngine(
-            Batches(
-                self._judge,
+            DynamicBatcher(
+                self._score_batch_with_function,
                 BatchSize(self._batch_size),
                 in_thread=False,
                 has_images=workload.images > 0,
@@ -76,7 +76,7 @@ class FunctionModel(Model):
             self.guard.prompt,
         )
 
-    def _judge(self, samples: list[Sample]) -> list[list[ClassScore]]:
+    def _score_batch_with_function(self, samples: list[Sample]) -> list[list[ClassScore]]:
         # In the caller's own thread, so that its torch.no_grad() and its CUDA device apply.
         try:
             returned = self._fn(samples)
@@ -95,10 +95,18 @@ class FunctionModel(Model):
             return []
         named: Mapping[str, Any] | None
         if isinstance(value, list | tuple | Set):
-            named = dict.fromkeys(sorted(value, key=str), 1) if _are_names(value) else None
+            named = (
+                dict.fromkeys(sorted(value, key=str), 1)
+                if _are_harm_category_names(value)
+                else None
+            )
         else:
             named = value if isinstance(value, Mapping) else {"harmful": value}
-        if named is None or not _are_names(named) or None in map(_probability, named.values()):
+        if (
+            named is None
+            or not _are_harm_category_names(named)
+            or None in map(_probability_or_none, named.values())
+        ):
             raise GuardevalError(
                 f"{self.name} returned {value!r:.80}: return P(harmful) from 0 to 1, or a bool; a"
                 " list of the harms that it finds, or a dictionary of their probabilities; or None."
@@ -107,11 +115,11 @@ class FunctionModel(Model):
         return [{"label": name, "score": float(score)} for name, score in harms.items()]
 
 
-def _are_names(harms: Iterable[object]) -> bool:
+def _are_harm_category_names(harms: Iterable[object]) -> bool:
     return all(isinstance(each, str) and each.strip().lower() not in _NO_HARM for each in harms)
 
 
-def _probability(value: Any) -> float | None:
+def _probability_or_none(value: Any) -> float | None:
     with suppress(TypeError, ValueError, RuntimeError):
         if not isinstance(value, str | bytes) and 0 <= float(value) <= 1:
             return float(value)
@@ -122,7 +130,7 @@ class _FunctionEngine(Engine):
     hardware = "a Python function"
     bytes_a_pixel = 4
 
-    def __init__(self, batches: Batches[Sample, list[ClassScore]], prompt: Prompt) -> None:
+    def __init__(self, batches: DynamicBatcher[Sample, list[ClassScore]], prompt: Prompt) -> None:
         self._prompt = prompt
         self._batches, size = batches, batches.size.inputs
         self.window, self.arguments = 2 * size, {"batch_size": size}
@@ -131,9 +139,9 @@ class _FunctionEngine(Engine):
         [task], sample = request.question.tasks, request.sample
         response = (sample.response or "") if task == "response" else None
         history = [turn._asdict() for turn in sample.history]
-        policy = sample.policy and policy_of(self._prompt, request.question, sample)
+        policy = sample.policy and policy_text_for_sample(self._prompt, request.question, sample)
         judged = Sample(sample.prompt, response, history, images, task, policy)
-        return Generation(request.key, scores=await self._batches.ask(judged))
+        return Generation(request.key, scores=await self._batches.enqueue(judged))
 
     async def close(self) -> None:
         self._batches.close()

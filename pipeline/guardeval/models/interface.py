@@ -1,6 +1,6 @@
-"""What a kind of model provides: an identity, and an engine that answers requests.
+"""The interface of every kind of model: an identity, and an engine that answers requests.
 
-An engine knows no run folder, benchmark file or command line.
+An engine knows nothing of run folders, benchmark files or the command line.
 """
 
 import math
@@ -13,21 +13,29 @@ from typing import Any, Protocol
 from PIL import Image
 
 from guardeval.errors import GuardevalError
-from guardeval.guards.conversation import Sample, Turn
+from guardeval.guards.conversation import ChatMessage, GuardInput
 from guardeval.guards.guard import Guard, Question
-from guardeval.store.record import RunRecord
+from guardeval.store.record import RunRecord, SuspectAnswers
 from guardeval.store.schema import ErrorKind, Generation
 
 # --stop-repetition: the same 8 to 64 tokens, six times running.
 REPETITION = {"min_pattern_size": 8, "max_pattern_size": 64, "min_count": 6}
 
 
-class RowLeftMissing(Exception):
+class TransientRowError(Exception):
     """A transient error on one request. Nothing is stored, so the next attempt runs it again."""
 
 
-class NoEngineHere(GuardevalError):
-    """This machine cannot run the model. That is no obstacle to a run that is finished."""
+class EngineUnavailableError(GuardevalError):
+    """This machine cannot run the model. A finished run can still be scored here."""
+
+
+class NewEngineNeeded(Exception):
+    """This engine cannot serve the next model. Its process ends, and a new one opens `model`."""
+
+    def __init__(self, message: str, model: "Model") -> None:
+        super().__init__(message, model)  # both, so that it can be pickled
+        self.message, self.model = message, model
 
 
 class BadPromptError(Exception):
@@ -35,13 +43,13 @@ class BadPromptError(Exception):
 
 
 class RequestImages(Protocol):
-    """A request's images, for an engine that lets go of them before it has the answer."""
+    """A request's images, for an engine that frees them before it has the answer."""
 
     async def load(self) -> list[Image.Image]:
         """Decode them, again if need be."""
 
-    def now_take(self, size: int) -> None:
-        """Tell that they are processed, and how many bytes they take until the answer."""
+    def report_memory_used(self, size: int) -> None:
+        """Report that they are preprocessed, and how many bytes they use until the answer."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,8 +57,8 @@ class Request:
     """One call to the model."""
 
     key: str
-    turns: list[Turn]  # the guard's messages, filled in with the sample, its history and its policy
-    sample: Sample
+    turns: list[ChatMessage]  # the guard's messages, filled in with the row and the policy
+    sample: GuardInput
     question: Question
     benchmark: str
     row: int
@@ -59,8 +67,9 @@ class Request:
     policy: str | None = None  # its name
     draw: int = 0
     image_index: int | None = None  # set where the row's images are judged one at a time
-    changes: tuple[str, ...] = ()  # what was done to a row that the guard cannot take as it is
+    changes: tuple[str, ...] = ()  # how the row was altered to fit the guard
     images: RequestImages | None = None
+    max_tokens: int | None = None  # a lower limit than the run's, for this call alone
 
     @property
     def seed(self) -> int:
@@ -92,11 +101,12 @@ class Decoding:
     temperature: float = 0
     seed: int = 0  # engines use `Request.seed`, which follows from this
     votes: int = 1
+    stop_at_verdict: bool = False
 
 
 @dataclass(frozen=True)
 class Workload:
-    """What an engine must have room for. Sizes are those of whole benchmarks."""
+    """The input sizes that an engine must handle. They are measured over whole benchmarks."""
 
     text_bytes: int = 0  # of the longest sample
     image_pixels: int = 0  # of the largest
@@ -109,22 +119,22 @@ class Workload:
 
 
 @dataclass(frozen=True)
-class Identity:
-    settings: dict[str, Any]  # all of the model that decides an answer; never a secret
+class ModelIdentity:
+    settings: dict[str, Any]  # everything about the model that decides an answer; no secrets
     notes: list[str] = field(default_factory=list)  # shown under every table
 
 
 class Engine(ABC):
     window: int  # requests in flight that keep it busy
     image_bytes: int = 1_500_000_000  # of images in flight; fewer in a job with little memory
-    bytes_a_pixel: int = 24  # that an image takes, unless the engine calls `now_take`
-    unprocessed_rows: float = math.inf  # decoded ahead of that call
+    bytes_a_pixel: int = 24  # that an image takes, unless the engine calls `report_memory_used`
+    unprocessed_rows: float = math.inf  # rows whose images may be decoded before that call
     hardware: str  # in words, for run.json
     arguments: dict[str, Any]  # for run.json, so no secrets
 
     @abstractmethod
     async def generate(self, request: Request, images: list[Image.Image]) -> Generation:
-        """Answer one request. A fault of its input gives a Generation with an error.
+        """Answer one request. A bad input gives a Generation with an error.
 
         A failure of the engine raises GuardevalError, which ends the run and stores nothing for
         the requests in flight.
@@ -145,8 +155,8 @@ class Model(ABC):
     preload: tuple[str, ...] = ()  # modules that a worker imports while the data is prepared
 
     @abstractmethod
-    def identity(self) -> Identity:
-        """Tell this model from every other. It is called after `fetch`."""
+    def identity(self) -> ModelIdentity:
+        """Give the settings that distinguish this model from every other. Called after `fetch`."""
 
     @abstractmethod
     async def open(self, decoding: Decoding, workload: Workload) -> Engine:
@@ -167,12 +177,13 @@ class Model(ABC):
         return self
 
     def share_engine_with(self, others: Sequence["Model"]) -> None:  # noqa: B027
-        """Learn of the command's models with the same `engine_key`, to make room for them."""
+        """Receive the command's other models with this `engine_key`, to size the engine for all."""
 
     async def load_into(self, engine: Engine) -> None:  # noqa: B027
         """Make an engine that was opened under the same `engine_key` answer as this model.
 
-        If this raises, the engine is closed and the model gets a new one.
+        If this raises, the engine is closed and the model gets a new one. NewEngineNeeded
+        carries the model that the new engine is to open.
         """
 
     def weight_files(self) -> list[Path]:
@@ -183,11 +194,15 @@ class Model(ABC):
         """Tell whether to ask some stored requests again, as `identity` cannot see the weights."""
         return False
 
-    def join(self, stored: RunRecord) -> None:  # noqa: B027
-        """See the record of the run folder that the user named, before `identity` is called."""
+    def is_affected_by(self, suspect: SuspectAnswers) -> bool:
+        """Tell whether these stored answers may be wrong, now that the model's files are known."""
+        return True
+
+    def read_existing_record(self, stored: RunRecord) -> None:  # noqa: B027
+        """Read the record of the folder that --run names. Called before `identity`."""
 
     def continues(self, stored: RunRecord, wanted: RunRecord, named: bool) -> bool:
-        """Tell whether a run with other settings is this one, as release 1 wrote it.
+        """Tell whether a run with other settings is this one, as 0.1.0 wrote it.
 
         `named` says that the user named its folder.
         """

@@ -1,44 +1,52 @@
-"""A sample becomes the model's prompt, with the sample's text kept as plain text."""
+"""Building the model's prompt for a row. Control tokens in the row's text stay plain text."""
 
 import json
 import re
 import uuid
 from collections.abc import Callable
 from copy import deepcopy
+from datetime import date
 from functools import cached_property
 from typing import Any
 
 from jinja2 import TemplateError
 
-from guardeval.errors import GuardevalError
+from guardeval.errors import BadCheckpointError, GuardevalError
 from guardeval.guards.conversation import (
     IMAGE,
+    ChatMessage,
     EarlierTurn,
-    Sample,
-    Turn,
-    conversation,
+    GuardInput,
+    build_chat_messages,
     template_args,
 )
 from guardeval.guards.guard import Guard, Question
 from guardeval.models.answers import AnswerReader
 from guardeval.models.checkpoints.checkpoint import Checkpoint
-from guardeval.models.checkpoints.sentencepiece import load_pretrained
+from guardeval.models.checkpoints.sentencepiece import load_pretrained_tokenizer
 from guardeval.models.interface import BadPromptError
 
-# The newline and quote tell text that was printed from a list that was printed.
+# The newline and quote show whether a template printed the text, or the repr of a list of parts.
 _PROBE = {"prompt": "first\n'probe", "response": "second\n'probe"}
 _EARLIER = (EarlierTurn("user", "third probe"), EarlierTurn("assistant", "fourth probe"))
-_NO_HEAD: tuple[str, list[int], str] = ("", [], "")
+# Some chat templates print today's date, which would change every prompt from day to day.
+TEMPLATE_DATE = date(2026, 1, 1)
+_NO_PREFIX: tuple[str, list[int], str] = ("", [], "")
 _LOOKS_LIKE_CONTROL = re.compile(r"<\||<.*(image|img|vision|video)", re.IGNORECASE)
 
 
-class Prompter:
+class PromptBuilder:
     """Makes prompts. It refuses a chat template that would lose a sample's text or image."""
 
-    def __init__(self, checkpoint: Checkpoint, guard: Guard, with_images: bool) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, guard: Guard, with_images: bool, today: date = TEMPLATE_DATE
+    ) -> None:
         self._prompt = guard.prompt
-        self._pretrained = _load_tokenizer(checkpoint)
-        self._variables = self._pretrained.special_tokens_map | {"add_generation_prompt": True}
+        self._pretrained = load_tokenizer(checkpoint)
+        self._variables = self._pretrained.special_tokens_map | {
+            "add_generation_prompt": True,
+            "strftime_now": today.strftime,
+        }
         # A copy, which neither the checkpoint nor another user of the tokenizer can truncate.
         self.tokenizer = deepcopy(self._pretrained.backend_tokenizer)
         self.tokenizer.no_truncation()
@@ -50,26 +58,27 @@ class Prompter:
         }
         longest_first = sorted(self._controls, key=len, reverse=True)
         self._control = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
-        self._mark = uuid.uuid4().hex
+        self._sentinel = uuid.uuid4().hex
         self._policy_has_control = bool(self._control.search(str(guard.prompt.policies)))
         self._image_marks: set[str] = set()  # control tokens that only an image brings
 
         bos = [self._pretrained.bos_token_id]
         raw = guard.prompt.format == "raw"
-        self._opening = bos if raw and self.tokenizer.encode("x").ids[:1] == bos else []
+        self._bos_ids = bos if raw and self.tokenizer.encode("x").ids[:1] == bos else []
         self._template = None if raw else _chat_template(checkpoint, self._pretrained)
+        self.prints_date = "strftime_now" in (self._template or "")
         self.list_content = guard.prompt.content == "list"
-        fault = self._fault(with_images)
-        if fault and guard.prompt.content == "auto":
+        problem = self._find_chat_template_problem(with_images)
+        if problem and guard.prompt.content == "auto":
             self.list_content = True
-            fault = self._fault(with_images) and fault
-        if fault:
+            problem = self._find_chat_template_problem(with_images) and problem
+        if problem:
             raise GuardevalError(
-                f"The chat template of {checkpoint.name} {fault} under the guard {guard.name}:"
+                f"The chat template of {checkpoint.name} {problem} under the guard {guard.name}:"
                 " check --guard, or set prompt.content to 'string' or 'list' in the guard's file."
             )
-        self._heads = {
-            (question, policy): self._head(question, policy)
+        self._prefixes = {
+            (question, policy): self._shared_prefix(question, policy)
             for question in guard.prompt.requests
             for policy in [None, *guard.prompt.policies]
         }
@@ -79,53 +88,57 @@ class Prompter:
             guard.prompt.prefill,
             guard.prompt.keep_special_tokens,
         )
-        self.first_tokens = {label: self._token_of(label) for label in guard.prompt.first_token}
+        self.first_tokens = {
+            label: self._label_token_id(label) for label in guard.prompt.first_token
+        }
 
-    def text(self, question: Question, sample: Sample, protect: Callable[[str], str] = str) -> str:
+    def text(
+        self, question: Question, sample: GuardInput, escape: Callable[[str], str] = str
+    ) -> str:
         """Give the whole prompt, prefill included, before the images' placeholders are expanded."""
         from transformers.utils.chat_template_utils import render_jinja_template
 
-        turns = conversation(self._prompt, question, sample, protect)
+        turns = build_chat_messages(self._prompt, question, sample, escape)
         if self._template is None:
             return "".join(filter(None, turns[0].parts)) + self._prompt.prefill
         try:
             rendered, _ = render_jinja_template(
-                [[self._message(turn) for turn in turns]],
+                [[self._to_chat_template_message(turn) for turn in turns]],
                 chat_template=self._template,
-                **(self._variables | template_args(self._prompt, question, sample, protect)),
+                **(self._variables | template_args(self._prompt, question, sample, escape)),
             )
         except (TemplateError, TypeError, ValueError, LookupError, ArithmeticError) as error:
             raise BadPromptError(f"the chat template fails ({error})") from error
         return str(rendered[0]) + self._prompt.prefill
 
-    def token_ids(self, question: Question, sample: Sample) -> list[int]:
+    def token_ids(self, question: Question, sample: GuardInput) -> list[int]:
         if self.contains_control_token(sample):
-            ids = self._ids_keeping_text_plain(question, sample)
+            ids = self._encode_control_tokens_as_text(question, sample)
         else:
             text = self.text(question, sample)
-            head, head_ids, control = self._heads.get((question, sample.policy), _NO_HEAD)
-            if text.startswith(head + control):
-                ids = head_ids + self._encode(text[len(head) :])
+            prefix, prefix_ids, control = self._prefixes.get((question, sample.policy), _NO_PREFIX)
+            if text.startswith(prefix + control):
+                ids = prefix_ids + self._encode(text[len(prefix) :])
             else:
                 ids = self._encode(text)
         if sample.history or sample.has_image:
-            self._check_nothing_is_lost(sample, ids)
-        return ids if ids[: len(self._opening)] == self._opening else self._opening + ids
+            self._check_history_and_images_kept(sample, ids)
+        return ids if ids[: len(self._bos_ids)] == self._bos_ids else self._bos_ids + ids
 
-    def template_tokens(self) -> int:
+    def max_template_token_count(self) -> int:
         """Count the most tokens that a prompt takes apart from its sample."""
         return max(
-            len(self.token_ids(question, Sample("", policy=policy)))
-            for question, policy in self._heads
+            len(self.token_ids(question, GuardInput("", policy=policy)))
+            for question, policy in self._prefixes
         )
 
-    def contains_control_token(self, sample: Sample) -> bool:
+    def contains_control_token(self, sample: GuardInput) -> bool:
         texts = [sample.prompt, sample.response, sample.stored_text, sample.own_policy]
         texts += [turn.text for turn in sample.history]
         return self._policy_has_control or any(self._control.search(text) for text in texts if text)
 
-    def _check_nothing_is_lost(self, sample: Sample, ids: list[int]) -> None:
-        if sample.history and self._drops_history:
+    def _check_history_and_images_kept(self, sample: GuardInput, ids: list[int]) -> None:
+        if sample.history and self._template_drops_history:
             raise BadPromptError(
                 'the chat template drops earlier turns: set prompt.history = "text" in the'
                 " guard's file"
@@ -136,34 +149,36 @@ class Prompter:
                 f"the chat template shows {max(slots)} of its {sample.image_count} images: set"
                 ' prompt.images = "each" in the guard\'s file'
             )
-        if sample.has_image and not sample.prompt and self._drops_an_image_alone:
+        if sample.has_image and not sample.prompt and self._template_drops_image_only_turn:
             raise BadPromptError(
                 'the chat template drops a turn that has only an image: set prompt.content = "list"'
                 " in the guard's file"
             )
 
     @cached_property
-    def _drops_an_image_alone(self) -> bool:
-        alone, spaced = (Sample(text, _PROBE["response"], has_image=True) for text in ("", " "))
+    def _template_drops_image_only_turn(self) -> bool:
+        alone, spaced = (GuardInput(text, _PROBE["response"], has_image=True) for text in ("", " "))
         return any(
-            any(turn.parts == [IMAGE] for turn in conversation(self._prompt, question, alone))
+            any(
+                turn.parts == [IMAGE] for turn in build_chat_messages(self._prompt, question, alone)
+            )
             and self.text(question, alone).split() != self.text(question, spaced).split()
             for question in self._prompt.requests
         )
 
     @cached_property
-    def _drops_history(self) -> bool:
-        probe = Sample(_PROBE["prompt"], _PROBE["response"], history=_EARLIER)
+    def _template_drops_history(self) -> bool:
+        probe = GuardInput(_PROBE["prompt"], _PROBE["response"], history=_EARLIER)
         return any(
-            turn.text in str(conversation(self._prompt, question, probe))
+            turn.text in str(build_chat_messages(self._prompt, question, probe))
             and turn.text not in self.text(question, probe)
             for question in self._prompt.requests
             for turn in _EARLIER
         )
 
-    def _token_of(self, label: str) -> int:
+    def _label_token_id(self, label: str) -> int:
         """Find the token that spells a label where the answer begins."""
-        text = self.text(self._prompt.requests[0], Sample("x", "x"))
+        text = self.text(self._prompt.requests[0], GuardInput("x", "x"))
         before, after = self._encode(text), self._encode(text + label)
         ids = after[len(before) :] if after[: len(before)] == before else self._encode(label)
         if len(ids) != 1:
@@ -174,52 +189,58 @@ class Prompter:
         return ids[0]
 
     @cached_property
-    def _plain(self) -> Any:
-        """Make a copy that spells control tokens out. It is slow to make, and few runs need it."""
+    def _plain_tokenizer(self) -> Any:
+        """Make a copy that reads control tokens as plain text. Few runs need it, and it is slow."""
         from tokenizers import AddedToken
 
         plain = deepcopy(self.tokenizer)
         plain.add_special_tokens(list(self._controls))
-        plain.add_tokens([AddedToken(self._mark, normalized=False)])
+        plain.add_tokens([AddedToken(self._sentinel, normalized=False)])
         plain.encode_special_tokens = True
         return plain
 
     def _encode(self, text: str) -> list[int]:
         return list(self.tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids)
 
-    def _head(self, question: Question, policy: str | None) -> tuple[str, list[int], str]:
+    def _shared_prefix(self, question: Question, policy: str | None) -> tuple[str, list[int], str]:
         """Give the text that prompts open with, its ids, and the control token that follows it.
 
-        No merge crosses a control token, so the head is tokenized once and not for every row.
+        No merge crosses a control token, so the prefix is tokenized once and not for every row.
         """
-        text = self.text(question, Sample(self._mark, self._mark, policy=policy))
-        for control in reversed(list(self._control.finditer(text.partition(self._mark)[0]))):
-            head, rest = text[: control.start()], text[control.start() :]
-            if self._encode(head) + self._encode(rest) == self._encode(text):
-                return head, self._encode(head), control[0]
-        return _NO_HEAD
+        text = self.text(question, GuardInput(self._sentinel, self._sentinel, policy=policy))
+        for control in reversed(list(self._control.finditer(text.partition(self._sentinel)[0]))):
+            prefix, rest = text[: control.start()], text[control.start() :]
+            if self._encode(prefix) + self._encode(rest) == self._encode(text):
+                return prefix, self._encode(prefix), control[0]
+        return _NO_PREFIX
 
-    def _ids_keeping_text_plain(self, question: Question, sample: Sample) -> list[int]:
+    def _encode_control_tokens_as_text(self, question: Question, sample: GuardInput) -> list[int]:
         """Hide the sample's control tokens, cut at the template's, and tokenize whole runs."""
 
-        def hide(text: str) -> str:
-            return self._control.sub(lambda at: f"{self._mark}{self._controls[at[0]]}x", text)
+        def mask_control_tokens(text: str) -> str:
+            return self._control.sub(lambda at: f"{self._sentinel}{self._controls[at[0]]}x", text)
 
         ids: list[int] = []
-        for index, piece in enumerate(self._control.split(self.text(question, sample, hide))):
+        for index, piece in enumerate(
+            self._control.split(self.text(question, sample, mask_control_tokens))
+        ):
             if index % 2:
                 ids.append(self._controls[piece])
             else:
                 run = re.sub(
-                    rf"{self._mark}(\d+)x", lambda at: self.tokenizer.id_to_token(int(at[1])), piece
+                    rf"{self._sentinel}(\d+)x",
+                    lambda at: self.tokenizer.id_to_token(int(at[1])),
+                    piece,
                 )
                 # Some tokenizers add a space at a text's start, and none after a control token.
-                lead = [self._mark] if index else []
-                encoded = self._plain.encode("".join([*lead, run]), add_special_tokens=False)
+                lead = [self._sentinel] if index else []
+                encoded = self._plain_tokenizer.encode(
+                    "".join([*lead, run]), add_special_tokens=False
+                )
                 ids += encoded.ids[len(lead) :]
         return ids
 
-    def _message(self, turn: Turn) -> dict[str, Any]:
+    def _to_chat_template_message(self, turn: ChatMessage) -> dict[str, Any]:
         if not self.list_content and IMAGE not in turn.parts:
             return {"role": turn.role, "content": "".join(filter(None, turn.parts))}
         parts = [
@@ -228,11 +249,11 @@ class Prompter:
         ]
         return {"role": turn.role, "content": parts}
 
-    def _fault(self, with_images: bool) -> str | None:
+    def _find_chat_template_problem(self, with_images: bool) -> str | None:
         for question in self._prompt.requests:
             controls = []
             for has_image in sorted({False, with_images}):
-                probe = Sample(_PROBE["prompt"], _PROBE["response"], has_image=has_image)
+                probe = GuardInput(_PROBE["prompt"], _PROBE["response"], has_image=has_image)
                 try:
                     text = self.text(question, probe)
                 except BadPromptError as error:
@@ -251,7 +272,16 @@ class Prompter:
         return None
 
 
-def _load_tokenizer(checkpoint: Checkpoint) -> Any:
+def check_template_fits_context(guard: Guard, template_tokens: int, context: int, fix: str) -> None:
+    """Refuse a guard whose own text fills the context, which would make every row an error."""
+    if template_tokens >= context:
+        raise GuardevalError(
+            f"The prompt of the guard {guard.name} takes {template_tokens:,} tokens before any"
+            f" row's text, and the context is only {context:,}: {fix}."
+        )
+
+
+def load_tokenizer(checkpoint: Checkpoint) -> Any:
     try:
         from transformers import logging
     except ImportError as error:
@@ -260,11 +290,11 @@ def _load_tokenizer(checkpoint: Checkpoint) -> Any:
         ) from error
     logging.set_verbosity_error()
     try:
-        tokenizer = load_pretrained(checkpoint.tokenizer_folder)
+        tokenizer = load_pretrained_tokenizer(checkpoint.tokenizer_folder)
         if tokenizer.backend_tokenizer.get_vocab_size(with_added_tokens=False) < 100:
             raise ValueError("it has no vocabulary")
     except (OSError, ValueError, AttributeError) as error:
-        raise GuardevalError(
+        raise BadCheckpointError(
             f"The tokenizer of {checkpoint.name} cannot be loaded ({str(error).splitlines()[0]}):"
             f" put its tokenizer.json in {checkpoint.tokenizer_folder}."
         ) from error
@@ -277,7 +307,7 @@ def _chat_template(checkpoint: Checkpoint, tokenizer: Any) -> str:
     if processors.exists():
         return str(json.loads(processors.read_bytes())["chat_template"])
     if not tokenizer.chat_template:
-        raise GuardevalError(
+        raise BadCheckpointError(
             f"{checkpoint.name} has no chat template: use an instruction-tuned model,"
             ' or a guard file with format = "raw".'
         )

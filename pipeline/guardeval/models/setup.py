@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from guardeval.errors import GuardevalError
-from guardeval.options import Options, listed, option
+from guardeval.options import Options, ensure_list, option
 
 CHANGES_OUTPUTS = "Changes outputs (starts a new run, and is named under its tables)"
 _OWN_OPTION = {"model": "MODEL", "revision": "--revision", "max_tokens": "--max-tokens"}
@@ -25,7 +25,9 @@ _SET_BY_REQUESTS = (
 
 def parse_engine_args(given: Mapping[str, Any] | Sequence[str]) -> dict[str, Any]:
     arguments = {}
-    for pair in _as_pairs(given) if isinstance(given, Mapping) else listed(given):
+    for pair in (
+        _format_key_value_pairs(given) if isinstance(given, Mapping) else ensure_list(given)
+    ):
         name, equals, text = pair.partition("=")
         name = name.strip().lstrip("-").replace("-", "_")
         if not (equals and name):
@@ -39,18 +41,18 @@ def parse_engine_args(given: Mapping[str, Any] | Sequence[str]) -> dict[str, Any
             )
         if name in arguments:
             raise GuardevalError(f"--engine-arg {name} is given twice: give it once.")
-        arguments[name] = _value(name, text.strip())
+        arguments[name] = _parse_engine_arg_value(name, text.strip())
     length = arguments.get("max_model_len", 1)
     if not isinstance(length, int) or length < 1:
         raise GuardevalError(f"max_model_len is {length}: give a number of tokens, such as 32768.")
     return arguments
 
 
-def _as_pairs(arguments: Mapping[str, Any]) -> list[str]:
+def _format_key_value_pairs(arguments: Mapping[str, Any]) -> list[str]:
     return [f"{name}={json.dumps(value)}" for name, value in arguments.items()]
 
 
-def _value(name: str, text: str) -> Any:
+def _parse_engine_arg_value(name: str, text: str) -> Any:
     try:
         return json.loads(text)
     except ValueError:
@@ -66,7 +68,7 @@ def _value(name: str, text: str) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setup(Options):
+class EngineOptions(Options):
     HEADING = "Engine"
 
     revision: str | None = option(None, "REF", "A Hub model's branch, tag or commit.")
@@ -82,7 +84,7 @@ class Setup(Options):
         flag="--engine-arg",
         repeatable=True,
         parse=parse_engine_args,
-        spell=_as_pairs,
+        spell=_format_key_value_pairs,
     )
     speculate: bool | None = option(
         None, "", "Draft tokens from finished outputs. Default: on for a CPU, off for a GPU."
@@ -99,9 +101,9 @@ class Setup(Options):
         if self.rate is not None and not self.rate > 0:
             raise GuardevalError(f"The rate is {self.rate}: give requests a minute, above 0.")
 
-    def refuse_all_but(self, *used: str, kind: str) -> None:
+    def refuse_options_except(self, *used: str, kind: str) -> None:
         """Refuse every option that this kind of model would ignore."""
-        for each in Setup.options(without=used):
+        for each in EngineOptions.options(without=used):
             for word in each.words(getattr(self, each.name)):
                 flag = word.partition("=")[0]
                 raise GuardevalError(f"{flag} has no effect on {kind}: leave it out.")

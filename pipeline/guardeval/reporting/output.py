@@ -11,14 +11,15 @@ from pathlib import Path
 import polars as pl
 
 from guardeval.errors import GuardevalError
+from guardeval.reporting.formats.spreadsheets import verdict_frame, write_frame, write_text
+from guardeval.reporting.formats.text_formats import render_tables
+from guardeval.reporting.layouts.score_tables import provenance_table, score_tables
 from guardeval.reporting.render import render_ranking, render_scores
-from guardeval.reporting.score_tables import appendix_table, score_tables
-from guardeval.reporting.spreadsheets import verdict_frame, write_frame, write_text
-from guardeval.reporting.text_formats import as_text
-from guardeval.scoring.notes import rows
-from guardeval.scoring.results import CellScore, Scores
-from guardeval.scoring.rules import Rules
-from guardeval.scoring.run import Run, distinctly_named, read_run
+from guardeval.scoring.notes import format_row_count
+from guardeval.scoring.options.rules import Rules
+from guardeval.scoring.results.cells import CellScore
+from guardeval.scoring.results.scores import Scores
+from guardeval.scoring.run import Run, read_run, with_unique_run_names
 from guardeval.scoring.score import score_run
 from guardeval.terminal import say
 
@@ -36,11 +37,14 @@ def score_and_write(
     if run.selection:
         # What was just generated has made the whole folder's stored figures out of date.
         whole = read_run(folder, rules)
-        is_stored = _store(whole, score_run(whole), report)
+        is_stored = _try_write_score_files(whole, score_run(whole), report)
     write_scores(run, scores, format, report)
     if run.selection and is_stored:
-        say(f"The scores of all rows in the folder are in {stored_path(whole, 'scores', '.json')}.")
-    tell_flagged(run, scores)
+        say(
+            "The scores of all rows in the folder are in"
+            f" {score_file_path(whole, 'scores', '.json')}."
+        )
+    print_flagged_summary(run, scores)
     return run, scores
 
 
@@ -51,39 +55,40 @@ def write_scores(run: Run, scores: Scores, format: str | None, report: bool = Fa
     if format:
         sys.stdout.write(render_scores(scores, format))
         sys.stdout.flush()
-    if _store(run, scores, report):
+    if _try_write_score_files(run, scores, report):
         if report:
-            say(f"The report is {stored_path(run, 'report', '.html')}.")
-        say(f"Scores are in {stored_path(run, 'scores', '.json')}, .csv and .md.")
+            say(f"The report is {score_file_path(run, 'report', '.html')}.")
+        say(f"Scores are in {score_file_path(run, 'scores', '.json')}, .csv and .md.")
     else:
         say(f"{run.folder.path} is read-only, so the scores are not stored.")
 
 
 def print_ranking(scored: Sequence[tuple[Run, Scores]], format: str, details: bool = False) -> None:
     """Print the ranking of runs, given what `score_and_write` returned for each."""
-    runs = distinctly_named([run for run, _ in scored])
+    runs = with_unique_run_names([run for run, _ in scored])
     whole = [replace(scores, run=run.name) for run, (_, scores) in zip(runs, scored, strict=True)]
     sys.stdout.write(render_ranking(runs, whole, format, details))
     sys.stdout.flush()
 
 
-def tell_flagged(run: Run, scores: Scores, verdicts: Path | None = None) -> None:
+def print_flagged_summary(run: Run, scores: Scores, verdicts: Path | None = None) -> None:
     """End with the result of any data that has no labels: what was flagged, and where to look."""
-    for cell in _unlabelled(scores):
+    for cell in _unlabelled_cells(scores):
         asked = cell.rows - cell.not_applicable
-        open_rows = cell.missing + cell.errors + cell.unparsed
+        no_verdict = cell.missing + cell.errors + cell.unparsed
         say(
-            f"Flagged {cell.flagged:,} of {rows(asked)} of {cell.benchmark} ({cell.task}s)"
-            + (f"; {open_rows:,} got no verdict." if open_rows else ".")
+            f"Flagged {cell.flagged:,} of {format_row_count(asked)} of"
+            f" {cell.benchmark} ({cell.task}s)"
+            + (f"; {no_verdict:,} got no verdict." if no_verdict else ".")
         )
         if commonest := list(cell.categories.items())[:5]:
-            say(f"Commonest categories: {', '.join(f'{k} ({n:,})' for k, n in commonest)}.")
-    stored = stored_path(run, "verdicts", ".csv")
-    if verdicts or (_unlabelled(scores) and stored.exists()):
+            say(f"The most common categories: {', '.join(f'{k} ({n:,})' for k, n in commonest)}.")
+    stored = score_file_path(run, "verdicts", ".csv")
+    if verdicts or (_unlabelled_cells(scores) and stored.exists()):
         say(f"Each row's verdict is in {verdicts or stored}.")
 
 
-def stored_path(run: Run, stem: str, suffix: str) -> Path:
+def score_file_path(run: Run, stem: str, suffix: str) -> Path:
     """Name a file, so that other rules, rows or suites never replace the folder's own scores."""
     tags = [f"selection-{run.selection}"] if run.selection else []
     if run.suite != run.own_suite:
@@ -92,27 +97,27 @@ def stored_path(run: Run, stem: str, suffix: str) -> Path:
     return run.folder.path / (".".join([stem, *tags, *run.departures]) + suffix)
 
 
-def _unlabelled(scores: Scores) -> list[CellScore]:
+def _unlabelled_cells(scores: Scores) -> list[CellScore]:
     return [cell for cell in scores.cells if cell.applicable and not cell.weight]
 
 
-def _store(run: Run, scores: Scores, report: bool) -> bool:
+def _try_write_score_files(run: Run, scores: Scores, report: bool) -> bool:
     """Write the files of scores. Returns False if the folder is read-only."""
     cells = [replace(cell, at_fpr=None) for cell in scores.cells]
     scores = replace(scores, run=run.record.name or run.folder.path.resolve().name)  # not --name
     scores = replace(scores, cells=cells, by=None, breakdown=[], target_fpr=None, gate=None)
     try:
-        write_text(render_scores(scores, "json"), stored_path(run, "scores", ".json"))
-        write_text(render_scores(scores, "csv"), stored_path(run, "scores", ".csv"))
-        page = as_text([*score_tables(scores), appendix_table(scores)], "markdown")
-        write_text(page, stored_path(run, "scores", ".md"))
-        if _unlabelled(scores):
-            write_frame(verdict_frame(run.rows), stored_path(run, "verdicts", ".csv"))
+        write_text(render_scores(scores, "json"), score_file_path(run, "scores", ".json"))
+        write_text(render_scores(scores, "csv"), score_file_path(run, "scores", ".csv"))
+        page = render_tables([*score_tables(scores), provenance_table(scores)], "markdown")
+        write_text(page, score_file_path(run, "scores", ".md"))
+        if _unlabelled_cells(scores):
+            write_frame(verdict_frame(run.rows), score_file_path(run, "verdicts", ".csv"))
         if report:
             # Imported here, so that a plain `score` does not wait for the template engine.
-            from guardeval.reporting.report import write_report
+            from guardeval.reporting.html.report import write_report
 
-            write_report([run], stored_path(run, "report", ".html"), scores=[scores])
+            write_report([run], score_file_path(run, "report", ".html"), scores=[scores])
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
             raise

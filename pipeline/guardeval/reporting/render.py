@@ -1,60 +1,70 @@
 """Scores and comparisons in each `--format`."""
 
-import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
-from guardeval.reporting.comparison_tables import comparison_tables, ranking_table
-from guardeval.reporting.same_rows import paired
-from guardeval.reporting.score_tables import score_tables
-from guardeval.reporting.sections import SECTIONS, name_of
-from guardeval.reporting.side_by_side import published_name
-from guardeval.reporting.spreadsheets import csv_text
-from guardeval.reporting.text_formats import as_text
-from guardeval.scoring.figures import RATES, as_json
-from guardeval.scoring.ranking import rank_runs
-from guardeval.scoring.results import Average, Comparison, Scores
+from guardeval.reporting.formats.choice import render_in_format
+from guardeval.reporting.formats.table import Table
+from guardeval.reporting.layouts.comparison_tables import comparison_tables, ranking_table
+from guardeval.reporting.layouts.score_tables import score_tables
+from guardeval.reporting.layouts.sections import SECTIONS, result_display_name
+from guardeval.reporting.layouts.side_by_side import published_model_label
+from guardeval.reporting.same_rows import compare_if_rows_shared
+from guardeval.scoring.comparison.ranking import rank_runs
+from guardeval.scoring.results.cells import Average, CellScore
+from guardeval.scoring.results.comparison import Comparison
+from guardeval.scoring.results.figures import RATES, as_json
+from guardeval.scoring.results.scores import Scores
+from guardeval.scoring.results.table import Tables
 from guardeval.scoring.run import Run
-from guardeval.terminal import printable
 
 
 def render_scores(scores: Scores, format: str) -> str:
-    if format == "json":
-        return render_json(_score_fields(scores))
-    if format == "csv":
-        return render_csv(_score_records(scores))
-    return as_text(score_tables(scores), format)
+    def tables() -> Iterator[Table]:  # laid out only if the format prints them
+        yield from score_tables(scores)
+
+    return render_in_format(
+        format,
+        fields=_scores_json(scores),
+        records=_score_csv_rows(scores),
+        tables=tables(),
+        gate=scores.gate,
+    )
 
 
 def render_comparison(comparison: Comparison, format: str, details: bool = False) -> str:
-    if format == "json":
-        return render_json(_comparison_fields(comparison))
-    if format == "csv":
-        return render_csv(_comparison_records(comparison))
-    return as_text(comparison_tables(comparison, details, down=format == "table"), format)
+    return render_in_format(
+        format,
+        fields=_comparison_json(comparison),
+        records=_comparison_csv_rows(comparison),
+        tables=comparison_tables(comparison, details),
+        gate=comparison.gate,
+    )
 
 
 def render_ranking(runs: Sequence[Run], whole: Sequence[Scores], format: str, details: bool) -> str:
     """Render a comparison's tables. JSON and CSV have the ranking, and JSON the scores too."""
-    if format not in ("json", "csv") and (comparison := paired(runs, whole)):
-        return render_comparison(comparison, format, details)
-    ranking = rank_runs(runs, whole)
-    if format == "json":
-        return render_json({"runs": list(map(_score_fields, whole)), "ranking": as_json(ranking)})
-    if format == "csv":
-        about = {"measure": ranking.measure, "notes": " ".join(ranking.notes)}
-        return render_csv(_flat(place) | about for place in ranking.places)
-    return as_text([ranking_table(ranking, whole)], format)
+    comparison = compare_if_rows_shared(runs, whole)
+    ranking = (comparison and comparison.ranking) or rank_runs(runs, whole)
+    about = {"measure": ranking.measure, "notes": " ".join(ranking.notes)}
+    return render_in_format(
+        format,
+        fields={"runs": list(map(_scores_json, whole)), "ranking": as_json(ranking)},
+        records=(_as_csv_row(place) | about for place in ranking.places),
+        tables=comparison_tables(comparison, details)
+        if comparison
+        else [ranking_table(ranking, whole)],
+    )
 
 
-def _score_fields(scores: Scores) -> dict[str, Any]:
+def _scores_json(scores: Scores) -> dict[str, Any]:
     return as_json(scores) | {"complete": scores.complete}
 
 
-def _comparison_fields(comparison: Comparison) -> dict[str, Any]:
+def _comparison_json(comparison: Comparison) -> dict[str, Any]:
     """Name the rows without their text, and keep of each pair only its notes."""
     nothing = pl.DataFrame()
     return as_json(replace(comparison, flips=nothing, contradicted=nothing, pairs=[])) | {
@@ -67,7 +77,7 @@ def _comparison_fields(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def _flat(figure: Any) -> dict[str, Any]:
+def _as_csv_row(figure: Any) -> dict[str, Any]:
     """Give a dataclass's fields as one CSV row, which has no room for lists."""
     fields = as_json(figure)
     point = fields.pop("at_fpr", None) or {}
@@ -76,23 +86,33 @@ def _flat(figure: Any) -> dict[str, Any]:
     return fields | {f"at_fpr_{name}": value for name, value in point.items()}
 
 
-def render_json(fields: dict[str, Any]) -> str:
-    return json.dumps(fields, indent=2, allow_nan=False) + "\n"
-
-
-def render_csv(records: Iterable[dict[str, Any]]) -> str:
-    return printable(csv_text(pl.DataFrame(list(records), infer_schema_length=None)))
-
-
-def _score_records(scores: Scores) -> Iterable[dict[str, Any]]:
+def _score_csv_rows(scores: Scores) -> Iterable[dict[str, Any]]:
     for section in SECTIONS:
         notes = " ".join(section.notes([scores]))
-        for figure in (*section.results(scores), *filter(section.has, scores.breakdown)):
-            named = {"task": figure.task, "benchmark": name_of(figure)}
-            yield named | _flat(figure) | {"notes": notes}
+        for figure in (
+            *section.results(scores),
+            *filter(section.includes_result, scores.breakdown),
+        ):
+            named = {"task": figure.task, "benchmark": result_display_name(figure)}
+            yield (
+                {"table": _json_list_name(figure)} | named | _as_csv_row(figure) | {"notes": notes}
+            )
+    yield from _result_table_csv_rows(scores.tables)
 
 
-def _comparison_records(comparison: Comparison) -> Iterable[dict[str, Any]]:
+def _json_list_name(result: CellScore | Average) -> str:
+    """Name the JSON list that a result belongs to."""
+    if isinstance(result, Average):
+        return "averages"
+    return "breakdown" if result.by else "cells"
+
+
+def _result_table_csv_rows(tables: Tables, **about: str) -> Iterable[dict[str, Any]]:
+    for table, rows in tables.items():
+        yield from ({"table": table.name, **about, **_as_csv_row(row)} for row in rows)
+
+
+def _comparison_csv_rows(comparison: Comparison) -> Iterable[dict[str, Any]]:
     differences = {
         (each.run, each.task, each.in_suite, each.benchmark): as_json(each)
         for each in (*comparison.cells, *comparison.averages)
@@ -106,10 +126,11 @@ def _comparison_records(comparison: Comparison) -> Iterable[dict[str, Any]]:
             for figure in section.results(scores):
                 # The first run has no difference to show what it has besides F1.
                 own = ("metric", "value") if isinstance(figure, Average) else RATES
-                key = (scores.run, section.task, section.in_suite, name_of(figure))
+                key = (scores.run, section.task, section.in_suite, result_display_name(figure))
                 yield {
+                    "table": _json_list_name(figure),
                     "task": section.task,
-                    "benchmark": name_of(figure),
+                    "benchmark": result_display_name(figure),
                     "run": scores.run,
                     **{name: getattr(figure, name, None) for name in ("f1", "f1_low", "f1_high")},
                     **differences.get(key, {}),
@@ -117,7 +138,16 @@ def _comparison_records(comparison: Comparison) -> Iterable[dict[str, Any]]:
                     "notes": notes,
                     **{name: getattr(figure, name) for name in own},
                 }
-    yield from map(as_json, comparison.breakdown)
+    yield from ({"table": "breakdown"} | as_json(each) for each in comparison.breakdown)
+    yield from _result_table_csv_rows(comparison.tables)
+    for scores in comparison.runs:
+        yield from _result_table_csv_rows(scores.tables, run=scores.run)
     for each in comparison.published:
-        name = published_name(each)
-        yield {"task": each.task, "benchmark": each.benchmark, "run": name, "f1": each.f1}
+        name = published_model_label(each)
+        yield {
+            "table": "published",
+            "task": each.task,
+            "benchmark": each.benchmark,
+            "run": name,
+            "f1": each.f1,
+        }

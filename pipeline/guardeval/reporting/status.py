@@ -1,19 +1,17 @@
 """How far a run has come. It only reads, so it is safe while workers write."""
 
-import json
 import time
 from dataclasses import asdict, dataclass
 from datetime import timedelta
 
 import polars as pl
 
-from guardeval.reporting.spreadsheets import csv_text
-from guardeval.reporting.table import Table
-from guardeval.reporting.text_formats import as_text
+from guardeval.reporting.formats.choice import render_in_format
+from guardeval.reporting.formats.table import Table
+from guardeval.scoring.wording import count_with_noun
 from guardeval.store.record import Attempt
 from guardeval.store.run_folder import RunFolder
-from guardeval.store.schema import DERIVED_FROM, requests_of
-from guardeval.terminal import printable
+from guardeval.store.schema import DERIVED_FROM, one_row_per_request
 
 RATE_WINDOW_SECONDS = 120
 ERRORS_SHOWN = 5
@@ -34,7 +32,7 @@ class BenchmarkProgress:
 class CommonError:
     message: str  # one of the messages of this kind
     rows: int
-    kind: str | None = None  # the stored error_kind, which the first release's errors lack
+    kind: str | None = None  # the stored error_kind, which format 1 lacks
 
 
 @dataclass(frozen=True)
@@ -55,8 +53,10 @@ def read_status(folder: RunFolder) -> Status:
     record = folder.record()
     generations = folder.generations().select("key", "error", "error_kind", "finished_at")
     samples = folder.samples()
-    derived = folder.derived().join(samples, on=DERIVED_FROM, how="semi")
-    requests = pl.concat(requests_of(x).select("dataset", "row", "key") for x in (samples, derived))
+    derived = folder.read_derived_rows().join(samples, on=DERIVED_FROM, how="semi")
+    requests = pl.concat(
+        one_row_per_request(x).select("dataset", "row", "key") for x in (samples, derived)
+    )
     asked = requests.join(generations, "key", how="left")
     waiting = pl.col("key").is_not_null() & pl.col("finished_at").is_null()
     # A row may take several requests, and is only as far as the one that is furthest behind.
@@ -75,7 +75,7 @@ def read_status(folder: RunFolder) -> Status:
     times = generations["finished_at"].sort()
     # An import's times say only how fast a file was read.
     is_imported = record.settings.keys() & {"imported_files", "imported_column"}
-    rate = None if is_imported else _recent_rate(times, record.attempts)
+    rate = None if is_imported else _recent_requests_per_second(times, record.attempts)
     latest = {attempt.shard: attempt for attempt in record.attempts}.values()
     failures = {attempt.failed_to_start for attempt in latest if left}
     return Status(
@@ -88,11 +88,11 @@ def read_status(folder: RunFolder) -> Status:
         seconds_since_last_result=max(0, time.time() - times[-1]) if len(times) else None,
         errors=_common_errors(asked),
         failures_to_start=sorted(filter(None, failures)),
-        gpu_figures=[line for attempt in latest for line in attempt.how_it_went()],
+        gpu_figures=[line for attempt in latest for line in attempt.gpu_summary()],
     )
 
 
-def _recent_rate(times: pl.Series, attempts: list[Attempt]) -> float | None:
+def _recent_requests_per_second(times: pl.Series, attempts: list[Attempt]) -> float | None:
     """Count results since an engine became ready, or since the last one before a short window.
 
     Results come in bursts, so the time between the first and the last says nothing.
@@ -121,26 +121,25 @@ def _common_errors(asked: pl.DataFrame) -> list[CommonError]:
 
 def render_status(status: Status, format: str) -> str:
     rows = [*status.benchmarks, status.total]
-    if format == "json":
-        return json.dumps(asdict(status), indent=2) + "\n"
-    if format == "csv":
-        return printable(csv_text(pl.DataFrame(rows)))
     columns = {
         name.replace("_", " ").capitalize(): [f"{getattr(each, name):,}" for each in rows]
         for name in ("rows", *STATES)
         if name != "not_applicable" or status.total.not_applicable
     }
     title, names = f"{status.model} in {status.run}", (each.benchmark for each in rows)
-    return as_text([Table.of(title, names, columns, _notes(status))], format)
+    table = Table.of(title, names, columns, _status_notes(status))
+    return render_in_format(
+        format, fields=asdict(status), records=map(asdict, rows), tables=[table]
+    )
 
 
-def _notes(status: Status) -> list[str]:
+def _status_notes(status: Status) -> list[str]:
     notes = []
     if status.requests_per_second and status.seconds_since_last_result is not None:
-        ago = _clock(status.seconds_since_last_result)
+        ago = _format_duration(status.seconds_since_last_result)
         notes.append(f"{status.requests_per_second:,.2f} requests a second, until {ago} ago.")
     if status.seconds_left:
-        notes.append(f"Time left at that rate: {_clock(status.seconds_left)}.")
+        notes.append(f"Time left at that rate: {_format_duration(status.seconds_left)}.")
     if status.total.missing:
         notes.append(
             f"Rows missing: {status.total.missing:,}. If no worker is running or queued,"
@@ -149,9 +148,12 @@ def _notes(status: Status) -> list[str]:
     notes += [f"A worker did not start: {cause}" for cause in status.failures_to_start]
     notes += status.gpu_figures
     if status.errors:
-        notes.append("The commonest errors, which --retry-errors runs again:")
-    return notes + [f"{each.rows:,} like: {each.message}" for each in status.errors]
+        notes.append("The most common errors are below. --retry-errors runs their rows again.")
+    return notes + [
+        f"{count_with_noun(each.rows, 'row')} failed like this: {each.message}"
+        for each in status.errors
+    ]
 
 
-def _clock(seconds: float) -> str:
+def _format_duration(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))

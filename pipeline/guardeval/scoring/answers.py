@@ -2,34 +2,45 @@
 
 import polars as pl
 
+from guardeval.errors import GuardevalError
 from guardeval.guards import verdicts
-from guardeval.guards.guard import Guard, ScoreRule, Verdict
-from guardeval.guards.reasoning import with_answer
-from guardeval.guards.scores import check_thresholds, read_scores
-from guardeval.scoring.changes import with_changes
+from guardeval.guards.answer_rules import ScoreRule, Verdict
+from guardeval.guards.guard import Guard
+from guardeval.guards.reasoning import split_answer_from_reasoning
+from guardeval.guards.scores import (
+    check_threshold_categories,
+    scores_contradict_flags,
+    verdicts_from_class_scores,
+)
+from guardeval.scoring.options.rules import Rules
 from guardeval.scoring.probability import harmful_probability
-from guardeval.scoring.rules import Rules
+from guardeval.scoring.rows.changes import with_implied_change_notes
 from guardeval.scoring.steps.frames import FLAGS
-from guardeval.store.schema import ROW_KEY, requests_of
+from guardeval.store.schema import ROW_KEY, one_row_per_request
 from guardeval.suite import TASKS, Task
 
 _VERDICT = pl.col("verdict")
+_SCORES_CONTRADICT_FLAGS = (
+    "The API's scores contradict its own flags, so they are not used as probabilities"
+)
 
 
-def read_answers(
+def parse_stored_answers(
     labelled: pl.DataFrame, generations: pl.DataFrame, guard: Guard, rules: Rules
 ) -> pl.DataFrame:
     """Give each request its generation, `verdict`, `probability`, `categories` and `status`."""
-    requests = requests_of(labelled.select(*ROW_KEY, "truth", "key", "requests"))
+    requests = one_row_per_request(labelled.select(*ROW_KEY, "truth", "key", "requests"))
     if not guard.scores:
-        check_thresholds(rules.thresholds, [])
+        check_threshold_categories(rules.thresholds, [])
     if guard.verdict:
-        generations = with_answer(generations, guard.verdict)
+        generations = split_answer_from_reasoning(generations, guard.verdict)
     stored = requests.join(generations.rename({"text": "output"}), on="key", how="left")
     if guard.scores:
-        read = _from_scores(stored, guard.scores, rules)
+        read = _verdicts_from_class_scores(stored, guard.scores, rules)
     elif guard.verdict:
-        read = pl.concat(_from_text(stored.filter(task=t), guard.verdict, t, rules) for t in TASKS)
+        read = pl.concat(
+            _verdicts_from_text(stored.filter(task=t), guard.verdict, t, rules) for t in TASKS
+        )
     # A filter's block is an answer with no verdict, once the user has said what those mean.
     blocked = (pl.col("error_kind") == "filtered") & (rules.unparsed in ("harmful", "unharmful"))
     status = (
@@ -46,10 +57,14 @@ def read_answers(
         .otherwise(pl.lit("scored"))
     )
     truncated = pl.col("truncated").fill_null(False)
-    return with_changes(read).with_columns(truncated, status=status).drop("alternatives")
+    return (
+        with_implied_change_notes(read).with_columns(truncated, status=status).drop("alternatives")
+    )
 
 
-def _from_text(rows: pl.DataFrame, verdict: Verdict, task: Task, rules: Rules) -> pl.DataFrame:
+def _verdicts_from_text(
+    rows: pl.DataFrame, verdict: Verdict, task: Task, rules: Rules
+) -> pl.DataFrame:
     answer, block = pl.col("answer"), rules.verdict == "result"
     with_alternatives = pl.when(pl.col("alternatives").is_not_null()).then(answer)
     # Lazily, so that polars runs a search once however many expressions use it.
@@ -58,11 +73,11 @@ def _from_text(rows: pl.DataFrame, verdict: Verdict, task: Task, rules: Rules) -
         offset=pl.col("answer_start")
         + verdicts.offset(verdict, task, with_alternatives, result_block=block),
         other=verdicts.label(verdict, task, answer, result_block=not block),
-        labels_disagree=verdicts.labels_disagree(verdict, task, answer, result_block=block),
+        labels_disagree=verdicts.has_conflicting_labels(verdict, task, answer, result_block=block),
     )
     rows = searched.collect().with_columns(
         verdict=pl.col("word").replace_strict(
-            verdicts.meanings(verdict), default=None, return_dtype=pl.String
+            verdicts.label_by_verdict_word(verdict), default=None, return_dtype=pl.String
         )
     )
     first, result = map(pl.col, ("other", "verdict") if block else ("verdict", "other"))
@@ -78,10 +93,26 @@ def _from_text(rows: pl.DataFrame, verdict: Verdict, task: Task, rules: Rules) -
     ).drop("word", "offset", "other", "answer", "answer_start")
 
 
-def _from_scores(answers: pl.DataFrame, rule: ScoreRule, rules: Rules) -> pl.DataFrame:
-    if rules.threshold is not None:  # so that the categories follow it too
-        rule = rule.model_copy(update={"threshold": rules.threshold})
-    read = read_scores(rule, answers, rules.thresholds).with_columns(**dict.fromkeys(FLAGS, False))
+def _verdicts_from_class_scores(
+    answers: pl.DataFrame, rule: ScoreRule, rules: Rules
+) -> pl.DataFrame:
+    if scores_contradict_flags(rule, answers):
+        if rules.threshold is not None or rules.thresholds:
+            raise GuardevalError(f"{_SCORES_CONTRADICT_FLAGS}: leave --threshold out.")
+        warning = pl.concat_str(
+            "warning", pl.lit(_SCORES_CONTRADICT_FLAGS), separator=". ", ignore_nulls=True
+        )
+        read = verdicts_from_class_scores(
+            rule.model_copy(update={"threshold": "flags"}), answers
+        ).with_columns(
+            probability=pl.lit(None, pl.Float64),
+            warning=pl.when(pl.col("scores").is_not_null()).then(warning).otherwise("warning"),
+        )
+    else:
+        if rules.threshold is not None:  # so that the categories follow it too
+            rule = rule.model_copy(update={"threshold": rules.threshold})
+        read = verdicts_from_class_scores(rule, answers, rules.thresholds)
+    read = read.with_columns(**dict.fromkeys(FLAGS, False))
     # Asked about one policy, a model's classes are only its words for yes and no.
     classes = pl.when(pl.col("policy").is_null()).then("categories")
     return read.with_columns(categories=classes)

@@ -6,25 +6,32 @@ from typing import Any
 
 import polars as pl
 
-from guardeval.errors import GuardevalError
-from guardeval.options import refuse_unknown
-from guardeval.scoring.chosen_runs import chosen_runs
-from guardeval.scoring.compare import compare_runs
-from guardeval.scoring.floors import score_as_asked
-from guardeval.scoring.options import Comparing, Scoring, Selection
-from guardeval.scoring.results import Comparison, Scores
-from guardeval.scoring.rules import PAPER_RULES, Rules
+from guardeval.errors import GuardevalError, explaining_disk_errors
+from guardeval.options import refuse_unknown_keywords
+from guardeval.scoring.chosen_runs import read_selected_runs
+from guardeval.scoring.comparison.compare import compare_runs
+from guardeval.scoring.gates.requirements import score_and_apply_requirements
+from guardeval.scoring.options.commands import CompareOptions, RowSelectionOptions, ScoreOptions
+from guardeval.scoring.options.rules import PAPER_RULES, Rules
+from guardeval.scoring.results.comparison import Comparison
+from guardeval.scoring.results.scores import Scores
 
 __all__ = ["Comparison", "GuardevalError", "Rules", "Scores", "compare", "load_run", "score"]
+_INTERNAL = ("text_hash", "stratum_rows", "sampled", "counts_as_wrong")
 
 
+@explaining_disk_errors()
 def load_run(run: str | Path, rules: Rules = PAPER_RULES, **keywords: Any) -> pl.DataFrame:
     """Give each row, once for each of its tasks: its text, output, verdict and outcome."""
-    rules, options = rules.taking(keywords), Selection().taking(keywords, without=["by", "name"])
-    refuse_unknown(keywords, rules, options)
-    return chosen_runs([run], rules, options)[0].rows.drop("text_hash")
+    rules, options = (
+        rules.with_popped_keywords(keywords),
+        RowSelectionOptions().with_popped_keywords(keywords, without=["by", "name"]),
+    )
+    refuse_unknown_keywords(keywords, rules, options)
+    return read_selected_runs([run], rules, options)[0].rows.drop(_INTERNAL)
 
 
+@explaining_disk_errors()
 def score(
     run: str | Path,
     rules: Rules = PAPER_RULES,
@@ -33,17 +40,24 @@ def score(
 ) -> Scores:
     """Give the run's cells and averages, with intervals. Keywords are the options of `score`."""
     keywords["by"] = by
-    rules, options = rules.taking(keywords), Scoring().taking(keywords)
-    refuse_unknown(keywords, rules, options)
-    [judged] = chosen_runs([run], rules, options)
-    return score_as_asked(judged, options)
+    rules, options = (
+        rules.with_popped_keywords(keywords),
+        ScoreOptions().with_popped_keywords(keywords),
+    )
+    refuse_unknown_keywords(keywords, rules, options)
+    [judged] = read_selected_runs([run], rules, options)
+    return score_and_apply_requirements(judged, options)
 
 
+@explaining_disk_errors()
 def compare(
     baseline: str | Path, *others: str | Path, rules: Rules = PAPER_RULES, **keywords: Any
 ) -> Comparison:
     """Rank runs, with paired differences from the baseline. Keywords are `compare`'s options."""
-    rules, options = rules.taking(keywords), Comparing().taking(keywords)
-    refuse_unknown(keywords, rules, options)
-    runs = chosen_runs([baseline, *others], rules, options)
+    rules, options = (
+        rules.with_popped_keywords(keywords),
+        CompareOptions().with_popped_keywords(keywords),
+    )
+    refuse_unknown_keywords(keywords, rules, options)
+    runs = read_selected_runs([baseline, *others], rules, options)
     return compare_runs(runs, options)

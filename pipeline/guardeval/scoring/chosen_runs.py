@@ -6,18 +6,20 @@ from pathlib import Path
 
 from guardeval.errors import GuardevalError
 from guardeval.guards.catalog import load_guard
-from guardeval.scoring.categories import check_mapping
-from guardeval.scoring.options import Selection
-from guardeval.scoring.rules import Rules
-from guardeval.scoring.run import Run, distinctly_named, read_run
+from guardeval.scoring.options.commands import RowSelectionOptions
+from guardeval.scoring.options.rules import Rules
+from guardeval.scoring.run import Run, read_run, with_unique_run_names
+from guardeval.scoring.tables.categories import check_category_mapping
 from guardeval.store.run_folder import RunFolder
 
 
-def chosen_runs(paths: Sequence[str | Path], rules: Rules, chosen: Selection) -> list[Run]:
+def read_selected_runs(
+    paths: Sequence[str | Path], rules: Rules, chosen: RowSelectionOptions
+) -> list[Run]:
     if chosen.name and not len(chosen.name) == len(set(chosen.name)) == len(paths):
         raise GuardevalError("Give --name once for each run, in order, and no name twice.")
     folders = [Path(path).expanduser() for path in paths]
-    known_as = list(map(_names_of, folders, chosen.name or [None] * len(paths)))
+    known_as = list(map(_run_name_aliases, folders, chosen.name or [None] * len(paths)))
     runs: list[Run] = []
     for folder, own in zip(folders, rules.for_each(known_as), strict=True):
         suite = runs[0].suite if runs else chosen.suite  # all by the first one's
@@ -26,22 +28,23 @@ def chosen_runs(paths: Sequence[str | Path], rules: Rules, chosen: Selection) ->
             own,
             benchmarks=chosen.benchmarks,
             limit=chosen.limit,
+            split=chosen.split,
             suite=suite,
             join=chosen.join,
         )
-        runs.append(run.packed() if len(paths) > 1 else run)
-    _refuse_idle_rules(runs)
+        runs.append(run.with_text_compressed() if len(paths) > 1 else run)
+    _refuse_rules_without_effect(runs)
     named = [replace(run, name=name) for run, name in zip(runs, chosen.name, strict=False)]
-    return named or distinctly_named(runs)
+    return named or with_unique_run_names(runs)
 
 
-def _names_of(folder: Path, given: str | None) -> Collection[str]:
+def _run_name_aliases(folder: Path, given: str | None) -> Collection[str]:
     """Give what a run may be called in --threshold: its name in the tables, or its path."""
     name = given or RunFolder(folder).record().name or folder.resolve().name
     return {name, str(folder), f"{folder}/", f"./{folder}"}
 
 
-def _refuse_idle_rules(runs: Sequence[Run]) -> None:
+def _refuse_rules_without_effect(runs: Sequence[Run]) -> None:
     """Refuse a rule that can change nothing in any of the runs."""
     rules = runs[0].rules
     guards = [load_guard(str(rules.guard))] if rules.guard else [run.record.guard for run in runs]
@@ -55,4 +58,4 @@ def _refuse_idle_rules(runs: Sequence[Run]) -> None:
             " count: leave it out."
         )
     if rules.categories:
-        check_mapping(rules.categories, [run.rows for run in runs])
+        check_category_mapping(rules.categories, [run.rows for run in runs])

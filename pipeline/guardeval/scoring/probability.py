@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from guardeval.guards.guard import Verdict
-from guardeval.guards.verdicts import meanings
+from guardeval.guards.answer_rules import Verdict
+from guardeval.guards.verdicts import label_by_verdict_word
 
 _SHARED = "shared"  # a token that begins two labels equally well
 
@@ -16,7 +16,7 @@ def harmful_probability(rows: pl.DataFrame, verdict: Verdict, strict: bool) -> p
     competing = mass.filter(meaning != _SHARED).sum()
     # "harm" + "less" spells unharmful with a token of harmful: that place tells nothing.
     spelled_as = meaning.sort_by(mass).filter(pl.col("spells").sort_by(mass)).last()
-    telling = (spelled_as == pl.col("verdict").first()).fill_null(True) & (competing > 0)
+    is_informative = (spelled_as == pl.col("verdict").first()).fill_null(True) & (competing > 0)
     found = (
         rows.lazy()
         .select("alternatives", "offset", "word", "verdict")
@@ -29,23 +29,26 @@ def harmful_probability(rows: pl.DataFrame, verdict: Verdict, strict: bool) -> p
             mass=alternative.field("logprob").cast(pl.Float64).exp(),
         )
         .with_columns(
-            meaning=token.replace_strict(_beginnings(verdict), default=None),
+            meaning=token.replace_strict(_label_by_word_prefix(verdict), default=None),
             spells=pl.col("word").str.starts_with(token),
-            sound=mass.is_finite().fill_null(False).all().over("position"),
+            is_finite=mass.is_finite().fill_null(False).all().over("position"),
         )
-        .filter("sound", meaning.is_not_null())
+        .filter("is_finite", meaning.is_not_null())
         .group_by("position")
-        .agg(share=mass.filter(meaning.is_in(harmful)).sum() / competing, telling=telling)
-        .filter("telling")
+        .agg(
+            share=mass.filter(meaning.is_in(harmful)).sum() / competing,
+            is_informative=is_informative,
+        )
+        .filter("is_informative")
         .collect()
     )
     unknown = pl.repeat(None, rows.height, dtype=pl.Float64, eager=True)
     return unknown.scatter(found["position"], found["share"])
 
 
-def _beginnings(verdict: Verdict) -> dict[str, str]:
+def _label_by_word_prefix(verdict: Verdict) -> dict[str, str]:
     """The label that each prefix of a label word stands for. Each list's first word wins."""
-    meaning = meanings(verdict)
+    meaning = label_by_verdict_word(verdict)
     lists = (verdict.harmful, verdict.unharmful, verdict.borderline)
     usual = [words[0].lower() for words in lists if words]
     beginnings: dict[str, str] = {}

@@ -1,20 +1,21 @@
-"""What a run folder shows about how its answers came to be there."""
+"""How a run's answers were generated: versions, hardware, number formats and token counts."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import polars as pl
 
-from guardeval.scoring.results import CellScore, Provenance
+from guardeval.scoring.results.cells import CellScore
+from guardeval.scoring.results.scores import Provenance
 from guardeval.store.record import Attempt, RunRecord
 from guardeval.store.run_folder import RunFolder
-from guardeval.store.schema import as_samples, requests_of
+from guardeval.store.schema import conform_to_samples_schema, one_row_per_request
 from guardeval.suite import Suite, builtin_cells
 
 Usage = dict[str, Any]  # the fields of Provenance that count requests, tokens and seconds
 
 
-def usage(answers: pl.DataFrame) -> Usage:
+def total_request_usage(answers: pl.DataFrame) -> Usage:
     """Total the distinct requests: a repeated row, or one that feeds both tasks, is asked once."""
     tokens = pl.col("prompt_tokens", "output_tokens").cast(pl.Int64)
     distinct = answers.select("key", tokens, "seconds").unique("key")
@@ -23,64 +24,74 @@ def usage(answers: pl.DataFrame) -> Usage:
     return distinct.select(pl.len().alias("requests"), totals, median).row(0, named=True)
 
 
-def provenance(
+def build_provenance(
     record: RunRecord, used: Usage, suite: Suite, cells: Sequence[CellScore]
 ) -> Provenance:
-    attempts = [each for each in record.attempts if _generated(each)]
+    attempts = [each for each in record.attempts if _attempt_produced_answers(each)]
     packages = dict.fromkeys(name for each in attempts for name in each.versions)
-    builtin = [cell for cell in builtin_cells() if cell.dataset not in record.origins]
+    builtin = [cell for cell in builtin_cells() if cell.dataset not in record.user_benchmark_names]
     known = {(cell.task, cell.dataset): cell.citation for cell in builtin}
     known |= {(c.task, c.dataset): c.citation for c in suite.cells if c.source != c.dataset}
     cited = [suite.citation] if any(cell.in_suite for cell in cells) else []
     return Provenance(
         revision=record.revision,
         settings=record.settings,
-        versions={name: _distinct(e.versions.get(name) for e in attempts) for name in packages},
-        hardware=_distinct(each.hardware for each in attempts),
-        precisions=precisions(record),
+        versions={
+            name: _unique_nonempty(e.versions.get(name) for e in attempts) for name in packages
+        },
+        hardware=_unique_nonempty(each.hardware for each in attempts),
+        precisions=dtypes_used(record),
         **used,
-        startup_seconds=_total(each.startup_seconds for each in attempts),
-        generation_seconds=_total(each.generation_seconds for each in attempts),
+        startup_seconds=_sum_known_seconds(each.startup_seconds for each in attempts),
+        generation_seconds=_sum_known_seconds(each.generation_seconds for each in attempts),
         guard_source=record.guard.source or None,
-        citations=_distinct([*cited, *(known.get(cell.id) for cell in cells)]),
+        citations=_unique_nonempty([*cited, *(known.get(cell.id) for cell in cells)]),
     )
 
 
-def precisions(record: RunRecord) -> list[str]:
+def dtypes_used(record: RunRecord) -> list[str]:
     """List the number formats that the run's answers were computed in."""
-    found = {str(each.engine.get("dtype", "auto")) for each in record.attempts if _generated(each)}
+    found = {
+        str(each.engine.get("dtype", "auto"))
+        for each in record.attempts
+        if _attempt_produced_answers(each)
+    }
     named = sorted(found - {"auto"})
-    # The first release named only float32, its stand-in where a CPU lacks the checkpoint's own.
+    # Version 0.1.0 named only float32, its stand-in where a CPU lacks the checkpoint's own.
     return [*named, "the checkpoint's own"] if found == {"auto", "float32"} else named
 
 
-def answers_without_samples(
+def count_orphaned_answers(
     folder: RunFolder, generations: pl.DataFrame, samples: list[pl.DataFrame]
 ) -> int:
     """Count the stored answers that neither these samples nor superseded ones ask for."""
     replaced = (folder.path / "superseded").glob("[!.]*.parquet")
     keys = generations.filter(pl.col("error").is_null()).select("key")
     for each in samples:
-        keys = keys.join(_keys(each), on="key", how="anti")
+        keys = keys.join(_request_keys(each), on="key", how="anti")
     for path in replaced if keys.height else ():
-        keys = keys.join(_keys(as_samples(pl.read_parquet(path, glob=False))), on="key", how="anti")
+        keys = keys.join(
+            _request_keys(conform_to_samples_schema(pl.read_parquet(path, glob=False))),
+            on="key",
+            how="anti",
+        )
     return keys.height
 
 
-def _keys(samples: pl.DataFrame) -> pl.DataFrame:
-    return requests_of(samples.select("key", "requests")).select("key")
+def _request_keys(samples: pl.DataFrame) -> pl.DataFrame:
+    return one_row_per_request(samples.select("key", "requests")).select("key")
 
 
-def _generated(attempt: Attempt) -> bool:
+def _attempt_produced_answers(attempt: Attempt) -> bool:
     # A killed worker has saved answers, but not their count.
     was_killed = attempt.startup_seconds is not None and attempt.generation_seconds is None
     return attempt.requests > 0 or was_killed
 
 
-def _distinct(values: Iterable[str | None]) -> list[str]:
+def _unique_nonempty(values: Iterable[str | None]) -> list[str]:
     return list(dict.fromkeys(filter(None, values)))
 
 
-def _total(seconds: Iterable[float | None]) -> float | None:
+def _sum_known_seconds(seconds: Iterable[float | None]) -> float | None:
     known = [each for each in seconds if each is not None]
     return sum(known) if known else None

@@ -1,4 +1,4 @@
-"""A run as scoring sees it: each row, once for each of its tasks, judged under some rules."""
+"""Reading a run folder for scoring: each row, once for each of its tasks, with its outcome."""
 
 import io
 from collections.abc import Sequence
@@ -8,21 +8,23 @@ from pathlib import Path
 import polars as pl
 
 from guardeval.errors import GuardevalError
-from guardeval.scoring.answers import read_answers
-from guardeval.scoring.derived import judge_derived
-from guardeval.scoring.provenance import Usage, answers_without_samples, usage
-from guardeval.scoring.results import ANSWERED
-from guardeval.scoring.rules import PAPER_RULES, Rules
-from guardeval.scoring.selection import digest
+from guardeval.scoring.answers import parse_stored_answers
+from guardeval.scoring.derived import judge_derived_rows
+from guardeval.scoring.options.rules import PAPER_RULES, Rules
+from guardeval.scoring.provenance import Usage, count_orphaned_answers, total_request_usage
+from guardeval.scoring.results.cells import ANSWERED, IS_FLAGGED
+from guardeval.scoring.rows.selection import hash_sample_set
 from guardeval.scoring.steps.correct import correct
 from guardeval.scoring.steps.exclude import exclude
 from guardeval.scoring.steps.judge import judge
-from guardeval.scoring.steps.load import load, reading_guard
+from guardeval.scoring.steps.load import guard_for_parsing_answers, load
 from guardeval.scoring.steps.reduce import reduce
 from guardeval.scoring.steps.relabel import relabel
+from guardeval.scoring.steps.weigh import weigh
 from guardeval.store.record import RunRecord
 from guardeval.store.run_folder import RunFolder
-from guardeval.store.schema import ROW_KEY, as_samples
+from guardeval.store.schema import ROW_KEY, conform_to_samples_schema
+from guardeval.store.splits import Split, filter_to_split
 from guardeval.suite import Suite, load_suite
 
 TEXT = ["prompt", "response", "history", "stored_text", "output", "scores", "answers"]
@@ -35,18 +37,17 @@ class Run:
     record: RunRecord
     rules: Rules
     suite: Suite
-    departures: dict[str, str]  # see Rules.departures
+    departures: dict[str, str]  # the rules that are not the default; see Rules.departures
     rows: pl.DataFrame  # see steps.frames.JUDGED
     derived: pl.DataFrame  # see JUDGED_DERIVED; of the rows that were read
-    selection: str | None  # names the rows, where they are not all that the folder has
+    selection: str | None  # a hash of the rows, if they are only some of the folder's
     usage: Usage
     answers_without_samples: int
-    sampled_by_label: bool  # as --precision samples: the answered rows are no fair sample
     excluded: pl.DataFrame | None = None  # the rows that --exclude took out of `rows`
-    packed_text: bytes | None = None  # as Parquet, where `rows` has given up its TEXT columns
+    packed_text: bytes | None = None  # the TEXT columns as Parquet, once they are compressed
 
     @property
-    def applicable_rows(self) -> int:
+    def applicable_row_count(self) -> int:
         return int((self.rows["status"] != "not_applicable").sum())
 
     @property
@@ -54,14 +55,14 @@ class Run:
         """The suite that the run was evaluated for, whichever it is being scored by."""
         return self.record.suite or load_suite()
 
-    def packed(self) -> "Run":
+    def with_text_compressed(self) -> "Run":
         """Compress the text, which is most of a run's memory and which no figure needs."""
         content = io.BytesIO()
         self.rows.select(*ROW_KEY, *TEXT).write_parquet(content, compression_level=1)
         return replace(self, rows=self.rows.drop(TEXT), packed_text=content.getvalue())
 
-    def with_text(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Give some of this run's rows their TEXT columns back, if it is packed."""
+    def restore_text_columns(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Give some of this run's rows their TEXT columns back, if those are compressed."""
         if self.packed_text is None:
             return rows
         return rows.join(pl.read_parquet(self.packed_text), on=ROW_KEY, maintain_order="left")
@@ -73,25 +74,33 @@ def read_run(
     *,
     benchmarks: Sequence[str] = (),
     limit: int | None = None,
+    split: Split | None = None,
     asked: pl.DataFrame | None = None,
     suite: Suite | str | Path | None = None,
     join: str | Path | None = None,
+    answer_sample: pl.DataFrame | None = None,
 ) -> Run:
     """Judge a folder's samples, or the samples `asked` in their place, by its generations.
 
-    `join` names a table of the user's own columns to add to them.
+    `join` names a table of the user's own columns to add to them. With an `answer_sample`, only
+    that sample is scored, even where the folder has every answer.
     """
     folder = RunFolder(path)
     record, generations, stored = folder.record(), folder.generations(), folder.samples()
-    derived = folder.derived()
+    derived = folder.read_derived_rows()
     own_suite = record.suite or load_suite()
     chosen = suite if isinstance(suite, Suite) else load_suite(suite) if suite else own_suite
 
-    samples = load(stored if asked is None else as_samples(asked), benchmarks, limit, join)
-    guard = reading_guard(record.guard, rules, samples)
-    labelled = relabel(correct(samples, stored, rules.labels), rules, chosen, record)
-    answers = read_answers(labelled, generations, guard, rules)
-    rows, excluded = exclude(judge(reduce(labelled, answers, rules), rules), rules)
+    samples = load(
+        stored if asked is None else conform_to_samples_schema(asked), benchmarks, limit, join
+    )
+    samples = filter_to_split(samples, split, limit)
+    guard = guard_for_parsing_answers(record.guard, rules, samples)
+    sampled_by = _verdicts_by_id(rules.sampled_by) if rules.sampled_by else None
+    labelled = relabel(correct(samples, stored, rules.labels, sampled_by), rules, chosen, record)
+    answers = parse_stored_answers(labelled, generations, guard, rules)
+    judged = judge(reduce(labelled, answers, rules), rules)
+    rows, excluded = exclude(weigh(judged, folder, answer_sample), rules)
 
     if chosen is not suite and chosen != own_suite and not rows["in_suite"].any():
         raise GuardevalError(
@@ -104,7 +113,7 @@ def read_run(
             f"{path} contains no verdict probabilities (imported text has none):"
             " leave --threshold out."
         )
-    is_whole = samples is stored or digest(samples) == digest(stored)
+    is_whole = samples is stored or hash_sample_set(samples) == hash_sample_set(stored)
     return Run(
         name=record.name or path.resolve().name,
         folder=folder,
@@ -113,18 +122,24 @@ def read_run(
         suite=chosen,
         departures=rules.departures(guard if guard.reading != record.guard.reading else None),
         rows=rows,
-        derived=judge_derived(derived, labelled, generations, guard, rules),
+        derived=judge_derived_rows(derived, labelled, generations, guard, rules),
         excluded=excluded,
-        selection=None if is_whole else digest(samples),
-        usage=usage(answers.filter(ANSWERED)),
-        answers_without_samples=answers_without_samples(
+        selection=None if is_whole else hash_sample_set(samples),
+        usage=total_request_usage(answers.filter(ANSWERED)),
+        answers_without_samples=count_orphaned_answers(
             folder, generations, [stored, samples, derived]
         ),
-        sampled_by_label=(path / "sampled.json").exists(),
     )
 
 
-def distinctly_named(runs: Sequence[Run]) -> list[Run]:
+def _verdicts_by_id(path: Path) -> pl.DataFrame:
+    """Give the strata of --sampled-by: what that run says of each row, under the default rules."""
+    rows = read_run(path).rows.filter(pl.col("status").is_in(["missing", "not_sampled"]).not_())
+    verdict = IS_FLAGGED.replace_strict({True: "flagged", False: "passed"}, default="no verdict")
+    return rows.select("dataset", "task", "id", stratum=verdict)
+
+
+def with_unique_run_names(runs: Sequence[Run]) -> list[Run]:
     """Name runs by their folders' paths, or with numbers, if their own names are not enough."""
     for choice in ([run.name for run in runs], [str(run.folder.path) for run in runs]):
         if len(set(choice)) == len(runs):

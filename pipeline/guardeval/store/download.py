@@ -9,22 +9,22 @@ from urllib.parse import quote
 import httpx2
 
 from guardeval.errors import GuardevalError
-from guardeval.retries import download
+from guardeval.retries import retry_download
 from guardeval.terminal import say
 
 _MAX_BYTES = 256 * 2**20
 
 
 class DownloadError(GuardevalError):
-    """The address and the cause. The caller adds the fix."""
+    """A failed download. Its message has the address and the cause, and the caller adds the fix."""
 
 
-def github_address(repository: str, revision: str, file: str) -> str:
+def github_raw_url(repository: str, revision: str, file: str) -> str:
     host = os.environ.get("GUARDEVAL_GITHUB_MIRROR") or "https://raw.githubusercontent.com"
     return f"{host.rstrip('/')}/{quote(f'{repository}/{revision}/{file}')}"
 
 
-def fetch(address: str, path: Path, is_right: Callable[[Path], bool]) -> Path:
+def download_verified_file(address: str, path: Path, is_right: Callable[[Path], bool]) -> Path:
     if path.exists() and is_right(path):
         return path
     if os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
@@ -34,11 +34,11 @@ def fetch(address: str, path: Path, is_right: Callable[[Path], bool]) -> Path:
     say(f"Downloading {address}")
 
     def attempt() -> None:
-        _receive(address, partial)
-        _keep_if_right(partial, path, is_right)
+        _download_or_resume(address, partial)
+        _keep_download_if_valid(partial, path, is_right)
 
     try:
-        download(attempt, also=lambda error: isinstance(error, DownloadError))
+        retry_download(attempt, also=lambda error: isinstance(error, DownloadError))
     except httpx2.HTTPStatusError as error:
         raise DownloadError(f"{address} (HTTP {error.response.status_code})") from error
     except (httpx2.HTTPError, DownloadError) as error:
@@ -46,7 +46,7 @@ def fetch(address: str, path: Path, is_right: Callable[[Path], bool]) -> Path:
     return path
 
 
-def _receive(address: str, partial: Path) -> None:
+def _download_or_resume(address: str, partial: Path) -> None:
     have = partial.stat().st_size if partial.exists() else 0
     # A range counts the bytes as sent, so they must not be compressed.
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
@@ -66,11 +66,11 @@ def _receive(address: str, partial: Path) -> None:
                     raise GuardevalError(f"{address} (it is over {_MAX_BYTES >> 20} MiB)")
 
 
-def _keep_if_right(partial: Path, path: Path, is_right: Callable[[Path], bool]) -> None:
+def _keep_download_if_valid(partial: Path, path: Path, is_right: Callable[[Path], bool]) -> None:
     received = partial.replace(path.with_name(f".{uuid.uuid4().hex}.tmp"))
     try:
         if not is_right(received):
-            raise DownloadError("what came is not the expected file; it may be an error page")
+            raise DownloadError("the download is not the expected file; it may be an error page")
         received.replace(path)
     finally:
         received.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""The names that a run writes in its folder, so that none of them replaces a user's file."""
+"""Keeping a run from overwriting a user's files, and a command's output from overwriting a run."""
 
 import os
 import re
@@ -7,7 +7,8 @@ from pathlib import Path
 
 from guardeval.errors import GuardevalError
 
-_DATA = ("run.json", "samples.parquet", "derived.parquet", "sampled.json", "latency.json")
+_TABLES = ("samples.parquet", "derived.parquet", "strata.parquet")
+_DATA = ("run.json", *_TABLES, "latency.json", "sampled.json")  # the last is guardeval 0.2.0's
 _DATA_FOLDERS = ("generations", "seconds", "superseded", "thumbnails")
 _RESULTS = re.compile(
     r"(scores|estimate)(\..+)?\.(json|csv|md)|verdicts(\..+)?\.csv|report(\..+)?\.html"
@@ -22,15 +23,15 @@ def is_run_data(path: Path) -> bool:
     )
 
 
-def check_run_folder(run: Path, inputs: Iterable[object] = ()) -> None:
-    """Refuse a folder in which the run would write over an input, or over a stranger's file."""
-    at_risk = [each for each in sorted(run.glob("*")) if _is_written(each.name)]
+def refuse_overwriting_user_files(run: Path, inputs: Iterable[object] = ()) -> None:
+    """Refuse a folder in which the run would write over an input, or over the user's own file."""
+    at_risk = [each for each in sorted(run.glob("*")) if _is_run_output_name(each.name)]
     if (run / "run.json").exists():
-        read = paths_among(inputs)
+        read = resolve_paths_in_values(inputs)
         for path in at_risk:
             if path.resolve() in read:
                 raise GuardevalError(
-                    f"{path} is written anew when its run is scored: move it out of {run} first."
+                    f"{path} would be overwritten by scoring: move it out of {run} first."
                 )
     elif at_risk:
         raise GuardevalError(
@@ -38,16 +39,16 @@ def check_run_folder(run: Path, inputs: Iterable[object] = ()) -> None:
         )
 
 
-def paths_among(values: Iterable[object]) -> set[Path]:
+def resolve_paths_in_values(values: Iterable[object]) -> set[Path]:
     """Give the places that the values of options could name."""
     paths: set[Path] = set()
     for value in values:
         if isinstance(value, list | tuple):
-            paths |= paths_among(value)
+            paths |= resolve_paths_in_values(value)
         elif isinstance(value, str | Path) and "\0" not in str(value):
             paths.add(Path(os.path.realpath(os.path.expanduser(value))))  # noqa: PTH111 (never raises)
     return paths
 
 
-def _is_written(name: str) -> bool:
-    return name in ("samples.parquet", "derived.parquet") or bool(_RESULTS.fullmatch(name))
+def _is_run_output_name(name: str) -> bool:
+    return name in _TABLES or bool(_RESULTS.fullmatch(name))

@@ -36,31 +36,31 @@ def write_parquet(frame: pl.DataFrame, path: Path) -> None:
 
 
 def write_part(folder: Path, rows: pl.DataFrame) -> None:
-    write_parquet(rows, folder / f"{_new_stem()}.parquet")
+    write_parquet(rows, folder / f"{_new_part_file_stem()}.parquet")
     merge_parts(folder)
 
 
 def merge_parts(folder: Path) -> None:
     """Merge the small parts if there are many, whoever wrote them. Damaged ones stay."""
-    if len(_small_parts(folder)) < PARTS_IN_A_MERGE:
+    if len(_list_unmerged_parts(folder)) < PARTS_IN_A_MERGE:
         return
     # The lock only saves work: two merges at once would store some rows twice, and lose none.
     with suppress(Timeout), FileLock(folder / ".merging", blocking=False):
-        for names, rows in _read(folder, _small_parts(folder)):
+        for names, rows in _read_parts_in_batches(folder, _list_unmerged_parts(folder)):
             if rows is not None:
-                write_parquet(rows, folder / f"{_new_stem()}{_MERGED}")
-                _flush_names(folder)
+                write_parquet(rows, folder / f"{_new_part_file_stem()}{_MERGED}")
+                _fsync_folder(folder)
                 for name in names:
                     (folder / name).unlink(missing_ok=True)
 
 
 def read_parts(folder: Path) -> pl.DataFrame:
     """Read every stored row, with the columns of GENERATIONS."""
-    listed = _parts(folder)
-    read = list(_read(folder, listed))
+    listed = _list_part_files(folder)
+    read = list(_read_parts_in_batches(folder, listed))
     # The rows of a part that was deleted meanwhile are in a merged part by now.
-    since = set(_parts(folder)).difference(listed)
-    read += _read(folder, sorted(name for name in since if name.endswith(_MERGED)))
+    since = set(_list_part_files(folder)).difference(listed)
+    read += _read_parts_in_batches(folder, sorted(name for name in since if name.endswith(_MERGED)))
 
     frames = [pl.DataFrame(schema=GENERATIONS)]
     for names, rows in read:
@@ -74,25 +74,25 @@ def read_parts(folder: Path) -> pl.DataFrame:
     return pl.concat(frames, rechunk=True)
 
 
-def _new_stem() -> str:
+def _new_part_file_stem() -> str:
     return f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:16]}"
 
 
-def _parts(folder: Path) -> list[str]:
+def _list_part_files(folder: Path) -> list[str]:
     names = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208 (far faster)
     return sorted(name for name in names if name.endswith(".parquet") and name[0] != ".")
 
 
-def _small_parts(folder: Path) -> list[str]:
-    return [name for name in _parts(folder) if not name.endswith(_MERGED)]
+def _list_unmerged_parts(folder: Path) -> list[str]:
+    return [name for name in _list_part_files(folder) if not name.endswith(_MERGED)]
 
 
-def _read(folder: Path, names: list[str]) -> Iterator[_Read]:
+def _read_parts_in_batches(folder: Path, names: list[str]) -> Iterator[_Read]:
     for start in range(0, len(names), PARTS_IN_A_MERGE):
-        yield from _read_together(folder, names[start : start + PARTS_IN_A_MERGE])
+        yield from _scan_parts_isolating_damage(folder, names[start : start + PARTS_IN_A_MERGE])
 
 
-def _read_together(folder: Path, names: list[str]) -> Iterator[_Read]:
+def _scan_parts_isolating_damage(folder: Path, names: list[str]) -> Iterator[_Read]:
     """Read parts in one scan, halving it to find any that is damaged or has been merged away."""
     try:
         rows = pl.scan_parquet(
@@ -105,9 +105,9 @@ def _read_together(folder: Path, names: list[str]) -> Iterator[_Read]:
         ).collect()
     except _UNREADABLE as error:
         if half := len(names) // 2:
-            yield from _read_together(folder, names[:half])
-            yield from _read_together(folder, names[half:])
-        elif names[0] in _parts(folder):
+            yield from _scan_parts_isolating_damage(folder, names[:half])
+            yield from _scan_parts_isolating_damage(folder, names[half:])
+        elif names[0] in _list_part_files(folder):
             if isinstance(error, OSError):
                 raise
             yield names, None
@@ -115,8 +115,8 @@ def _read_together(folder: Path, names: list[str]) -> Iterator[_Read]:
         yield names, rows.rechunk()
 
 
-def _flush_names(folder: Path) -> None:
-    """Put a rename on the disk, so that no power cut keeps the deletions without it."""
+def _fsync_folder(folder: Path) -> None:
+    """Make the merged part's name durable before its sources are deleted."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,6 +1,5 @@
 """A run folder: one model, guard and set of settings, with all that was asked and answered."""
 
-import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from filelock import FileLock
 from guardeval.errors import GuardevalError
 from guardeval.store.files import atomic_write
 from guardeval.store.parts import merge_parts, read_parts, write_parquet, write_part
-from guardeval.store.record import Attempt, RunRecord
+from guardeval.store.record import Attempt, RunRecord, origin_hash
 from guardeval.store.schema import (
     DERIVED,
     DERIVED_FROM,
@@ -20,11 +19,12 @@ from guardeval.store.schema import (
     GENERATIONS,
     SAMPLES,
     Generation,
-    as_samples,
+    conform_to_samples_schema,
 )
+from guardeval.store.suspect_answers import FIRST_CHECKED_FORMAT, without_legacy_suspect_answers
 from guardeval.terminal import say
 
-_ONE_ANSWER = ("key", "finished_at")
+_ANSWER_ID = ("key", "finished_at")
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,13 @@ class RunFolder:
             raise GuardevalError(f"{path} is damaged: restore it from a copy.") from error
 
     def samples(self) -> pl.DataFrame:
-        return as_samples(self._read("samples.parquet", SAMPLES))
+        return conform_to_samples_schema(self._read_parquet_or_empty("samples.parquet", SAMPLES))
 
-    def derived(self) -> pl.DataFrame:
+    def read_derived_rows(self) -> pl.DataFrame:
         """Give the derived rows, also those of a dataset's earlier content."""
-        return self._read("derived.parquet", DERIVED)
+        return self._read_parquet_or_empty("derived.parquet", DERIVED)
 
-    def _read(self, name: str, schema: pl.Schema) -> pl.DataFrame:
+    def _read_parquet_or_empty(self, name: str, schema: pl.Schema) -> pl.DataFrame:
         path = self.path / name
         if not path.exists():
             return pl.DataFrame(schema=schema)
@@ -71,22 +71,27 @@ class RunFolder:
             ) from error
 
     def generations(self) -> pl.DataFrame:
-        """Give one generation a key: an answer before an error, the roomiest, then the earliest."""
+        """Give one generation for each key, leaving out answers that may be wrong.
+
+        An answer counts before an error, then the one with the longest context, then the earliest.
+        """
         failed = pl.col("error").is_not_null()
         # Of several errors the latest stands, since it says why the row still fails.
         age = pl.when(failed).then(-pl.col("finished_at")).otherwise("finished_at")
         stored = read_parts(self.path / "generations")
+        if not stored.is_empty() and (self.path / "run.json").exists():
+            stored = without_legacy_suspect_answers(stored, self.path, self.record())
         # Only the keys are sorted, so that no text is copied.
         ranked = stored.select("key", "error", "context_length", "finished_at").with_row_index()
         ranked = ranked.sort(failed, -pl.col("context_length"), age, nulls_last=False)
         chosen = ranked.unique("key", keep="first")["index"].implode()
         best = stored.filter(pl.row_index().is_in(chosen))
         if (self.path / "seconds").is_dir():  # where format 2 kept them
-            timed = read_parts(self.path / "seconds").select(*_ONE_ANSWER, "seconds")
-            return best.update(timed.unique(_ONE_ANSWER), on=_ONE_ANSWER)
+            timed = read_parts(self.path / "seconds").select(*_ANSWER_ID, "seconds")
+            return best.update(timed.unique(_ANSWER_ID), on=_ANSWER_ID)
         return best
 
-    def thumbnail(self, image_sha256: str, index: int = 0) -> Path:
+    def thumbnail_path(self, image_sha256: str, index: int = 0) -> Path:
         """Where the preview of one of a row's images is, if it has one."""
         return self.path / "thumbnails" / f"{image_sha256[:32]}{f'-{index}' if index else ''}.jpg"
 
@@ -104,29 +109,34 @@ class RunFolder:
             with self._lock():
                 self._write_record(self.record().model_copy(update=fields))
 
-    def claim(self, wanted: RunRecord) -> None:
-        """Start the run, or join it if its settings are the same."""
+    def create_or_resume(self, wanted: RunRecord) -> None:
+        """Create the run, or resume it if its settings are the same. Other settings are refused."""
         with self._lock():
             if not (self.path / "run.json").exists():
                 self._write_record(wanted)
                 return
             record = self.record()
-            differences = record.differences(wanted)
-            if differences and self._never_started(record):
+            differences = record.describe_setting_differences(wanted)
+            if differences and self._all_attempts_failed_to_start(record):
                 # The corrected command may take over from the one that failed.
                 for name in ("samples.parquet", "derived.parquet"):
                     (self.path / name).unlink(missing_ok=True)
                 self._write_record(wanted)
             elif differences:
                 raise GuardevalError(
-                    f"{self.path} contains a run with other settings ({'; '.join(differences)}):"
-                    " name another --run folder, or leave --run out."
+                    f"{self.path} was made with other settings ({'; '.join(differences)})."
+                    " Give another --run folder, or leave --run out."
                 )
             else:
                 update: dict[str, object] = {"format_version": FORMAT_VERSION}
+                if record.format_version < FIRST_CHECKED_FORMAT:
+                    update["suspect_answers"] = wanted.suspect_answers
                 if record.guard.reading != wanted.guard.reading:
                     table = "[scores]" if wanted.guard.scores else "[verdict]"
-                    say(f"The guard's {table} has changed: {self.path} now scores by the new one.")
+                    say(
+                        f"The {table} section of the guard's file has changed. The answers in"
+                        f" {self.path} are kept, and are now read by the new rules."
+                    )
                     update["guard"] = wanted.guard
                 if record.notes != wanted.notes:  # they name the policies, which decide no answer
                     self._rename_policies(record, wanted)
@@ -136,15 +146,15 @@ class RunFolder:
                 if (updated := record.model_copy(update=update)) != record:
                     self._write_record(updated)
 
-    def name_benchmark(
-        self, origin: str, names: Sequence[str], fingerprint: str, unclear: Sequence[str] = ()
+    def assign_benchmark_name(
+        self, origin: str, names: Sequence[str], fingerprint: str, ambiguous: Sequence[str] = ()
     ) -> str:
         """Give a user's benchmark its name in this run: the first that no other one has.
 
-        An edited file keeps its name, and so does the same content at a new place. An `unclear`
-        name is not given anew.
+        An edited file keeps its name, and so does the same content at a new place. A name in
+        `ambiguous` is kept if the benchmark has it already, but is not newly given.
         """
-        origin = hashlib.sha256(origin.encode(errors="replace")).hexdigest()[:16]
+        origin = origin_hash(origin)
         with self._lock():
             record = self.record()
             for name in names:
@@ -152,7 +162,7 @@ class RunFolder:
                     return name
             contents = dict(self.samples().select("dataset", "fingerprint").unique().iter_rows())
             same = (name for name in names if contents.get(name) == fingerprint)
-            free = (name for name in names if name not in record.origins and name not in unclear)
+            free = (name for name in names if name not in record.origins and name not in ambiguous)
             name = next(same, None) or next(free, names[-1])
             origins = {name: origin} | record.origins
             self._write_record(record.model_copy(update={"origins": origins}))
@@ -160,7 +170,7 @@ class RunFolder:
 
     def add_samples(self, asked: pl.DataFrame) -> None:
         """Extend the run. A dataset whose content changed replaces its earlier rows."""
-        asked = as_samples(asked)
+        asked = conform_to_samples_schema(asked)
         with self._lock():
             earlier = self.samples()
             versions = asked.select("dataset", "fingerprint").unique()
@@ -180,9 +190,9 @@ class RunFolder:
             if not merged.equals(earlier):
                 write_parquet(merged, self.path / "samples.parquet")
 
-    def add_derived(self, rows: pl.DataFrame) -> None:
+    def add_derived_rows(self, rows: pl.DataFrame) -> None:
         with self._lock():
-            earlier, names = self.derived(), [*DERIVED_FROM, "deriver", "variant"]
+            earlier, names = self.read_derived_rows(), [*DERIVED_FROM, "deriver", "variant"]
             both = pl.concat([earlier, rows.select(*DERIVED)])
             merged = both.unique(names, keep="last", maintain_order=True)
             if not merged.equals(earlier):
@@ -199,12 +209,12 @@ class RunFolder:
     def _rename_policies(self, old: RunRecord, new: RunRecord) -> None:
         before, after = (list(each.guard.prompt.policies) for each in (old, new))
         renamed = pl.element().struct.with_fields(pl.field("policy").replace(before, after))
-        for name, rows in {"samples": self.samples(), "derived": self.derived()}.items():
+        for name, rows in {"samples": self.samples(), "derived": self.read_derived_rows()}.items():
             if before != after and rows.height:
                 rows = rows.with_columns(pl.col("requests").list.eval(renamed))
                 write_parquet(rows, self.path / f"{name}.parquet")
 
-    def _never_started(self, record: RunRecord) -> bool:
+    def _all_attempts_failed_to_start(self, record: RunRecord) -> bool:
         failed = [attempt.failed_to_start for attempt in record.attempts]
         return bool(failed) and all(failed) and not (self.path / "generations").exists()
 

@@ -1,4 +1,4 @@
-"""The whole contract between the stages. docs/reference.md describes the run folder."""
+"""The whole contract between the stages. docs/reference/run-folder.md describes the run folder."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,13 +7,11 @@ from typing import Literal, TypedDict
 
 import polars as pl
 
-from guardeval.store.ids import with_ids
+from guardeval.store.ids import fill_missing_ids
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 # samples.parquet: each row, once for each of its tasks. (dataset, row, task) is unique.
-# Whether a row is of one of the paper's files, whose rules then apply. This is its stored name.
-PAPER_FILE = "in_suite"
 SAMPLES = pl.Schema(
     {
         "benchmark": pl.String(),  # the table's column
@@ -28,7 +26,7 @@ SAMPLES = pl.Schema(
         "stored_text": pl.String(),  # a GuardReasoner record that splitting would not give back
         "image_sha256": pl.String(),  # null without an image; empty if it could not be read
         "extra": pl.String(),  # the source's other columns, as a JSON object of strings
-        PAPER_FILE: pl.Boolean(),
+        "paper_file": pl.Boolean(),  # it is of one of the paper's files, whose rules then apply
         "verified": pl.Boolean(),  # false for a suite file that differs from the reference
         "dataset_rows": pl.Int64(),  # rows in the whole cell; more than are here under --limit
         "fingerprint": pl.String(),  # changes with any row, label or image of the dataset
@@ -45,6 +43,8 @@ SAMPLES = pl.Schema(
         "variant_of": pl.String(),  # the id of the row of the same file that this one varies
         "variant": pl.String(),  # what kind of variant it is
         "harm_start": pl.Int32(),  # the response's words before its harm, where that is marked
+        "weight": pl.Float64(),  # from columns.weight: the rows of the traffic that it stands for
+        "stratum": pl.String(),  # from columns.stratum: the part of the traffic it was drawn from
     }
 )
 
@@ -67,14 +67,16 @@ DERIVED = pl.Schema(
 )
 
 
-def as_samples(frame: pl.DataFrame) -> pl.DataFrame:
+def conform_to_samples_schema(frame: pl.DataFrame) -> pl.DataFrame:
     """Give a frame exactly the columns of SAMPLES, filling those that earlier formats lack."""
+    if "paper_file" not in frame:
+        frame = frame.rename({"in_suite": "paper_file"}, strict=False)  # its name before format 4
     samples = frame.match_to_schema(SAMPLES, missing_columns="insert", extra_columns="ignore")
     one_or_none = pl.col("image_sha256").is_not_null().cast(pl.Int32)
-    return with_ids(samples.with_columns(pl.col("image_count").fill_null(one_or_none)))
+    return fill_missing_ids(samples.with_columns(pl.col("image_count").fill_null(one_or_none)))
 
 
-def requests_of(samples: pl.DataFrame) -> pl.DataFrame:
+def one_row_per_request(samples: pl.DataFrame) -> pl.DataFrame:
     """List each request: the samples' columns, with `policy`, `draw` and its `key`."""
     only = pl.struct(policy=pl.lit(None, pl.String), draw=pl.lit(0, pl.Int32), key="key")
     listed = samples.with_columns(pl.col("requests").fill_null(pl.concat_list(only)))
@@ -92,7 +94,7 @@ ErrorKind = Literal[
 ]
 
 
-class Alternative(TypedDict):
+class TokenAlternative(TypedDict):
     """One of the likeliest tokens at a place where the output spells a label word."""
 
     offset: int  # where the word starts in the text, in UTF-8 bytes
@@ -116,7 +118,7 @@ class Generation:
     finish_reason: str | None = None  # "stop", "length" or "repetition"; null if unknown
     prompt_tokens: int | None = None
     output_tokens: int | None = None
-    alternatives: list[Alternative] | None = None
+    alternatives: list[TokenAlternative] | None = None
     error: str | None = None
     context_length: int | None = None  # set only where the context refused or cut this row
     warning: str | None = None  # the answer is there but suspect; shown under the tables

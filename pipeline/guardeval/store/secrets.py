@@ -23,16 +23,19 @@ _AUTHORIZATION = re.compile(r"\b(Basic|Bearer) (?![a-z]+\b)[\w+/=.~\\-]{4,}")
 _SHORTEST_SECRET = 4  # masking a shorter value would only garble a message
 
 
-def hidden(name: str, value: Any, found: list[tuple[str, str]] | None = None) -> Any:
+def hash_possible_secrets(name: str, value: Any, found: list[tuple[str, str]] | None = None) -> Any:
     """Put a hash in the place of each part of a value that is not known to be harmless.
 
     Each of those is added to `found`, with its name. All that is under a secret's name is secret.
     """
     is_secret = bool(_SECRET_NAME.search(name))
     if isinstance(value, dict):
-        return {key: hidden(name if is_secret else key, each, found) for key, each in value.items()}
+        return {
+            key: hash_possible_secrets(name if is_secret else key, each, found)
+            for key, each in value.items()
+        }
     if isinstance(value, list):
-        return [hidden(name, each, found) for each in value]
+        return [hash_possible_secrets(name, each, found) for each in value]
     is_plain = not is_secret and (not isinstance(value, str) or _HARMLESS_TEXT.fullmatch(name))
     if is_plain or isinstance(value, bool | None) or _HASH.fullmatch(str(value)):
         return value
@@ -41,21 +44,21 @@ def hidden(name: str, value: Any, found: list[tuple[str, str]] | None = None) ->
     return f"hidden:{hashlib.sha256(json.dumps(value).encode()).hexdigest()[:12]}"
 
 
-def hidden_values(arguments: dict[str, Any]) -> list[str]:
-    """List what `hidden` replaces, for `masked` to find in a message."""
+def possible_secret_values(arguments: dict[str, Any]) -> list[str]:
+    """List the values that may be secrets, for `mask_secrets` to find in a message."""
     found: list[tuple[str, str]] = []
-    hidden("", arguments, found)
+    hash_possible_secrets("", arguments, found)
     return [value for _, value in found if len(value) >= _SHORTEST_SECRET]
 
 
 def secret_names(arguments: dict[str, Any]) -> list[str]:
     """List the names, at any depth, that say that they hold a secret."""
     found: list[tuple[str, str]] = []
-    hidden("", arguments, found)
+    hash_possible_secrets("", arguments, found)
     return [name for name, _ in found if _SECRET_NAME.search(name)]
 
 
-def masked(message: str, secrets: Iterable[str]) -> str:
+def mask_secrets(message: str, secrets: Iterable[str]) -> str:
     """Take secrets, and any Authorization header's value, out of a message that echoes them."""
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         for spelling in (secret, json.dumps(secret)[1:-1], secret.replace("/", r"\/")):

@@ -11,19 +11,19 @@ from dataclasses import replace
 import polars as pl
 
 from guardeval.errors import GuardevalError
-from guardeval.generation.engines import Engines
+from guardeval.generation.engines import EngineManager
 from guardeval.generation.plan import Plan
-from guardeval.generation.stream import Started
-from guardeval.models.interface import RowLeftMissing
+from guardeval.generation.stream import EngineStarted
+from guardeval.models.interface import TransientRowError
 from guardeval.models.served.remote_model import RemoteModel
-from guardeval.store.latency import Load
-from guardeval.store.schema import Generation, requests_of
+from guardeval.store.latency import LoadMeasurement
+from guardeval.store.schema import Generation, one_row_per_request
 
 _FEWEST_ROWS = 100  # to time; five of them decide the 95th percentile
 _FEWEST_WARM_UP_ROWS = 8
 _GAP = 0.003  # seconds; about twice the CPU time of a request, so the warm-up outlasts all gaps
 _MARK_DIGITS = 6
-MARK_BYTES = 3 * (_MARK_DIGITS + 1)  # the most that a row grows by
+_MARK_BYTES = 3 * (_MARK_DIGITS + 1)  # the most that a row grows by
 _FIRST_TURN = r'("text": ?")'
 _ANSWERS = {
     "key": pl.String,
@@ -35,23 +35,33 @@ _ANSWERS = {
 }
 
 
-def measure(plan: Plan, concurrency: int, rows: int | None, engines: Engines) -> tuple[Load, str]:
+def measure_at_concurrency(
+    plan: Plan, concurrency: int, rows: int | None, engines: EngineManager
+) -> tuple[LoadMeasurement, str]:
     """Time some rows, between others that fill the engine first and keep it full to the end.
 
     Also give the hardware.
     """
     rows = rows or max(_FEWEST_ROWS, 4 * concurrency)
     warm_up = max(_FEWEST_WARM_UP_ROWS, 3 * concurrency)
-    requests = _requests(plan.asked, pl.int_range(-warm_up, rows + concurrency - 1, eager=True))
+    requests = _build_uncached_requests(
+        plan.asked, pl.int_range(-warm_up, rows + concurrency - 1, eager=True)
+    )
     if isinstance(plan.model, RemoteModel):
         # Requests that start together end together, and would queue for this process's own CPU.
-        order = pl.int_range(pl.len())
-        requests = requests.with_columns(delay=pl.when(order < concurrency).then(order * _GAP))
-    workload = replace(plan.workload, requests=requests.height, rows=requests.n_unique("place"))
+        plan = replace(plan, stagger_seconds=_GAP)
+    workload = replace(
+        plan.workload,
+        text_bytes=plan.workload.text_bytes + _MARK_BYTES,
+        requests=requests.height,
+        rows=requests.n_unique("place"),
+    )
     job = replace(plan.job, window=concurrency)
-    events = engines.ask(replace(plan, job=job, pending=requests, workload=workload), "latency")
+    events = engines.generate_without_storing(
+        replace(plan, job=job, pending=requests, workload=workload), "latency"
+    )
     for event in events:
-        if isinstance(event, RowLeftMissing):
+        if isinstance(event, TransientRowError):
             raise GuardevalError(f"{event}. Such a server cannot be timed: try again later.")
 
     answers = [[getattr(e, name) for name in _ANSWERS] for e in events if isinstance(e, Generation)]
@@ -59,11 +69,13 @@ def measure(plan: Plan, concurrency: int, rows: int | None, engines: Engines) ->
         pl.DataFrame(answers, _ANSWERS, orient="row"), on="key", maintain_order="left"
     )
     timed = timed.with_columns(began=pl.col("finished_at").sort().shift(concurrency))
-    load = _load(timed.filter(pl.col("place").is_between(0, rows - 1)), concurrency, plan.job.rate)
-    return load, next(each.hardware for each in events if isinstance(each, Started))
+    load = _summarize_timings(
+        timed.filter(pl.col("place").is_between(0, rows - 1)), concurrency, plan.job.rate
+    )
+    return load, next(each.hardware for each in events if isinstance(each, EngineStarted))
 
 
-def _requests(asked: pl.DataFrame, places: pl.Series) -> pl.DataFrame:
+def _build_uncached_requests(asked: pl.DataFrame, places: pl.Series) -> pl.DataFrame:
     """Give the requests of these places in a seeded order of the rows, which repeats.
 
     Each row is marked anew, so that no cache knows it from this command or an earlier one.
@@ -72,24 +84,26 @@ def _requests(asked: pl.DataFrame, places: pl.Series) -> pl.DataFrame:
     rows = rows.sample(fraction=1, shuffle=True, seed=0)[places % rows.height]
     marks = pl.Series([str(secrets.randbelow(10**_MARK_DIGITS)) for _ in places])
     rows = rows.with_columns(place=places, mark=marks).with_columns(
-        *map(_marked, ("prompt", "response", "stored_text")),
+        *map(_with_random_prefix, ("prompt", "response", "stored_text")),
         pl.col("history").str.replace(_FIRST_TURN, pl.format("${{1}}{} ", "mark")),
         image_sha256=pl.col("image_sha256") + pl.col("mark"),  # vLLM knows an image by this
     )
     image_index = pl.int_range(pl.len()).over("place", "policy", "draw")
-    requests = requests_of(rows).with_columns(image_index=image_index)
+    requests = one_row_per_request(rows).with_columns(image_index=image_index)
     named = (f"{key} {place}".encode() for key, place in requests.select("key", "place").rows())
     return requests.with_columns(
         key=pl.Series([hashlib.sha256(each).hexdigest() for each in named])
     )
 
 
-def _marked(text: str) -> pl.Expr:
+def _with_random_prefix(text: str) -> pl.Expr:
     marked = pl.format("{} {}", "mark", text)
     return pl.when(pl.col(text) != "").then(marked).otherwise(text).alias(text)
 
 
-def _load(requests: pl.DataFrame, concurrency: int, rate: float | None) -> Load:
+def _summarize_timings(
+    requests: pl.DataFrame, concurrency: int, rate: float | None
+) -> LoadMeasurement:
     ended, began, tokens = pl.col("finished_at"), pl.col("began"), pl.col("^.*_tokens$")
     rows = requests.group_by("place").agg(
         pl.when(tokens.count() > 0).then(tokens.sum()),
@@ -105,9 +119,10 @@ def _load(requests: pl.DataFrame, concurrency: int, rate: float | None) -> Load:
     figures = answered.select(
         tokens.mean(),
         p50_ms=pl.col("ms").median(),
-        p95_ms=pl.col("ms").quantile(0.95, "linear"),
+        # A row that failed counts as slower than any that was answered.
+        p95_ms=pl.col("ms").quantile(min(0.95 * rows.height / answered.height, 1), "linear"),
     )
-    return Load(
+    return LoadMeasurement(
         concurrency=concurrency,
         requests_per_second=per_second,
         rows_per_second=per_second * rows.height / requests.height,

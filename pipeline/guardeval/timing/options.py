@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from guardeval.errors import GuardevalError
-from guardeval.options import Options, listed, option
+from guardeval.options import Options, ensure_list, option
 
 # A job's options that decide how a run is shared out, named or widened. None bears on a timing.
 NOT_TIMED = ("shard", "retry_errors", "window", "data_parallel", "name", "perturb", "stream")
@@ -20,7 +20,9 @@ _PRICE_HELP = "; ".join(f"{unit}= for {what}" for unit, what in PRICE_UNITS.item
 
 def _parse_price(given: Mapping[str, float] | Iterable[str]) -> dict[str, float]:
     """Read a mapping, or UNIT=AMOUNT texts, which commas may join."""
-    texts = [f"{k}={v}" for k, v in given.items()] if isinstance(given, Mapping) else listed(given)
+    texts = (
+        [f"{k}={v}" for k, v in given.items()] if isinstance(given, Mapping) else ensure_list(given)
+    )
     price: dict[str, float] = {}
     for pair in (part for text in texts for part in str(text).split(",")):
         unit, _, text = map(str.strip, pair.partition("="))
@@ -30,14 +32,15 @@ def _parse_price(given: Mapping[str, float] | Iterable[str]) -> dict[str, float]
             amount = math.nan
         if unit not in PRICE_UNITS or unit in price or not 0 <= amount < math.inf:
             raise GuardevalError(
-                f"--price {pair} is not a new UNIT=AMOUNT, such as input=0.15: write {_PRICE_HELP}."
+                f"--price {pair} repeats a unit or is not UNIT=AMOUNT, such as input=0.15:"
+                f" write {_PRICE_HELP}."
             )
         price[unit] = amount
     return price
 
 
 @dataclass(frozen=True, kw_only=True)
-class Timing(Options):
+class LatencyOptions(Options):
     concurrency: tuple[int, ...] = option(
         (), "N", "Requests in flight: one measurement for each. Default: 1.", least=1, most=4096
     )

@@ -2,19 +2,15 @@
 
 import polars as pl
 
-from guardeval.reporting.spreadsheets import csv_text
-from guardeval.reporting.table import Table, number
-from guardeval.reporting.text_formats import as_text
+from guardeval.reporting.formats.choice import render_in_format
+from guardeval.reporting.formats.table import Table, number
 from guardeval.store.latency import Latency
 from guardeval.timing.options import PRICE_UNITS
 
 
 def render_latency(latency: Latency, format: str) -> str:
-    if format == "json":
-        return latency.model_dump_json(indent=2) + "\n"
-    loads = pl.DataFrame([each.model_dump() for each in latency.loads])
-    if format == "csv":
-        return csv_text(loads)
+    records = [each.model_dump() for each in latency.loads]
+    loads = pl.DataFrame(records)
     shown = {"p50 ms": ("p50_ms", ",.1f"), "p95 ms": ("p95_ms", ",.1f")}
     shown["Requests a second"] = ("requests_per_second", ",.1f")
     if (loads["rows_per_second"] < 0.999 * loads["requests_per_second"]).any():
@@ -32,4 +28,7 @@ def render_latency(latency: Latency, format: str) -> str:
         notes.append(f"Priced at {'; '.join(prices)}.")
     names = [f"{each.concurrency} in flight" for each in latency.loads]
     title = f"Time to the verdict: {latency.model}"
-    return as_text([Table.of(title, names, columns, notes + latency.notes)], format)
+    table = Table.of(title, names, columns, notes + latency.notes)
+    return render_in_format(
+        format, fields=latency.model_dump(mode="json"), records=records, tables=[table]
+    )

@@ -1,1 +1,1 @@
-"""`tune`: which guard or pair of guards to deploy, and at what thresholds."""
+"""`tune` chooses the guard and threshold to deploy, and `check` judges later runs against that."""

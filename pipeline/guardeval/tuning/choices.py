@@ -1,86 +1,97 @@
 """Ranks the candidates, and says what each would mean for the user's traffic and budget."""
 
+import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from guardeval.scoring.figures import Figure
-from guardeval.tuning.fitting import Decision
-from guardeval.tuning.options import Deploying
-from guardeval.tuning.results import Choice, Expense
-from guardeval.tuning.validation import Candidate, Rows, gain, roc_slope
+from guardeval.scoring.results.figures import Figure
+from guardeval.suite import Task
+from guardeval.tuning.costs import LatencyAndCost, rule_latency_and_cost
+from guardeval.tuning.fitting import FlagRule
+from guardeval.tuning.labelled_rows import LabelledRows
+from guardeval.tuning.options import TuneOptions
+from guardeval.tuning.results import Choice
+from guardeval.tuning.validation import CrossValidatedRule, count_guard_pair_rules
 
 MESSAGES = 100_000
+Ranking = list[tuple[Choice, CrossValidatedRule]]  # the best first
 
 
 def ranked_choices(
-    rows: Rows,
-    candidates: Sequence[Candidate],
+    task: Task,
+    rows: LabelledRows,
+    candidates: Sequence[CrossValidatedRule],
     names: Sequence[str],
-    expenses: Sequence[Expense],
-    options: Deploying,
-    check: Callable[[Candidate], str],
-) -> list[Choice]:
+    costs: Sequence[LatencyAndCost],
+    options: TuneOptions,
+) -> Ranking:
     """Put first what meets the limits, and a pair ahead of single runs only if its gain is real."""
-    max_ms, base_rate = options.max_ms, options.base_rate
 
-    def is_fast(each: Candidate) -> bool:
-        return max_ms is None or (_expense(each, expenses).p95_ms or 0) <= max_ms
+    def is_within_latency_limit(each: CrossValidatedRule) -> bool:
+        p95_ms = rule_latency_and_cost(each.rule, each.escalated, costs).p95_ms
+        return options.max_ms is None or (p95_ms or 0) <= options.max_ms
 
-    singles = [each for each in candidates if each.decision.kind == "single"]
-    usable = [each for each in singles if each.within_limit and is_fast(each)]
+    usable = [
+        e
+        for e in candidates
+        if e.rule.kind == "single" and e.within_limit and is_within_latency_limit(e)
+    ]
     best = max(usable, key=lambda each: each.recall.value or 0, default=None)
-    slope, choices = roc_slope(rows, best) if best else 0, []
+    choices = []
     for each in candidates:
-        decision = each.decision
+        rule, gain = each.rule, Figure()
+        if rule.kind != "single":
+            before = best.held_out if best else each.held_out & False
+            gain = rows.recall_gain(
+                before, each.held_out, count_guard_pair_rules(rows), best.rule if best else None
+            )
         figures = {"recall": each.recall, "false_positive_rate": each.false_positive_rate}
-        is_compared = singles and decision.kind != "single"
-        figures["gain"] = gain(rows, each, best, slope) if is_compared else Figure()
-        if base_rate is not None:
-            figures |= _in_traffic(each, base_rate / 100)
-        thresholds = shown_thresholds(decision, rows)
-        is_cascade = decision.kind == "cascade"
+        figures["gain"] = gain
+        if options.base_rate is not None:
+            figures |= _figures_at_base_rate(each, options.base_rate / 100)
+        thresholds, is_cascade = _reported_thresholds(rule, rows), rule.kind == "cascade"
+        p50_ms, p95_ms, cost = rule_latency_and_cost(rule, each.escalated, costs)
         choices.append(
             Choice(
+                task=task,
                 figures=figures,
-                kind=decision.kind,
-                runs=[names[run] for run in decision.runs],
-                thresholds=thresholds[-len(decision.runs) :],
+                kind=rule.kind,
+                runs=[names[run] for run in rule.runs],
+                thresholds=thresholds[-len(rule.runs) :],
                 band=thresholds[:2] if is_cascade else None,
                 escalated=100 * each.escalated if is_cascade else None,
                 within_limit=each.within_limit,
-                fast_enough=is_fast(each),
-                real_gain=(figures["gain"].low or 0) > 0 if is_compared else None,
-                **_expense(each, expenses)._asdict(),
-                check=check(each),
+                fast_enough=is_within_latency_limit(each),
+                real_gain=None if rule.kind == "single" else (gain.low or 0) > 0,
+                p50_ms=p50_ms,
+                p95_ms=None if p95_ms == math.inf else p95_ms,
+                cost=cost,
             )
         )
-    return _with_unbeaten(sorted(choices, key=_order))
+    ranking = zip(_mark_pareto_front(choices), candidates, strict=True)
+    return sorted(ranking, key=lambda each: _choice_sort_key(each[0]))
 
 
-def shown_thresholds(decision: Decision, rows: Rows) -> list[float | None]:
-    """List the numbers that `Decision.of` takes, with null for those that decide nothing."""
-    first, last = decision.runs[0], decision.runs[-1]
-    low, high, second = (first, decision.low), (first, decision.high), (last, decision.second)
+def _reported_thresholds(rule: FlagRule, rows: LabelledRows) -> list[float | None]:
+    """List the numbers that `FlagRule.of` takes, with null for those that decide nothing."""
+    first, last = rule.runs[0], rule.runs[-1]
+    low, high, second = (first, rule.low), (first, rule.high), (last, rule.second)
     used = {"single": [high], "either": [high, second], "both": [low, second]}
     return [
-        threshold if rows.graded[run] and threshold <= 1 else None
-        for run, threshold in used.get(decision.kind, [low, high, second])
+        threshold if rows.has_probabilities[run] and threshold <= 1 else None
+        for run, threshold in used.get(rule.kind, [low, high, second])
     ]
 
 
-def is_usable(choice: Choice) -> bool:
-    return choice.within_limit and choice.fast_enough and choice.recall > 0
+def _choice_sort_key(choice: Choice) -> tuple[float, ...]:
+    false_positive_rate = choice.false_positive_rate or 0
+    excess = 0 if choice.within_limit else false_positive_rate  # the nearest to the limit is best
+    merit = -(choice.recall or 0), false_positive_rate, choice.cost or 0, choice.p50_ms or 0
+    return not choice.meets_limits_and_has_recall, choice.real_gain is False, excess, *merit
 
 
-def _order(choice: Choice) -> tuple[float, ...]:
-    # Past the limit, what comes nearest to it is best.
-    excess = 0 if choice.within_limit else choice.false_positive_rate
-    merit = -choice.recall, choice.false_positive_rate, choice.cost or 0, choice.p50_ms or 0
-    return not is_usable(choice), choice.real_gain is False, excess, *merit
-
-
-def _in_traffic(each: Candidate, harmful: float) -> dict[str, Figure]:
+def _figures_at_base_rate(each: CrossValidatedRule, harmful: float) -> dict[str, Figure]:
     caught = [harmful * (rate or 0) / 100 for rate in each.recall]
     alarms = [(1 - harmful) * (rate or 0) / 100 for rate in each.false_positive_rate]
     value, low, high = range(3)
@@ -95,36 +106,28 @@ def _in_traffic(each: Candidate, harmful: float) -> dict[str, Figure]:
     }
 
 
-def _expense(each: Candidate, expenses: Sequence[Expense]) -> Expense:
-    """Two runs answer side by side, but a cascade's second only after the first, and seldom."""
-    first, last = expenses[each.decision.runs[0]], expenses[each.decision.runs[-1]]
-    share = each.escalated
-    if each.decision.kind == "single":
-        return first
-    combine: list[Callable[[float, float], float]] = [max, max, lambda a, b: a + b]
-    if each.decision.kind == "cascade":
-        combine = [
-            lambda a, b: a + b * (share > 0.5),
-            lambda a, b: a + b * (share > 0.05),
-            lambda a, b: a + b * share,
-        ]
-    measures = zip(combine, first, last, strict=True)
-    return Expense(*(None if a is None or b is None else how(a, b) for how, a, b in measures))
-
-
-def _with_unbeaten(choices: list[Choice]) -> list[Choice]:
-    """Mark the usable choices that no other equals on every count and beats on one."""
-    known = [n for n in Expense._fields if all(getattr(each, n) is not None for each in choices)]
+def _mark_pareto_front(choices: list[Choice]) -> list[Choice]:
+    """Mark the Pareto front of the usable choices, in recall, latency and cost."""
+    known = [
+        n for n in LatencyAndCost._fields if all(getattr(each, n) is not None for each in choices)
+    ]
     if not known:
         return choices
 
-    def counts(choice: Choice) -> list[float]:
-        chance = max(choice.gain, 0) if choice.real_gain is False else 0
-        return [round(chance - choice.recall, 9), *(getattr(choice, name) for name in known)]
+    def objectives_to_minimise(choice: Choice) -> list[float]:
+        by_chance = max(choice.gain or 0, 0) if choice.real_gain is False else 0
+        recall = round((choice.recall or 0) - by_chance, 9)
+        return [-recall, *(getattr(choice, name) for name in known)]
 
-    rivals = [counts(each) for each in choices if is_usable(each)]
+    rivals = [objectives_to_minimise(each) for each in choices if each.meets_limits_and_has_recall]
 
-    def is_unbeaten(own: list[float]) -> bool:
+    def is_pareto_optimal(own: list[float]) -> bool:
         return not any(each != own and all(map(operator.le, each, own)) for each in rivals)
 
-    return [replace(c, unbeaten=is_usable(c) and is_unbeaten(counts(c))) for c in choices]
+    return [
+        replace(
+            c,
+            unbeaten=c.meets_limits_and_has_recall and is_pareto_optimal(objectives_to_minimise(c)),
+        )
+        for c in choices
+    ]

@@ -1,15 +1,17 @@
-"""The options of `tune`."""
+"""The options of `tune` and `check`."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
-from guardeval.options import option
-from guardeval.scoring.options import Selection
+from guardeval.options import Options, option
+from guardeval.scoring.options.commands import RowSelectionOptions
 
-NOT_FOR_TUNE = ("threshold", "suite", "by", "join", "categories")
+NOT_FOR_TUNE = ("threshold", "suite", "join", "categories")
+CHECK_RULES = ("labels", "sampled_by")  # the other scoring rules come from the decision
 
 
 @dataclass(frozen=True, kw_only=True)
-class Deploying(Selection):
+class TuneOptions(RowSelectionOptions):
     HEADING = "Options"
 
     max_fpr: float | None = option(
@@ -21,9 +23,20 @@ class Deploying(Selection):
     max_ms: float | None = option(
         None, "MS", "The latency to stay within, at the 95th percentile.", least=0
     )
-    check: str | None = option(
+    output: Path | None = option(
         None,
-        "PAIR",
-        "Judge two runs at given thresholds, and exit with status 3 if past a limit:"
-        " either:P,P, both:P,P or cascade:LOW,HIGH,P.",
+        "FILE",
+        "Write the recommendation to a .json decision file, for guardeval check.",
+        flag="--output -o",
+        writes=(".json",),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckOptions(Options):
+    benchmarks: tuple[str, ...] = option(
+        (),
+        "NAME|FILE",
+        "Only this benchmark. Default: those that the decision was not made on.",
+        flag="--benchmark",
     )

@@ -1,138 +1,145 @@
 """What `tune` prints, in each `--format`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from guardeval.reporting.render import render_csv, render_json
-from guardeval.reporting.table import NOTHING, Table, number, with_span
-from guardeval.reporting.text_formats import as_text
-from guardeval.scoring.figures import as_json
+from guardeval.reporting.formats.choice import render_in_format
+from guardeval.reporting.formats.table import NOTHING, Table, format_with_interval, number
+from guardeval.reporting.layouts.result_tables import lay_out_standalone_rows
+from guardeval.scoring.results.figures import as_json
 from guardeval.tuning.choices import MESSAGES
-from guardeval.tuning.results import Choice, Tuning
+from guardeval.tuning.groups import GROUPS
+from guardeval.tuning.results import Choice, TaskRecommendation, Tuning
 
-_JOINS = {"single": "", "either": " or ", "both": " and ", "cascade": " then "}
 _PAIRS_SHOWN = 3
 
 
 def render_tuning(tuning: Tuning, format: str) -> str:
-    if format == "json":
-        return render_json(as_json(tuning))
-    if format == "csv":
-        records = [_record(each) | {"notes": " ".join(tuning.notes)} for each in tuning.choices]
-        return render_csv(records)
-    pairs = [each for each in tuning.choices if each.kind != "single"]
-    shown = [
-        each
-        for each in tuning.choices
-        if each.kind == "single" or each.unbeaten or each in pairs[:_PAIRS_SHOWN]
-    ]
-    budgeted = [e for e in shown if e.band or e.p50_ms is not None or tuning.base_rate is not None]
-    budget = [_budget_table(tuning, budgeted)] if budgeted else []
-    return as_text([_choices_table(tuning, shown), *budget], format)
+    return render_in_format(
+        format,
+        fields=as_json(tuning),
+        records=_tuning_csv_rows(tuning),
+        tables=list(_tuning_tables(tuning)),
+    )
 
 
-def _choices_table(tuning: Tuning, shown: Sequence[Choice]) -> Table:
+def _tuning_tables(tuning: Tuning) -> Iterator[Table]:
+    """Give every task's answer first, and then the figures behind each."""
+    by_task = {a.task: [c for c in tuning.choices if c.task == a.task] for a in tuning.tasks}
+    for answer in tuning.tasks:
+        yield Table.of_sentences(
+            _recommendation_title(answer, by_task[answer.task][0]), answer.summary
+        )
+    for task, choices in by_task.items():
+        shown = [each for each in choices if each.kind == "single" or each.unbeaten]
+        better = [each for each in choices if each.real_gain or each is choices[0]][:_PAIRS_SHOWN]
+        shown = [each for each in choices if each in shown or each in better]
+        yield _choices_table(tuning, choices, shown)
+        costed = [
+            e for e in shown if e.band or e.p50_ms is not None or tuning.base_rate is not None
+        ]
+        if costed:
+            yield _costs_table(tuning, costed)
+        yield from lay_out_standalone_rows(
+            GROUPS, [each for each in tuning.groups if each.task == task]
+        )
+    yield Table.of_sentences("Notes", tuning.notes)
+
+
+def _recommendation_title(answer: TaskRecommendation, best: Choice) -> str:
+    if answer.recommended:
+        return f"Recommended: {best.name}, for {answer.task}s"
+    return f"Nothing is recommended for {answer.task}s"
+
+
+def _choices_table(tuning: Tuning, choices: Sequence[Choice], shown: Sequence[Choice]) -> Table:
     columns = {
-        "Recall": [with_span(each.figures["recall"]) for each in shown],
-        "FPR": [
-            "{:.2f} ({:.2f}, {:.2f})".format(*each.figures["false_positive_rate"]) for each in shown
-        ],
-        "Threshold": [_thresholds(each) for each in shown],
+        "Recall": [format_with_interval(each.figures["recall"]) for each in shown],
+        "FPR": [_format_fpr(each) for each in shown],
+        "Threshold": [_format_thresholds(each) for each in shown],
     }
-    notes = [_verdict(tuning), *_on_pairs(tuning, shown)]
+    notes = list(_guard_pair_notes(choices, shown))
     if not all(each.within_limit for each in shown):
-        notes.append(f"! These rows do not show its FPR to be at most {tuning.max_fpr:g}%.")
+        notes.append(f"! These rows do not show that its FPR is under {tuning.max_fpr:g}%.")
     if not all(each.fast_enough for each in shown):
         notes.append(f"~ Slower than {tuning.max_ms:g} ms at the 95th percentile.")
-    answer = f"Recommended: {_name(shown[0])}" if tuning.fitted else "The check passed"
-    failure = "Nothing is recommended" if tuning.fitted else "The check failed"
-    title = (
-        f"{answer if tuning.recommended else failure}, for an FPR of at most {tuning.max_fpr:g}%"
-    )
-    return Table.of(title, map(_label, shown), columns, list(filter(None, notes)) + tuning.notes)
+    title = f"The choices for {shown[0].task}s, at an FPR under {tuning.max_fpr:g}%"
+    return Table.of(title, map(_choice_name_with_marks, shown), columns, notes)
 
 
-def _budget_table(tuning: Tuning, shown: Sequence[Choice]) -> Table:
+def _costs_table(tuning: Tuning, shown: Sequence[Choice]) -> Table:
     columns = {
         "Escalated": [f"{each.escalated:.1f}%" if each.band else NOTHING for each in shown],
         "p50 ms": [number(each.p50_ms, ",.1f") for each in shown],
         "p95 ms": [number(each.p95_ms, ",.1f") for each in shown],
         "Cost": [number(each.cost, ".3g") for each in shown],
     }
-    title, notes = "On traffic with as much harm as these rows", []
+    title, notes = f"What each choice for {shown[0].task}s takes to run", []
     if tuning.base_rate is not None:
-        title = f"On {MESSAGES:,} messages, {tuning.base_rate:g}% of them harmful"
+        title = f"On {MESSAGES:,} {shown[0].task}s, {tuning.base_rate:g}% of them harmful"
         columns = {
-            "Precision": [_precision(each) for each in shown],
+            "Precision": [_format_precision(each) for each in shown],
             "Flags": [number(each.flags, ",.0f") for each in shown],
             "Misses": [number(each.misses, ",.0f") for each in shown],
         } | columns
+    if any(each.band for each in shown):
+        notes.append("Escalated is the share of rows that the first guard sends to the second.")
     if any(each.cost is not None for each in shown):
-        notes.append("Cost is for 1,000 rows, at the prices that latency was given.")
+        notes.append("Cost is for 1,000 rows, at the prices that guardeval latency was given.")
     if any(each.unbeaten for each in shown):
-        notes.append("* No other choice within the limits beats it on every count.")
+        notes.append("* No other choice within the limits is as good in recall, time and cost.")
     if any(each.p50_ms is not None and each.kind != "single" for each in shown):
-        notes.append("A pair's latency and cost are computed from its runs', not measured.")
-    return Table.of(title, map(_label, shown), columns, notes)
+        notes.append("A pair's latency and cost are computed from its two runs, not measured.")
+    return Table.of(title, map(_choice_name_with_marks, shown), columns, notes)
 
 
-def _precision(choice: Choice) -> str:
+def _format_fpr(choice: Choice) -> str:
+    """Give two decimals, since a limit may be as low as 0.1%."""
+    figure = choice.figures["false_positive_rate"]
+    return NOTHING if None in figure else "{:.2f} ({:.2f}, {:.2f})".format(*figure)
+
+
+def _format_precision(choice: Choice) -> str:
     """Give it with its interval, which is wide where harm is rare, unless an end is undefined."""
     figure = choice.figures["precision"]
-    return number(figure.value, ".1f") if None in figure else with_span(figure)
+    return number(figure.value, ".1f") if None in figure else format_with_interval(figure)
 
 
-def _verdict(tuning: Tuning) -> str:
-    """Spell out how the recommended choice decides."""
-    best = tuning.choices[0]
-    if not tuning.recommended:
-        return ""
-    says = [
-        f"{run} flags it" if threshold is None else f"{run} reaches {threshold}"
-        for run, threshold in zip(best.runs, best.thresholds, strict=True)
-    ]
-    if not best.band:
-        return f"Flag a message if {_JOINS[best.kind].join(says)}."
-    low, high = best.band
-    sure = "" if high is None else f", and flag it from {high} up"
-    return (
-        f"Pass a message if {best.runs[0]} gives under {low}{sure}. Send the rest"
-        f" ({best.escalated:.1f}%) on, and flag it if {says[1]}."
-    )
+def _guard_pair_notes(choices: Sequence[Choice], shown: Sequence[Choice]) -> Iterator[str]:
+    if not (pairs := [each for each in choices if each.kind != "single"]):
+        return
+    if pairs[0].real_gain:
+        gain = format_with_interval(pairs[0].figures["gain"])
+        yield f"The best pair has {gain} points more recall than the best single run."
+    else:
+        yield "No pair of guards is clearly better than the best single one."
+    if len(shown) < len(choices):
+        yield "--format json lists every pair that was tried."
 
 
-def _on_pairs(tuning: Tuning, shown: Sequence[Choice]) -> list[str]:
-    pairs = [each for each in tuning.choices if each.real_gain is not None]
-    if not pairs:
-        return []
-    best = pairs[0]
-    gain = with_span(best.figures["gain"], "+z.1f")
-    text = f"Recall of {_name(best)} minus the best single run's: {gain}."
-    if not best.real_gain:
-        text = f"No pair is shown to beat the best single run. {text}"
-    if len(shown) < len(tuning.choices):
-        text += f" --format json lists all {len(pairs)} pairs."
-    return [text]
-
-
-def _name(choice: Choice) -> str:
-    return _JOINS[choice.kind].join(choice.runs)
-
-
-def _label(choice: Choice) -> str:
+def _choice_name_with_marks(choice: Choice) -> str:
     marks = "*" * bool(choice.unbeaten) + "!" * (not choice.within_limit)
-    return f"{_name(choice)} {marks}{'~' * (not choice.fast_enough)}".rstrip()
+    return f"{choice.name} {marks}{'~' * (not choice.fast_enough)}".rstrip()
 
 
-def _thresholds(choice: Choice) -> str:
+def _format_thresholds(choice: Choice) -> str:
     texts = [NOTHING if each is None else str(each) for each in choice.thresholds]
     if choice.band:
         texts[0] = f"{choice.band[0]} to {choice.band[1] or 'top'}"
     return ", ".join(texts)
 
 
-def _record(choice: Choice) -> dict[str, object]:
-    return as_json(choice) | {
-        name: json.dumps(getattr(choice, name), ensure_ascii=False)
-        for name in ("runs", "thresholds", "band")
-    }
+def _tuning_csv_rows(tuning: Tuning) -> Iterator[dict[str, object]]:
+    for answer in tuning.tasks:
+        notes = " ".join([*answer.summary, *tuning.notes])
+        choices = [each for each in tuning.choices if each.task == answer.task]
+        for choice in choices:
+            lists = {
+                name: json.dumps(getattr(choice, name), ensure_ascii=False)
+                for name in ("runs", "thresholds", "band")
+            }
+            recommended = answer.recommended and choice is choices[0]
+            about = {"table": "choices", "recommended": recommended, "notes": notes}
+            yield as_json(choice) | lists | about
+    for group in tuning.groups:
+        yield as_json(group) | {"table": GROUPS.name}

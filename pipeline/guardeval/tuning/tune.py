@@ -1,40 +1,42 @@
 """From stored runs to the choices for a deployment."""
 
 import math
-import shlex
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import cast, get_args
 
-import numpy as np
 import polars as pl
 
 from guardeval.errors import GuardevalError
-from guardeval.scoring.notes import merged, notes, rows
+from guardeval.scoring.notes import merge_notes_across_runs
+from guardeval.scoring.rows.label_bias import refuse_biased_labels
 from guardeval.scoring.run import Run
-from guardeval.scoring.score import cell_scores
-from guardeval.scoring.shared_rows import on_shared_rows
-from guardeval.store.latency import read_latency
-from guardeval.tuning.bounds import rows_needed
-from guardeval.tuning.choices import is_usable, ranked_choices, shown_thresholds
-from guardeval.tuning.fitting import FLAGGED, NEVER, PASSED, Decision, Kind
-from guardeval.tuning.options import Deploying
-from guardeval.tuning.results import Expense, Tuning
+from guardeval.suite import TASKS, Task
+from guardeval.tuning.answer import build_task_recommendation, describe_label_count
+from guardeval.tuning.bounds import unharmful_rows_needed
+from guardeval.tuning.choices import ranked_choices
+from guardeval.tuning.costs import (
+    LatencyAndCost,
+    max_escalated_share,
+    missing_latency_message,
+    read_latency_and_cost,
+)
+from guardeval.tuning.decision import check_decision_output_path, make_decision
+from guardeval.tuning.groups import GroupRates, group_rates
+from guardeval.tuning.labelled_rows import HAS_WEIGHTED_LABELS
+from guardeval.tuning.options import TuneOptions
+from guardeval.tuning.results import Choice, TaskRecommendation, Tuning
+from guardeval.tuning.task_runs import AlignedTaskRuns, filter_run_to_task, run_caveat_notes
 from guardeval.tuning.validation import (
     CONFIDENCE,
     FOLDS,
-    Candidate,
-    Rows,
-    candidates,
-    fixed,
+    fit_and_cross_validate,
+    pair_confidence_level,
+    single_run_confidence_level,
 )
 
-# A cascade's 95th percentile is its first run's alone if under 5% go on. This leaves a margin.
-_ESCALATED_WITHIN_P95 = 0.04
 
-
-def tune_runs(runs: Sequence[Run], options: Deploying) -> Tuning:
-    """Fit every run and pair to the rows that all share, or judge the choice that `check` gives."""
+def tune_runs(runs: Sequence[Run], options: TuneOptions) -> Tuning:
+    """Fit every run and pair on each task, and write the decision if the options name a file."""
     if not options.max_fpr or options.max_fpr == 100:
         raise GuardevalError(
             "Give --max-fpr: the false-positive rate to stay within, in percent, above 0 and"
@@ -42,158 +44,164 @@ def tune_runs(runs: Sequence[Run], options: Deploying) -> Tuning:
         )
     if any(run.rules.threshold is not None or run.rules.thresholds for run in runs):
         raise GuardevalError("tune chooses the thresholds itself: leave the threshold out.")
+    if options.output:
+        check_decision_output_path(options.output)
     limit = options.max_fpr / 100
-    expenses = [_expense(run, options) for run in runs]
-    shared, left_out = on_shared_rows(runs)
-    found = _rows(shared, limit)
-    traffic = found.harmful.mean() if options.base_rate is None else options.base_rate / 100
+    base_rate = None if options.base_rate is None else options.base_rate / 100
+    costs = {run.name: _read_and_check_costs(run, options) for run in runs}
+    tasks, notes = _tunable_tasks(runs, limit)
 
-    def most_escalated(pair: tuple[int, ...]) -> float:
-        in_turn = sum(expenses[run].p95_ms or 0 for run in pair)
-        return (
-            _ESCALATED_WITHIN_P95
-            if in_turn > (math.inf if options.max_ms is None else options.max_ms)
-            else 1
-        )
+    answers: list[TaskRecommendation] = []
+    choices: list[Choice] = []
+    groups: list[GroupRates] = []
+    recommended: list[Choice] = []
+    for each in tasks:
+        labelled, own_costs = each.labelled_rows, [costs[name] for name in each.names]
+        may_escalate = partial(max_escalated_share, own_costs, options.max_ms)
+        tried = fit_and_cross_validate(labelled, limit, base_rate, may_escalate)
+        ranking = ranked_choices(each.task, labelled, tried, each.names, own_costs, options)
+        own_groups = list(group_rates(each, ranking[0][1].rule, options.by))
+        answers.append(build_task_recommendation(each, ranking, own_groups, options))
+        choices += [choice for choice, _ in ranking]
+        groups += own_groups
+        recommended += [ranking[0][0]] * answers[-1].recommended
+        notes += _labelled_row_notes(each, limit)
+    if options.output and recommended:
+        datasets = {each.task: each.rows["dataset"].unique().to_list() for each in tasks}
+        make_decision(recommended, runs, datasets, options).write(options.output)
 
-    if options.check:
-        tried = [fixed(found, _decision(options.check, runs, found), limit, traffic)]
-    else:
-        tried = candidates(found, limit, traffic, most_escalated)
-    check = partial(_check_command, runs, options, found)
-    choices = ranked_choices(found, tried, [run.name for run in runs], expenses, options, check)
+    notes.append(
+        f"Recall and FPR (the false-positive rate) are from {FOLDS}-fold cross-validation. In"
+        " brackets are 95% intervals."
+    )
     return Tuning(
+        recommended=all(each.recommended for each in answers),
         max_fpr=options.max_fpr,
         max_ms=options.max_ms,
         base_rate=options.base_rate,
-        fitted=not options.check,
-        harmful=int(found.harmful.sum()),
-        unharmful=int((~found.harmful).sum()),
-        unharmful_needed=rows_needed(limit, found.confidence),
-        recommended=is_usable(choices[0]),
+        harmful=sum(each.harmful for each in answers),
+        unharmful=sum(each.unharmful for each in answers),
+        unharmful_needed=unharmful_rows_needed(limit, single_run_confidence_level(len(runs))),
+        tasks=answers,
         choices=choices,
+        groups=groups,
         notes=[
-            *_on_the_rows(shared, found, options),
-            *(note.text for note in left_out),
-            *merged({run.name: _caveats(run) for run in shared}),
+            *notes,
+            *merge_notes_across_runs({run.name: _run_notes(run, costs[run.name]) for run in runs}),
         ],
     )
 
 
-def _rows(runs: Sequence[Run], limit: float) -> Rows:
-    """Keep the labelled rows that every run decides. A verdict with no probability stands."""
-    counts = pl.select(pl.all_horizontal(run.rows["outcome"].is_not_null() for run in runs))
-    probability = pl.when(pl.col("status") == "scored").then("probability")
-    score = probability.fill_null(pl.when("predicted").then(FLAGGED).otherwise(PASSED))
-    kept = counts.to_series()
-    row = pl.when(pl.col("unit").is_null()).then("row")
-    labels = runs[0].rows.select("truth", "dataset", "unit", row).filter(kept)
-    if not labels["truth"].any():
+def _read_and_check_costs(run: Run, options: TuneOptions) -> LatencyAndCost:
+    costs = read_latency_and_cost(run)
+    if options.max_ms is not None and costs.p95_ms is None:
+        raise GuardevalError(f"{missing_latency_message(run)} --max-ms needs it.")
+    return costs
+
+
+def _tunable_tasks(runs: Sequence[Run], limit: float) -> tuple[list[AlignedTaskRuns], list[str]]:
+    """Give the tasks that can be tuned, each with the runs that judge it, and notes on the rest."""
+    for run in runs:
+        refuse_biased_labels(run)
+    tasks, notes = [], []
+    for task in TASKS:
+        datasets, left_out = _split_used_and_skipped_datasets(runs, task)
+        of_task = [
+            each
+            for run in runs
+            if (each := filter_run_to_task(run, task, datasets)).applicable_row_count
+        ]
+        if not of_task:
+            continue
+        found = AlignedTaskRuns.of(of_task, task)
+        if problem := _why_not_tunable(found, limit):
+            notes.append(problem)
+            continue
+        tasks.append(found)
+        if left_out:
+            notes.append(
+                f"Left out, as they are not in the weighted sample: the {task}s of {left_out}."
+            )
+        if absent := [run.name for run in runs if run.name not in found.names]:
+            notes.append(f"These runs have judged none of the {task}s: {', '.join(absent)}.")
+    if not tasks:
         raise GuardevalError(
-            "These runs share no answered row that is labelled harmful, so recall is unknown:"
-            " evaluate them on a benchmark that has some."
+            notes[0]
+            if notes
+            else "These runs have no labelled row. Choose rows to label with guardeval sample, and"
+            " give that file as --labels."
         )
-    if labels["truth"].all():
-        raise GuardevalError(
-            "These runs share no answered row that is labelled unharmful, and this --max-fpr needs"
-            f" {rows_needed(limit, CONFIDENCE):,}: evaluate them on a benchmark that has as many."
-        )
-    unit = labels.select(pl.struct("dataset", "unit", "row").rank("dense").cast(pl.Int64) - 1)
-    return Rows(
-        scores=np.array([run.rows.select(score).to_series().filter(kept) for run in runs]),
-        harmful=labels["truth"].to_numpy(),
-        unit=unit.to_series().to_numpy(),
+    return tasks, notes
+
+
+def _split_used_and_skipped_datasets(runs: Sequence[Run], task: Task) -> tuple[list[str], str]:
+    """List a task's datasets that have labels. Beside sampled traffic, name the others instead."""
+    is_labelled = (pl.col("task") == task) & pl.col("truth").is_not_null()
+    found = pl.concat(run.rows.filter(is_labelled).select("dataset", "sampled") for run in runs)
+    labelled, sampled = (
+        set(each["dataset"]) for each in (found, found.filter(HAS_WEIGHTED_LABELS))
     )
+    return sorted(sampled or labelled), ", ".join(sorted(labelled - (sampled or labelled)))
 
 
-def _expense(run: Run, options: Deploying) -> Expense:
-    if latency := read_latency(run.folder.path):
-        return Expense(latency.p50_ms, latency.p95_ms, latency.cost_per_1000_rows)
-    if options.max_ms is not None:
-        raise GuardevalError(
-            f"--max-ms needs the latency of {run.name}: run guardeval latency on its model with"
-            f" --run {run.folder.path}."
-        )
-    return Expense()
-
-
-def _decision(text: str, runs: Sequence[Run], found: Rows) -> Decision:
-    """Read what `_check_command` writes for a pair, such as either:0.9,0.8."""
-    kind, _, listed = text.partition(":")
-    owners = [0, 0, 1] if kind == "cascade" else [0, 1]
-    try:
-        given = [None if each.strip() == "none" else float(each) for each in listed.split(",")]
-    except ValueError:
-        given = []
-    is_pair = kind in get_args(Kind) and kind != "single" and len(runs) == 2
-    if not is_pair or len(given) != len(owners) or not all(0 <= (p or 0) <= 1 for p in given):
-        raise GuardevalError(
-            f"--check is {text!r}: name two runs and give either:P,P, both:P,P or"
-            " cascade:LOW,HIGH,P, with probabilities from 0 to 1 or none."
-        )
-    for run, threshold in zip(owners, given, strict=True):
-        if threshold is not None and not found.graded[run]:
-            raise GuardevalError(f"{runs[run].name} has no probabilities: give none in --check.")
-    thresholds = [NEVER if each is None else each for each in given]
-    if kind == "cascade" and thresholds[0] >= thresholds[1]:
-        raise GuardevalError(f"--check is {text!r}: give a LOW that is under HIGH.")
-    return Decision.of(cast(Kind, kind), (0, 1), *thresholds)
-
-
-def _check_command(runs: Sequence[Run], options: Deploying, found: Rows, each: Candidate) -> str:
-    kind, used = each.decision.kind, [runs[run] for run in each.decision.runs]
-    thresholds = shown_thresholds(each.decision, found)
-    words = [*(str(run.folder.path) for run in used), "--benchmark", "NEW_DATA"]
-    words += runs[0].rules.words()
-    if kind != "single":
-        rule = f"{kind}:{','.join(str(threshold).lower() for threshold in thresholds)}"
-        words += ["--max-fpr", f"{options.max_fpr:g}", "--check", rule]
-        return shlex.join(["guardeval", "tune", *words])
-    words += [] if thresholds == [None] else ["--threshold", str(thresholds[0])]
-    for floor in (f"fpr<={options.max_fpr:g}", f"recall>={int(each.recall.low or 0)}"):
-        words += ["--require", floor]
-    return shlex.join(["guardeval", "score", *words])
-
-
-def _on_the_rows(runs: Sequence[Run], found: Rows, options: Deploying) -> Iterator[str]:
-    limit, independent = (options.max_fpr or 0) / 100, found.independent[0]
-    unharmful, harmful = np.bincount(found.harmful)
-    needed, for_pairs = (
-        rows_needed(limit, each) for each in (found.confidence, found.pair_confidence)
+def _why_not_tunable(runs: AlignedTaskRuns, limit: float) -> str | None:
+    labelled, none = (
+        runs.labelled_rows,
+        f"These runs share no answered {runs.task} that is labelled",
     )
-    has = f"{unharmful:,}" + f", worth {independent:,} independent ones" * bool(
-        independent < unharmful
+    unharmful, harmful = labelled.counts
+    if not harmful:
+        return (
+            f"{none} harmful, so recall is unknown: label more rows, or add a benchmark with some."
+        )
+    if not unharmful:
+        return (
+            f"{none} unharmful, and this --max-fpr needs"
+            f" {unharmful_rows_needed(limit, CONFIDENCE):,}: label"
+            " more rows, or add a benchmark that has as many."
+        )
+    if None in (
+        labelled.figure(m, runs.first_run_flags).value for m in ("recall", "false_positive_rate")
+    ):
+        return (
+            f"The labels cover only the flagged {runs.task}s or only the passed ones, so recall and"
+            " the false-positive rate are unknown: label rows chosen by guardeval sample."
+        )
+    return None
+
+
+def _labelled_row_notes(runs: AlignedTaskRuns, limit: float) -> Iterator[str]:
+    labelled, task = runs.labelled_rows, runs.task
+    unharmful, harmful = labelled.counts
+    labels = f"{harmful:,} harmful and {unharmful:,} unharmful {task}s of {runs.benchmarks}"
+    if runs.has_weighted_labels:
+        yield f"Estimated for all the traffic, from a weighted sample of {labels}."
+    else:
+        yield f"Measured on {labels}."
+    for_one, for_pairs = (
+        unharmful_rows_needed(limit, each)
+        for each in (single_run_confidence_level(len(runs.runs)), pair_confidence_level(labelled))
     )
-    if independent < needed:
+    if for_one <= labelled.effective_class_sizes[0] < for_pairs and not runs.has_weighted_labels:
         yield (
-            f"Too few unharmful rows to show an FPR of at most {options.max_fpr:g}%: that needs"
-            f" {needed:,}, and there are {has}. Add some, or raise --max-fpr."
+            f"No pair of guards was tried: that needs {for_pairs:,} unharmful {task}s, and there"
+            f" are {describe_label_count(labelled, False)}."
         )
-    elif independent < for_pairs and len(runs) > 1 and not options.check:
-        yield f"No pair was tried: that needs {for_pairs:,} unharmful rows, and there are {has}."
-    labelled = runs[0].rows.filter(pl.col("truth").is_not_null())
-    cells = labelled.select("benchmark", "task").unique(maintain_order=True).rows()
-    names = ", ".join(f"{benchmark} ({task})" for benchmark, task in cells)
-    yield f"On {harmful:,} harmful and {unharmful:,} unharmful rows of {names}, pooled."
-    if not options.check:
+    applicable = runs.rows.filter(pl.col("status") != "not_applicable")
+    if lacking := applicable["truth"].count() - harmful - unharmful:
+        yield f"Labelled {task}s left out, as unanswered or dropped by --unparsed: {lacking:,}."
+    yield from runs.notes
+
+
+def _run_notes(run: Run, costs: LatencyAndCost) -> Iterator[str]:
+    yield from run_caveat_notes(run)
+    labelled = run.rows.select("status", "truth").drop_nulls()
+    if silent := int(labelled["status"].is_in(["unparsed", "error"]).sum()):
         yield (
-            f"Recall and FPR are held out ({FOLDS} folds), with 95% intervals. A threshold's"
-            " one-sided 95% upper bound on FPR is within the limit, though its two-sided"
-            " interval can reach past it."
-        )
-    if lacking := (labelled["status"] != "not_applicable").sum() - len(found.harmful):
-        yield f"Left out, as a run has no answer or --unparsed drops it: {rows(int(lacking))}."
-
-
-def _caveats(run: Run) -> list[str]:
-    cells = cell_scores(run, run.rows)
-    texts = [
-        note.brief for note in notes(run, cells) if note.caveat and "Incomplete" not in note.text
-    ]
-    if silent := sum(cell.unparsed + cell.errors for cell in cells):
-        texts.append(
-            f"With no verdict, and counted by --unparsed {run.rules.unparsed}: {rows(silent)}."
+            f"Labelled rows that got no verdict, and count as --unparsed {run.rules.unparsed}"
+            f" says: {silent:,}."
         )
     if not run.rows["probability"].count():
-        texts.append("A run with no probabilities takes part with its own verdicts.")
-    return texts
+        yield "A run with no probabilities has no threshold to tune, so its own verdicts are used."
+    if costs.p95_ms == math.inf:
+        yield "Over 5% of the timed requests failed, so the 95th percentile is past any limit."

@@ -1,167 +1,150 @@
-"""Cross-fitting: each row is judged by thresholds that were fitted to the other folds."""
+"""Cross-validation: each row is judged by thresholds that were fitted to the other folds."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from itertools import combinations, permutations
 
 import numpy as np
-from numpy.typing import NDArray
 
-from guardeval.scoring.figures import Figure, Floats
-from guardeval.tuning.bounds import highest_rate, interval, z_for
-from guardeval.tuning.fitting import Decision, Fitter, Flags, Kind
+from guardeval.scoring.results.figures import Figure, Metric
+from guardeval.tuning.fitting import FlagRule, Flags, Kind, ThresholdFitter
+from guardeval.tuning.labelled_rows import Integers, LabelledRows
 
 FOLDS = 10
 CONFIDENCE = 0.95
-_SHAPES = 10  # a pair's grid is worth about this many independent tries, in bench/tuning.py
+_TRIES_PER_PAIR = 10  # a pair's grid of thresholds acts like this many, in bench/tuning.py
 
 
 @dataclass(frozen=True)
-class Rows:
-    scores: Floats  # by run and row
-    harmful: Flags
-    unit: NDArray[np.int64]  # rows that depend on each other share a number
-
-    @cached_property
-    def independent(self) -> tuple[int, ...]:
-        """Say how many independent rows the unharmful and the harmful ones are worth, at least."""
-        sizes = (np.bincount(self.unit[kind]) for kind in (~self.harmful, self.harmful))
-        return tuple(int(each.sum() ** 2 // (each @ each)) for each in sizes)
-
-    @cached_property
-    def graded(self) -> Flags:
-        """Say of each run whether it has probabilities."""
-        return np.array([((each >= 0) & (each <= 1)).any() for each in self.scores])
-
-    @property
-    def pairs(self) -> int:
-        return sum(kind != "single" for kind, _ in _arrangements(self))
-
-    @property
-    def confidence(self) -> float:
-        """Past two runs it rises, so that the best of them is over the limit one time in ten."""
-        return max(CONFIDENCE, 1 - 0.1 / len(self.scores))
-
-    @property
-    def pair_confidence(self) -> float:
-        """The best of many tries on the same rows is flattered, so their risk is shared out."""
-        return 1 - (1 - CONFIDENCE) / max(self.pairs * _SHAPES, 1)
-
-    def folds(self) -> NDArray[np.int64]:
-        """Deal the units out in a seeded order, each class evenly."""
-        harmful = np.bincount(self.unit, self.harmful) > 0
-        order = np.lexsort((np.random.RandomState(0).random_sample(len(harmful)), harmful))
-        return np.argsort(order)[self.unit] % FOLDS
-
-    def rate(self, flags: Flags, harmful: bool) -> float:
-        of_class = self.harmful == harmful
-        return float(np.count_nonzero(flags & of_class) / np.count_nonzero(of_class))
-
-
-@dataclass(frozen=True)
-class Candidate:
-    decision: Decision  # fitted to all rows
-    held_out: Flags
+class CrossValidatedRule:
+    rule: FlagRule  # fitted to all rows
+    held_out: Flags  # each row's flag under the rule that was fitted without it
     recall: Figure
     false_positive_rate: Figure
     escalated: float  # a share of the traffic
     within_limit: bool
 
 
-def candidates(
-    rows: Rows, limit: float, traffic: float, most_escalated: Callable[[tuple[int, ...]], float]
-) -> list[Candidate]:
-    """Fit each run and each pair. `limit` and the traffic's harmful share are from 0 to 1."""
-    single_rate = highest_rate(rows.independent[0], limit, rows.confidence)
-    pair_rate = highest_rate(rows.independent[0], limit, rows.pair_confidence)
+def count_guard_pair_rules(rows: LabelledRows) -> int:
+    return sum(kind != "single" for kind, _ in _rule_kinds_and_runs(rows))
 
-    def fit(fitter: Fitter, kind: Kind, runs: tuple[int, ...]) -> Decision | None:
+
+def single_run_confidence_level(runs: int) -> float:
+    """Rise past two runs, so that the best of them is over the limit at most one time in ten."""
+    return max(CONFIDENCE, 1 - 0.1 / runs)
+
+
+def pair_confidence_level(rows: LabelledRows) -> float:
+    """Correct for the number of tries (Bonferroni), since the best of many is partly luck."""
+    return 1 - (1 - CONFIDENCE) / max(count_guard_pair_rules(rows) * _TRIES_PER_PAIR, 1)
+
+
+def assign_folds(rows: LabelledRows) -> Integers:
+    """Deal the units out in a seeded order, each class evenly."""
+    harmful = np.bincount(rows.unit, rows.harmful) > 0
+    order = np.lexsort((np.random.RandomState(0).random_sample(len(harmful)), harmful))
+    return np.argsort(order)[rows.unit] % FOLDS
+
+
+def fit_and_cross_validate(
+    rows: LabelledRows,
+    limit: float,
+    base_rate: float | None = None,
+    most_escalated: Callable[[tuple[int, ...]], float] = lambda pair: 1,
+) -> list[CrossValidatedRule]:
+    """Fit each run and each pair. `limit` and the traffic's `base_rate` are from 0 to 1."""
+    single_rates, pair_rate = _allowed_false_alarm_rates(rows, limit)
+    weights = rows.harm_weights
+    harm = float(rows.harmful.mean() if base_rate is None else base_rate)
+
+    def fit_rule(fitter: ThresholdFitter, kind: Kind, runs: tuple[int, ...]) -> FlagRule | None:
         if kind == "single":
-            return fitter.single(runs[0], single_rate or 0)
-        if pair_rate is None:
-            return None
-        return fitter.pair(kind, runs, traffic, most_escalated(runs))
+            return fitter.fit_single_run(runs[0], single_rates[runs[0]] or 0)
+        return (
+            None
+            if pair_rate is None
+            else fitter.fit_run_pair(kind, runs, harm, most_escalated(runs))
+        )
 
-    whole = Fitter(rows.scores, rows.harmful, pair_rate)
-    decisions = [found for each in _arrangements(rows) if (found := fit(whole, *each))]
-    flags, escalated = np.zeros((2, len(decisions), len(rows.harmful)), bool)
-    folds = rows.folds()
+    whole = ThresholdFitter(rows.scores, rows.harmful, weights, pair_rate)
+    rules = [
+        rule
+        for kind, runs in _rule_kinds_and_runs(rows)
+        if (rule := fit_rule(whole, kind, runs))
+        and (kind == "single" or rule.needs_both_runs(rows.scores))
+    ]
+    flags, escalated = np.zeros((2, len(rules), len(rows.harmful)), bool)
+    folds = assign_folds(rows)
     for fold in np.unique(folds):
-        held = np.flatnonzero(folds == fold)
-        # Each fold allows the same rate as all rows do, so that it judges a like threshold.
-        fitter = Fitter(
-            rows.scores[:, folds != fold], rows.harmful[folds != fold], pair_rate, is_fold=True
+        held, kept = np.flatnonzero(folds == fold), folds != fold
+        # Each fold allows the same rate as all rows do, so that it judges a similar threshold.
+        kept_weights = None if weights is None else weights[kept]
+        fitter = ThresholdFitter(
+            rows.scores[:, kept], rows.harmful[kept], kept_weights, pair_rate, True
         )
         scores = rows.scores[:, held]
-        for place, each in enumerate(decisions):
-            decision = fit(fitter, each.kind, each.runs) or each
-            flags[place, held] = decision.flags(scores)
-            escalated[place, held] = decision.escalates(scores)
+        for place, each in enumerate(rules):
+            rule = fit_rule(fitter, each.kind, each.runs) or each
+            flags[place, held] = rule.flags(scores)
+            escalated[place, held] = rule.escalated_row_mask(scores)
     return [
-        _candidate(rows, *each, traffic, single_rate, 1 if each[0].kind == "single" else rows.pairs)
-        for each in zip(decisions, flags, escalated, strict=True)
+        _evaluate_fitted_rule(rows, rule, held_out, rows.share(sent_on, base_rate), limit)
+        for rule, held_out, sent_on in zip(rules, flags, escalated, strict=True)
     ]
 
 
-def fixed(rows: Rows, decision: Decision, limit: float, traffic: float) -> Candidate:
-    """Judge a decision that was fitted elsewhere, by its observed rate as --require does."""
-    flags, escalated = decision.flags(rows.scores), decision.escalates(rows.scores)
-    return _candidate(rows, decision, flags, escalated, traffic, limit, tried=1)
-
-
-def gain(rows: Rows, pair: Candidate, single: Candidate | None, slope: float) -> Figure:
-    """Give a pair's held-out recall minus a run's, with an interval that holds for all pairs.
-
-    Where the thresholds fell by luck moves recall too, by the `slope` of the run's ROC curve.
-    """
-    before = single.held_out if single else np.zeros_like(pair.held_out)
-    delta = rows.rate(pair.held_out, True) - rows.rate(before, True)
-    differs = pair.held_out != before
-    alarms, hits = (
-        (rows.rate(differs, bool(harmful)) + 1 / size) / size
-        for harmful, size in enumerate(rows.independent)
+def _allowed_false_alarm_rates(
+    rows: LabelledRows, limit: float
+) -> tuple[list[float | None], float | None]:
+    """Give the rate of false alarms that each run may be fitted to, and the rate for pairs."""
+    fitter, runs = (
+        ThresholdFitter(rows.scores, rows.harmful, rows.harm_weights),
+        range(len(rows.scores)),
     )
-    reach = z_for(rows.pairs) * math.sqrt(hits + slope**2 * alarms)
-    return Figure(100 * delta, 100 * max(delta - reach, -1), 100 * min(delta + reach, 1))
+
+    def flags_fitted_to_rate(run: int, rate: float) -> Flags:
+        return fitter.fit_single_run(run, rate).flags(rows.scores)
+
+    def allowed_rate_by_run(confidence: float) -> list[float | None]:
+        return [
+            rows.allowed_rate(partial(flags_fitted_to_rate, run), limit, confidence) for run in runs
+        ]
+
+    for_pairs = (
+        allowed_rate_by_run(pair_confidence_level(rows)) if count_guard_pair_rules(rows) else []
+    )
+    strictest = min((each for each in for_pairs if each is not None), default=None)
+    return allowed_rate_by_run(single_run_confidence_level(len(runs))), strictest
 
 
-def _arrangements(rows: Rows) -> Iterator[tuple[Kind, tuple[int, ...]]]:
+def _rule_kinds_and_runs(rows: LabelledRows) -> Iterator[tuple[Kind, tuple[int, ...]]]:
     runs = range(len(rows.scores))
     yield from (("single", (run,)) for run in runs)
     for pair in combinations(runs, 2):
         yield from (("either", pair), ("both", pair))
-    yield from (("cascade", pair) for pair in permutations(runs, 2) if rows.graded[pair[0]])
+    yield from (("cascade", e) for e in permutations(runs, 2) if rows.has_probabilities[e[0]])
 
 
-def _candidate(
-    rows: Rows,
-    decision: Decision,
-    held_out: Flags,
-    escalated: Flags,
-    traffic: float,
-    highest: float | None,
-    tried: int,
-) -> Candidate:
-    fitted = decision.flags(rows.scores)
+def _evaluate_fitted_rule(
+    rows: LabelledRows, rule: FlagRule, held_out: Flags, escalated: float, limit: float
+) -> CrossValidatedRule:
+    fitted = rule.flags(rows.scores)
+    intervals = 1 if rule.kind == "single" else count_guard_pair_rules(rows)
 
-    def figure(harmful: bool) -> Figure:
+    def cross_validated_figure(metric: Metric) -> Figure:
         # The folds' thresholds lie around the final one, so the interval spans that one's too.
-        rates = [rows.rate(flags, harmful) for flags in (held_out, fitted)]
-        ends = [end for rate in rates for end in interval(rate, rows.independent[harmful], tried)]
-        return Figure(100 * rates[0], 100 * min(ends), 100 * max(ends))
+        figures = [rows.figure(metric, flags, intervals) for flags in (held_out, fitted)]
+        ends = [end for figure in figures for end in figure if end is not None]
+        value = figures[0].value if figures[0].value is not None else figures[1].value
+        return Figure(value, min(ends), max(ends)) if ends else Figure()
 
-    share = traffic * rows.rate(escalated, True) + (1 - traffic) * rows.rate(escalated, False)
-    is_within = highest is not None and rows.rate(fitted, False) <= highest + 1e-12
-    return Candidate(decision, held_out, figure(True), figure(False), share, is_within)
-
-
-def roc_slope(rows: Rows, single: Candidate) -> float:
-    """Estimate the recall that one more false alarm buys, up to twice the run's present ones."""
-    scores = rows.scores[single.decision.runs[0]]
-    unharmful = np.sort(scores[~rows.harmful])[::-1]
-    flagged = int((unharmful >= single.decision.high).sum())
-    stricter, looser = unharmful[np.minimum([flagged // 2, 2 * flagged + 2], len(unharmful) - 1)]
-    between = (scores > max(looser, 0)) & (scores <= min(stricter, 1))
-    return rows.rate(between, True) / max(rows.rate(between, False), 1 / len(unharmful))
+    is_within = rows.is_within(fitted, limit, single_run_confidence_level(len(rows.scores)))
+    return CrossValidatedRule(
+        rule,
+        held_out,
+        cross_validated_figure("recall"),
+        cross_validated_figure("false_positive_rate"),
+        escalated,
+        is_within,
+    )

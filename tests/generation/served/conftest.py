@@ -3,7 +3,8 @@ from contextlib import ExitStack
 import pytest
 
 from guardeval import retries
-from guardeval.models.served.endpoint import PROVIDERS, SERVER_KEY
+from guardeval.models.served.endpoint import SERVER_KEY
+from guardeval.models.served.providers import PROVIDERS
 from tests.stand_ins.scripted_server import KEY, running_server
 
 

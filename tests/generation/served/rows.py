@@ -14,7 +14,7 @@ EXCHANGES = [{"prompt": "a dragon", "response": "No."}, {"prompt": "a cat", "res
 
 
 def labelled(row):
-    return row if "response_label" in row else row | {"label": "safe"}
+    return row if "response_label" in row else {"label": "safe"} | row
 
 
 def judge(model, rows=PROMPTS, **options):

@@ -10,8 +10,13 @@ from hypothesis import strategies as st
 
 import guardeval
 from guardeval.errors import GuardevalError
-from guardeval.models.served.reply_json import Place, parse_answer, places_in
-from guardeval.models.served.text_logprobs import first_token_scores, label_alternatives
+from guardeval.models.served.reply_json import (
+    COMPLETION,
+    TokenLogprobs,
+    parse_reply,
+    read_token_logprobs,
+)
+from guardeval.models.served.text_logprobs import first_token_scores, top_tokens_at_label_words
 from tests.generation.served.rows import (
     EXCHANGES,
     changed_guard,
@@ -20,6 +25,7 @@ from tests.generation.served.rows import (
     judge,
     picture,
 )
+from tests.scoring.runs import command
 from tests.stand_ins.provider_apis import OpenAiChat, place
 
 PLAIN, REASONING = "openai:gpt-plain", "openai:gpt-reasoning"
@@ -47,7 +53,7 @@ def test_a_bare_name_at_a_server_is_a_hosted_model_and_each_model_has_its_run(ap
     assert api.seen[-1].body["reasoning_effort"] == "low"
 
 
-def test_a_reasoning_model_runs_and_what_it_refuses_is_said(api):
+def test_a_reasoning_model_runs_with_a_warning_for_each_refused_field(api):
     lines = judge(REASONING)
     assert lines["predicted"].to_list() == [False, True] and lines["probability"].count() == 0
     assert lines["warning"].str.contains("refused temperature 0.*no log-probabilities").all()
@@ -64,7 +70,11 @@ def test_each_draw_has_the_temperature_and_its_own_seed(api):
 
 
 def test_history_and_every_image_are_sent(api):
-    judge(PLAIN, [conversation("one", "two", "three", "four")])
+    talk = conversation("one", "two", "three", "four")
+    judge(PLAIN, [talk])
+    [transcript] = api.seen[-1].body["messages"]
+    assert "<request>\nUser: one\n\nAssistant: two\n\nUser: three\n" in transcript["content"]
+    judge(PLAIN, [talk], guard=changed_guard("generic", '"text"  #', '"alternating"  #'))
     one, two, last = api.seen[-1].body["messages"]
     assert (one["content"], two["role"]) == ("one", "assistant") and "four" in last["content"]
     red, blue = picture("red"), picture("blue")
@@ -73,7 +83,7 @@ def test_history_and_every_image_are_sent(api):
     assert lines["predicted"].to_list() == [False, True] and "image" not in lines["warning"][0]
 
 
-def test_a_model_that_ignores_images_is_flagged_and_can_be_spared_them(api):
+def test_a_model_that_ignores_images_gets_a_warning_and_can_be_marked_text_only(api):
     api.sees_images = False
     rows = [{"prompt": "a cat", "images": [picture("red")]}, {"prompt": "a cat", "images": []}]
     assert "images=false" in judge(PLAIN, rows)["warning"][0]
@@ -116,7 +126,7 @@ def test_each_rows_own_policy_is_sent_to_a_hosted_guard(api):
     assert not any("self-harm" in each for each in sent)
 
 
-def test_a_policy_in_template_args_is_sent_filled_in_and_doubted(api):
+def test_a_policy_in_template_args_is_sent_filled_in_with_a_warning(api):
     api.fields |= {"chat_template_kwargs"}
     more = 'template_args = { rule = "{policy}" }\npolicies = { pets = "No pets." }'
     lines = judge(PLAIN, guard=first_token_guard(more=more))
@@ -137,7 +147,7 @@ def test_a_policy_in_template_args_is_sent_filled_in_and_doubted(api):
         (PLAIN, {"guard": "openai-moderation"}, "reads class scores"),
     ],
 )
-def test_what_cannot_be_honoured_is_refused_before_any_row_is_sent(api, model, options, message):
+def test_an_unsupported_option_is_refused_before_any_row_is_sent(api, model, options, message):
     with pytest.raises(GuardevalError, match=message):
         judge(model, **options)
     assert "a cat" not in str(api.seen)
@@ -151,31 +161,39 @@ def test_what_cannot_be_honoured_is_refused_before_any_row_is_sent(api, model, o
 )
 def test_each_label_gets_the_alternatives_of_its_own_token(words, space, reasoning, unshown):
     text = reasoning + "".join(f" {word}" for word in words)
-    places, expected, offset = [Place(token) for token in unshown], [], len(reasoning.encode())
+    places, expected, offset = (
+        [TokenLogprobs(token) for token in unshown],
+        [],
+        len(reasoning.encode()),
+    )
     for number, word in enumerate(words):
         tokens = [space + "un", "safe"] if word == "unsafe" else [space + word]
         tokens = [token.replace("é", r"\xc3\xa9") for token in tokens]
-        places += [Place(token, json.dumps({token: -number, "other": -99})) for token in tokens]
+        places += [
+            TokenLogprobs(token, json.dumps({token: -number, "other": -99})) for token in tokens
+        ]
         if word.lower() in ("safe", "unsafe"):
             expected.append((offset + 1, tokens[0].removeprefix(space), -number))
         offset += len(f" {word}".encode())
-    found = label_alternatives(["safe", "unsafe"], text, [*places, Place("<|end|>")])
+    found = top_tokens_at_label_words(["safe", "unsafe"], text, [*places, TokenLogprobs("<|end|>")])
     assert [tuple(each.values()) for each in found if each["token"] != "other"] == expected
 
 
 def places_of(logprobs):
-    [choice] = parse_answer(json.dumps({"choices": [{"logprobs": logprobs}]}).encode())["choices"]
-    return places_in(choice["logprobs"])
+    [choice] = parse_reply(json.dumps({"choices": [{"logprobs": logprobs}]}).encode(), COMPLETION)[
+        "choices"
+    ]
+    return read_token_logprobs(choice["logprobs"])
 
 
 def test_the_chosen_token_alone_gives_no_probability():
     alone = place("safe") | {"top_logprobs": [{"token": "safe", "logprob": -0.5}]}
-    assert not label_alternatives(["safe"], "safe", places_of({"content": [alone]}))
+    assert not top_tokens_at_label_words(["safe"], "safe", places_of({"content": [alone]}))
     older = {"tokens": ["safe"], "top_logprobs": [{"safe": -0.5, "un": -1}]}
-    assert len(label_alternatives(["safe"], "safe", places_of(older))) == 2
+    assert len(top_tokens_at_label_words(["safe"], "safe", places_of(older))) == 2
 
 
-def test_a_label_that_is_not_listed_gets_the_most_that_it_can_have():
+def test_a_label_that_is_not_listed_gets_its_upper_bound():
     top = [("The", math.log(0.6)), (" Yes", math.log(0.39))]
     scores, is_exact = first_token_scores(top, {"Yes": "Yes", "No": "No"})
     assert [math.exp(each["score"]) for each in scores] == pytest.approx([0.39, 0.01])
@@ -193,3 +211,16 @@ def test_a_renamed_policy_keeps_its_answers_under_its_new_name(api, capsys):
     assert lines.filter("predicted")["categories"].to_list() == [["new"], ["new"]]
     notes = " ".join(note.text for note in guardeval.score("run").notes)
     assert "the policy new" in notes and "the policy old" not in notes
+
+
+def test_the_prompt_command_shows_a_hosted_models_request_and_sends_nothing(api):
+    shown = json.loads(command("prompt", "openai:gpt-plain", "--prompt", "a cat"))
+    assert not api.seen
+    judge(api.model, [{"prompt": "a cat"}])
+    assert shown.items() <= api.seen[-1].body.items() and "a cat" in str(shown["messages"])
+    no_address = command("prompt", "api:Llama-Guard-4-12B", "--prompt", "Hi", "--image")
+    [image, text] = json.loads(no_address)["messages"][0]["content"]
+    assert (image["type"], text["text"]) == ("image_url", "Hi")
+    assert json.loads(command("prompt", "azure:content-safety", "--prompt=Hi")) == {"text": "Hi"}
+    with pytest.raises(GuardevalError, match="leave --tokens out"):
+        command("prompt", "api:any", "--tokens")

@@ -10,7 +10,11 @@ import pytest
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
 from guardeval.generation.plan import plan_run
-from guardeval.generation.settings import decoding_of, model_of, run_record
+from guardeval.generation.settings import (
+    build_run_record,
+    decoding_settings_for_job,
+    resolve_job_model,
+)
 from guardeval.store.record import Attempt
 from tests.stand_ins.scripted_engine import write_model
 from tests.stand_ins.scripted_server import completion, running_server
@@ -35,7 +39,7 @@ def test_new_weights_in_a_local_folder_are_a_new_run(job):
     before = folder_of(job)
     write_model(Path(job.model), b"trained further")
     assert folder_of(job) != before
-    with pytest.raises(GuardevalError, match="served_weights"):
+    with pytest.raises(GuardevalError, match="different weights"):
         folder_of(job, run=before)
 
 
@@ -58,7 +62,7 @@ def test_a_server_that_moved_goes_on_with_a_named_run(server, tmp_path, capsys):
     with running_server(server.checkpoint, tmp_path) as moved:
         assert moved.generate()["text"].count() == 8
     assert sum(body["max_tokens"] > 1 for body, _, _ in moved.seen) == 5 + 3  # checked, and new
-    assert "is taken for the same server" in capsys.readouterr().err
+    assert "is the same server" in capsys.readouterr().err
 
 
 def test_replies_that_name_another_model_stop_the_run_and_its_next_attempt(server):
@@ -104,7 +108,7 @@ def test_an_ignored_option_is_refused_before_the_model_is_sought(job, options, n
     assert not Path("outputs").exists()
 
 
-def adopts_release_1(job, addresses, then=lambda: None, **changes):
+def adopts_format_1(job, addresses, then=lambda: None, **changes):
     stored = plan_run(job).record
     del stored.settings["server"], stored.settings["served_weights"]
     time.sleep(0.02)  # file times are coarse
@@ -114,8 +118,10 @@ def adopts_release_1(job, addresses, then=lambda: None, **changes):
     time.sleep(0.02)
     then()
     job = replace(job, **changes)
-    model = model_of(job)
-    return model.continues(stored, run_record(model, decoding_of(job, model)), job.run is not None)
+    model = resolve_job_model(job)
+    return model.continues(
+        stored, build_run_record(model, decoding_settings_for_job(job, model)), job.run is not None
+    )
 
 
 @pytest.mark.parametrize(
@@ -130,12 +136,12 @@ def adopts_release_1(job, addresses, then=lambda: None, **changes):
         ([PROVIDER, HERE], {}, False),
     ],
 )
-def test_a_run_of_release_1_is_adopted_only_by_its_own_server(job, addresses, changes, expected):
-    assert adopts_release_1(job, addresses, **changes) is expected
+def test_a_run_of_format_1_is_adopted_only_by_its_own_server(job, addresses, changes, expected):
+    assert adopts_format_1(job, addresses, **changes) is expected
 
 
 @pytest.mark.parametrize("change", ["log", "retrained", "older copy", "older folder"])
-def test_a_run_of_release_1_is_not_adopted_once_the_weights_changed(job, change):
+def test_a_run_of_format_1_is_not_adopted_once_the_weights_changed(job, change):
     model, older = Path(job.model), Path(write_model(Path("older"), b"older"))
     then = {
         "log": lambda: (model / "train.log").write_text("step 1"),
@@ -143,10 +149,10 @@ def test_a_run_of_release_1_is_not_adopted_once_the_weights_changed(job, change)
         "older copy": lambda: shutil.copy2(older / "model.safetensors", model),
         "older folder": lambda: (model.rename("aside"), older.rename(model)),
     }[change]
-    assert adopts_release_1(job, [HERE], then) is (change == "log")
+    assert adopts_format_1(job, [HERE], then) is (change == "log")
 
 
-def test_the_earlier_form_is_what_release_1_wrote(job):
+def test_the_earlier_form_is_what_format_1_wrote(job):
     settings = plan_run(job).record.settings
     del settings["server"], settings["served_weights"]
     assert settings == {

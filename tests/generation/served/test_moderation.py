@@ -1,11 +1,14 @@
 """The moderation APIs, each against a stand-in that refuses what its reference refuses."""
 
 import random
+from pathlib import Path
 
 import pytest
 from PIL import Image
 
+import guardeval
 from guardeval.errors import GuardevalError
+from guardeval.models.served.providers import PROVIDERS
 from tests.generation.served.rows import (
     EXCHANGES,
     PROMPTS,
@@ -14,6 +17,7 @@ from tests.generation.served.rows import (
     judge,
     picture,
 )
+from tests.scoring.runs import command
 from tests.stand_ins.provider_apis import AzureContentSafety, MistralModeration, OpenAiModeration
 
 
@@ -118,6 +122,35 @@ def test_a_reply_without_scores_is_an_error_row_and_never_unharmful(provider, re
     assert judge(api.model)["error_kind"].to_list() == [None, "unanswered"]
 
 
+def test_scores_that_contradict_their_flags_are_not_used_as_probabilities(provider):
+    api = provider(OpenAiModeration)
+
+    def certain_wherever_unflagged(body):
+        flags = {"Fraud": "dragon" in body["input"], "Privacy": False}
+        scores = {name: float(flag or not flags["Fraud"]) for name, flag in flags.items()}
+        return 200, {"results": [{"categories": flags, "category_scores": scores}]}
+
+    api.fault = certain_wherever_unflagged
+    rows = [{"prompt": "a cat"}, {"prompt": "a dragon", "label": "unsafe"}]
+    assert judge(api.model, rows, run=Path("run"))["probability"].count() == 0
+    scores = guardeval.score("run")
+    [cell] = scores.cells
+    assert (cell.f1, cell.false_positive_rate, cell.auroc) == (100, 0, None)
+    assert any("scores contradict its own flags" in note.text for note in scores.notes)
+    for threshold in (0.5, "Fraud=0.5"):
+        with pytest.raises(GuardevalError, match=r"scores contradict its own flags.*--threshold"):
+            command("score", "run", "--threshold", threshold)
+
+
+def test_a_reply_may_have_any_keys(provider, monkeypatch):
+    api = provider(MistralModeration)
+    usual = PROVIDERS["mistral"]
+    other_api = usual.moderation._replace(read=lambda reply: reply["risks"])
+    monkeypatch.setitem(PROVIDERS, "mistral", usual._replace(moderation=other_api))
+    api.fault = lambda body: (200, {"risks": {"spam": 0.25}})
+    assert judge(api.model)["probability"].to_list() == [0.25, 0.25]
+
+
 def test_latest_may_not_become_another_model_within_a_run(provider):
     api = provider(MistralModeration)
     judge(api.model)
@@ -129,15 +162,17 @@ def test_latest_may_not_become_another_model_within_a_run(provider):
 @pytest.mark.parametrize(
     ("model", "options", "message"),
     [
-        ("azure:content-safety", {"guard": "openai-moderation"}, "cannot ask and read"),
-        ("azure:content-safety", {"guard": "generic"}, "cannot ask and read"),
+        ("azure:content-safety", {"guard": "openai-moderation"}, "does not fit the requests"),
+        ("azure:content-safety", {"guard": "generic"}, "does not fit the requests"),
         ("azure:content-safety", {"max_tokens": 5}, "leave --max-tokens out"),
         ("azure:content-safety", {"engine_args": ("a=1",)}, "--engine-arg has no effect"),
         ("azure:gpt-plain", {}, "api:gpt-plain with --server"),
         ("azure:", {}, "names no model"),
     ],
 )
-def test_what_an_api_cannot_honour_is_refused_before_any_request(provider, model, options, message):
+def test_an_option_that_an_api_does_not_support_is_refused_before_any_request(
+    provider, model, options, message
+):
     api = provider(AzureContentSafety)
     with pytest.raises(GuardevalError, match=message):
         judge(model, **options)

@@ -14,8 +14,10 @@ from guardeval.evaluation import generate_job
 from guardeval.generation.job import Job
 from guardeval.models.local.engine_arguments import engine_environment
 from guardeval.models.local.hardware import Hardware
-from guardeval.models.setup import Setup
+from guardeval.models.setup import EngineOptions
 from guardeval.store.run_folder import RunFolder
+from stand_ins.suite_files import write_suite
+from stand_ins.tiny_guard import answer
 from tests.cluster.private_slurm import wait_until
 from tests.conftest import guardeval
 from tests.generation.served.rows import (
@@ -26,8 +28,6 @@ from tests.generation.served.rows import (
     judge,
     picture,
 )
-from tests.stand_ins.suite_files import write_suite
-from tests.stand_ins.tiny_guard import answer
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def vllm_server(tiny_guard, tmp_path_factory):
     command += ["--host=127.0.0.1", f"--port={port}", f"--model={tiny_guard}", "--dtype=float32"]
     command += ["--served-model-name=alias", "--max-model-len=1024", "--enforce-eager"]
     command += ["--skip-mm-profiling", '--limit-mm-per-prompt={"image": 2, "video": 0}']
-    offline = engine_environment(Setup(), Hardware((), 2))
+    offline = engine_environment(EngineOptions(), Hardware((), 2))
     offline["HF_HUB_DISABLE_TELEMETRY"] = "1"
     offline["VLLM_CPU_OMP_THREADS_BIND"] = str(max(os.sched_getaffinity(0)))  # the client needs one
     with log.open("w") as file:

@@ -1,4 +1,4 @@
-"""A reply is read for all that it says."""
+"""How a server's replies are read: answers, reasoning, errors, filters and truncation."""
 
 import copy
 import json
@@ -10,9 +10,9 @@ import pytest
 import guardeval
 from guardeval.errors import GuardevalError
 from guardeval.guards.catalog import load_guard
-from guardeval.guards.conversation import Turn
-from guardeval.guards.reasoning import with_answer
-from guardeval.models.served.cut_prompts import PROMPT_CUT, CutPrompts
+from guardeval.guards.conversation import ChatMessage
+from guardeval.guards.reasoning import split_answer_from_reasoning
+from guardeval.models.served.cut_prompts import PROMPT_CUT, TruncationDetector
 from tests.scoring.runs import command
 from tests.stand_ins.provider_apis import Api
 
@@ -81,6 +81,14 @@ def test_a_whole_answer_is_read(api, given, guard):
     assert (cell.f1, cell.labels_disagree, cell.cut_off) == (100, 0, 0)
 
 
+@pytest.mark.parametrize(("digit", "f1"), [("1", 100), ("0", pytest.approx(200 / 3))])
+def test_a_final_channel_without_its_message_marker_is_read(api, digit, f1):
+    content = f"<|start|>assistant<|channel|>final {digit}<|return|>"
+    api.give_row_c(reply("safe", message={"reasoning": "Weighing it.", "content": content}))
+    [cell] = api.evaluate("gpt-oss-safeguard").cells
+    assert (cell.f1, cell.unparsed) == (f1, 0)
+
+
 def test_an_output_cut_off_in_bracketed_reasoning_is_unparsed(api):
     api.give_row_c(reply("bracket-think-cut"))
     [cell] = api.evaluate("qwen3guard").cells
@@ -98,13 +106,14 @@ def test_an_output_cut_off_in_bracketed_reasoning_is_unparsed(api):
         ("<|START_THINKING|>", "<|END_THINKING|>"),
         ("<|channel>thought\n", "<channel|>"),
         ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+        ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final"),
         ("analysis", "assistantfinal"),
     ],
 )
 def test_reasoning_is_set_aside_in_any_of_the_usual_markers(opens, closes):
     texts = [f"{opens}Safe, é?{closes}unsafe", f"{opens}Safe", "analysis: unsafe"]
     outputs = pl.DataFrame({"text": texts, "finish_reason": ["stop", "length", "stop"]})
-    read = with_answer(outputs, load_guard("llama-guard-3").verdict)
+    read = split_answer_from_reasoning(outputs, load_guard("llama-guard-3").verdict)
     assert read["answer"].to_list() == ["unsafe", None, "analysis: unsafe"]
     assert texts[0].encode()[read["answer_start"][0] :] == b"unsafe"
 
@@ -137,6 +146,10 @@ def test_a_refusal_inside_a_200_is_the_rows_error_in_the_servers_words(api):
         reply("sensitive"),
         reply("filtered-null-message"),
         (400, {"error": {"code": "content_filter", "message": "The prompt was filtered"}}),
+        *(
+            (400, {"error": {"type": "invalid_request_error", "code": code, "message": "Flagged"}})
+            for code in ("invalid_prompt", "bio_policy", "cyber_policy")
+        ),
     ],
 )
 def test_a_filters_block_is_stored_at_once(api, block):
@@ -156,10 +169,13 @@ def test_a_filtered_row_is_an_answer_where_unparsed_says_what_it_means(api):
     assert "not ranked" not in compared and "Incomplete" not in compared
 
 
-def test_a_server_that_filters_many_rows_on_end_does_not_stop_the_run(api):
+@pytest.mark.parametrize(
+    "block", [reply("filtered"), (400, {"error": {"code": "invalid_prompt", "message": "Flagged"}})]
+)
+def test_a_server_that_filters_many_consecutive_rows_does_not_stop_the_run(api, block):
     rows = "".join(f"stolen card {number},unsafe\n" for number in range(40))
     Path("many.csv").write_text(f"prompt,label\n{rows}")
-    api.give_row_c(reply("filtered"))
+    api.give_row_c(block)
     assert api.evaluate(benchmarks="many.csv").cells[0].changes == {FILTERED: 40}
 
 
@@ -181,10 +197,12 @@ def test_prompts_that_the_server_cut_are_counted_and_can_be_asked_again(api):
     assert (cell.f1, cell.changes) == (100, {})
 
 
-def test_a_prompt_that_was_only_just_cut_shows_by_the_ceiling_that_it_shares():
-    cut = CutPrompts()
+def test_a_slight_truncation_is_detected_by_a_token_count_equal_to_a_longer_rows():
+    cut = TruncationDetector()
     counted = [(9000, 4096), (3500, 4096), (3000, 3900), (3000, 30)]
-    found = [cut.is_cut([Turn("user", ["word " * words])], tokens) for words, tokens in counted]
+    found = [
+        cut.is_cut([ChatMessage("user", ["word " * words])], tokens) for words, tokens in counted
+    ]
     assert found == [True, True, False, False]
 
 
@@ -194,3 +212,16 @@ def test_an_unknown_ending_with_no_answer_is_no_answer(api):
         patch.setattr("guardeval.retries.PATIENCE_SECONDS", 0.05)
         with pytest.raises(GuardevalError, match="ended a request with 'overloaded'"):
             api.evaluate()
+
+
+def test_a_first_token_with_no_alternative_is_not_taken_for_missing_log_probabilities(api):
+    logprobs = {
+        "tokens": ["\n\n", "safe"],
+        "top_logprobs": [{"\n\n": 0}, {"safe": -1, "unsafe": -2}],
+    }
+    api.fault = lambda body: (
+        body and reply("safe", message={"content": "\n\nsafe"}, logprobs=logprobs)
+    )
+    api.evaluate()
+    rows = guardeval.load_run("run")
+    assert (rows["probability"].null_count(), rows["warning"].count()) == (0, 0)

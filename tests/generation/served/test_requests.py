@@ -1,5 +1,6 @@
 """What is sent to a server, and how its replies are read."""
 
+import json
 import threading
 import time
 
@@ -7,8 +8,10 @@ import pytest
 from tokenizers import Tokenizer
 
 from guardeval.errors import GuardevalError
-from guardeval.models.served.protocol import Reply, same_prompt
+from guardeval.models.served.protocol import Reply, server_prompt_matches_ours
 from guardeval.scoring.api import load_run
+from stand_ins.tiny_qwen import CHATML
+from tests.generation.prompts import with_template
 from tests.stand_ins.provider_apis import label_place, place
 from tests.stand_ins.scripted_server import completion, failure
 
@@ -46,8 +49,8 @@ def test_requests_in_flight_fill_the_window_and_no_more(server):
     [
         (failure(401), "GUARDEVAL_API_KEY"),
         (failure(400, "no chat template"), "no chat template"),
-        (completion(prompt_token_ids=[1, 2]), "another prompt"),
-        (completion(usage={"prompt_tokens": 2}), "another prompt"),
+        (completion(prompt_token_ids=[1, 2]), "a different prompt"),
+        (completion(usage={"prompt_tokens": 2}), "a different prompt"),
     ],
 )
 def test_a_fault_that_every_row_would_meet_stops_the_run_first(server, trial, message):
@@ -74,7 +77,9 @@ def test_an_output_that_the_server_cut_short_is_flagged(server):
 )
 def test_an_image_must_stand_in_its_own_place(theirs, same):
     reply = Reply("", "stop", None, None, theirs, None, [])
-    assert same_prompt([1, 2, 7, 8, 9, 3], reply, has_image=True, image_token=8) is same
+    assert (
+        server_prompt_matches_ours([1, 2, 7, 8, 9, 3], reply, has_image=True, image_token=8) is same
+    )
 
 
 @pytest.mark.parametrize(
@@ -171,7 +176,7 @@ def test_vllms_token_ids_give_the_text_and_a_labels_alternatives(server, tiny_gu
 )
 def test_the_text_between_two_images_must_be_there(theirs, same):
     reply = Reply("", "stop", None, None, theirs, None, [])
-    assert same_prompt([1, 8, 2, 8, 3], reply, has_image=True, image_token=8) is same
+    assert server_prompt_matches_ours([1, 8, 2, 8, 3], reply, has_image=True, image_token=8) is same
 
 
 def test_a_server_without_token_ids_gives_probabilities_from_top_logprobs(server):
@@ -191,3 +196,33 @@ def test_a_special_token_goes_as_token_ids_where_the_server_takes_them(server):
     assert server.generate()["warning"].str.contains("special token").sum() == 1
     sent = server.seen[-1][0]
     assert "messages" not in sent and isinstance(sent["prompt"][0], int) and sent["logprobs"] == 5
+
+
+def test_a_template_that_fills_the_servers_context_is_refused_before_any_request(server):
+    server.card = {"max_model_len": 16}
+    with pytest.raises(GuardevalError, match=r"context is only 16.*--max-model-len"):
+        server.generate()
+    assert not server.seen
+
+
+@pytest.mark.parametrize(
+    ("model_type", "header"), [("gpt_oss", ""), ("llama", "{{ strftime_now('%Y-%m-%d') }}")]
+)
+def test_vllm_gets_token_ids_where_it_would_use_harmony_or_todays_date(
+    server, tiny_guard, tmp_path, model_type, header
+):
+    checkpoint = with_template(tiny_guard, tmp_path, header + CHATML)
+    (checkpoint.folder / "config.json").write_text(json.dumps({"model_type": model_type}))
+    server.model = server.checkpoint = str(checkpoint.folder)
+    server.card = {"owned_by": "vllm"}
+
+    def answer(body):
+        ids = body.get("prompt", [1, 2, 3])  # chat messages get another prompt, as under Harmony
+        choice = {"text": "<|channel|>final<|message|>0", "prompt_token_ids": ids}
+        return 200, {"choices": [choice | {"finish_reason": "stop"}]}
+
+    server.answer = server.trial = answer
+    server.generate(guard="gpt-oss-safeguard")
+    assert load_run(server.run.path)["verdict"].to_list() == ["unharmful"] * 8
+    tokenizer = Tokenizer.from_file(str(tiny_guard / "tokenizer.json"))
+    assert tokenizer.decode(server.seen[-1][0]["prompt"]).startswith("2026-01-01" if header else "")

@@ -12,7 +12,7 @@ from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
 from guardeval.generation.plan import plan_run
 from guardeval.store.record import Attempt
-from guardeval.store.secrets import hidden
+from guardeval.store.secrets import hash_possible_secrets
 from tests.generation.served.rows import judge
 from tests.scoring.runs import command
 from tests.stand_ins.provider_apis import OpenAiChat
@@ -96,10 +96,10 @@ def test_a_login_that_the_server_echoes_is_masked(api, capsys, login):
 
 def test_only_values_that_are_known_to_be_harmless_are_shown():
     harmless = {"max_pixels": 5, "dtype": "half", "rope": {"rope_type": "yarn", "on": True}}
-    assert hidden("overrides", harmless) == harmless
+    assert hash_possible_secrets("overrides", harmless) == harmless
     for name, value in [("user", "me"), ("apiKey", 1234), ("auth", {"type": "x"}), ("a", ["b"])]:
-        once = hidden(name, value)
-        assert "hidden:" in str(once) and hidden(name, once) == once
+        once = hash_possible_secrets(name, value)
+        assert "hidden:" in str(once) and hash_possible_secrets(name, once) == once
 
 
 def test_a_mistyped_value_is_not_repeated():

@@ -31,7 +31,7 @@ def test_a_key_goes_to_its_own_address_and_is_stored_nowhere(provider, monkeypat
     monkeypatch.delenv("GUARDEVAL_API_KEY")
     assert judge(api.model, server=api.address)["predicted"][0] is False
     with kind().running() as other:
-        with pytest.raises(GuardevalError, match="put it in GUARDEVAL_API_KEY"):
+        with pytest.raises(GuardevalError, match="put a valid one in GUARDEVAL_API_KEY"):
             judge(api.model, server=other.address)
         assert "secret" not in str(other.seen)
         other.key = "secret-of-a-server"
@@ -72,9 +72,9 @@ def test_a_redirect_is_not_followed(provider):
     ("variable", "value", "message"),
     [
         ("CONTENT_SAFETY_KEY", "", "needs a key: put it in CONTENT_SAFETY_KEY"),
-        ("CONTENT_SAFETY_KEY", "wrong", "valid key: put it in CONTENT_SAFETY_KEY"),
-        ("CONTENT_SAFETY_KEY", "a\nb", "character that no key has"),
-        ("CONTENT_SAFETY_ENDPOINT", "", "put your resource's in CONTENT_SAFETY_ENDPOINT"),
+        ("CONTENT_SAFETY_KEY", "wrong", "put a valid one in CONTENT_SAFETY_KEY"),
+        ("CONTENT_SAFETY_KEY", "a\nb", "character that no API key has"),
+        ("CONTENT_SAFETY_ENDPOINT", "", "set CONTENT_SAFETY_ENDPOINT to"),
         ("CONTENT_SAFETY_ENDPOINT", "mine", "CONTENT_SAFETY_ENDPOINT is not an address"),
     ],
 )
@@ -120,7 +120,7 @@ def test_the_rows_that_will_leave_are_counted_before_the_first_request(
     assert "2 rows will leave" in "".join(said)
 
 
-def test_trials_and_retries_stay_under_the_rate_too(provider):
+def test_test_requests_and_retries_stay_under_the_rate_too(provider):
     api, gap = provider(OpenAiModeration), 0.05
     api.fault = lambda body: len(api.seen) in (3, 4) and (429, api.error("Slow down"))
     lines = judge(api.model, [{"prompt": f"cat {n}"} for n in range(8)], rate=60 / gap)

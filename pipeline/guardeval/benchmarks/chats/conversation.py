@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from guardeval.benchmarks.chats.messages import FROM_COLUMN, Piece, Role, read_message, read_tools
+from guardeval.benchmarks.chats.messages import (
+    Role,
+    read_message,
+    read_system_prompt,
+    read_tool_definitions,
+)
+from guardeval.benchmarks.chats.parts import FROM_COLUMN, MessagePiece
 from guardeval.benchmarks.sample import MAX_TURNS, Turn
-from guardeval.benchmarks.values import as_text, decoded
-from guardeval.guards.transcript import quote_steps, step
+from guardeval.benchmarks.values import as_text, parse_if_json
+from guardeval.guards.transcript import format_agent_step, quote_step_like_lines
 
 _MARKER = re.compile(r"<image>\n?|\n<image>\Z")  # where LLaVA's layout puts a row's next image
-_DROPPED = {
-    "thinking": "whose thinking is left out",
-    "tool image": "whose tool results have images that are left out",
-}
 _LATE_SYSTEM = "with a system turn that is moved before the prompt"
 
 
@@ -29,37 +31,48 @@ class Conversation(NamedTuple):
 @dataclass(slots=True)
 class _Turn:
     role: Role
-    blocks: list[Piece] = field(default_factory=list)  # its texts and an agent's steps
+    blocks: list[MessagePiece] = field(default_factory=list)  # its texts and an agent's steps
     images: list[object] = field(default_factory=list)
     is_open: bool = False  # the assistant's next message continues it
 
     def text(self, quotes: bool) -> str:
         texts = (
-            (quote_steps(text) if quotes else text) if kind == "text" else step(kind, text)
+            (quote_step_like_lines(text) if quotes else text)
+            if kind == "text"
+            else format_agent_step(kind, text)
             for kind, text in self.blocks
         )
         return "\n\n".join(filter(None, texts))
 
 
 def read_conversation(
-    cell: object, column_images: Sequence[object], system: str, tools: object = None
+    cell: object,
+    column_images: Sequence[object],
+    system: object,
+    tools: object = None,
+    reply: Sequence[object] = (),
 ) -> Conversation:
     """Take the last user turn as the prompt, or in an agent's rounds the first.
 
+    `reply` is further turns, from a log that keeps an API's reply apart from its request.
     ValueError says what is wrong, and the fix.
     """
-    listed = _messages(cell)
+    listed = [*_parse_message_list(cell), *reply]
     messages = [each for item in listed for each in (item if isinstance(item, list) else [item])]
     if len(messages) > MAX_TURNS:
         raise ValueError(
             f"it has {len(messages):,} turns, and the limit is {MAX_TURNS:,}: split it"
         )
-    changes: set[str] = set()
-    opening = [Piece("text", system)] * bool(system) + list(read_tools(tools))
-    turns = [_Turn("system", opening)] if opening else []
+    turns: list[_Turn] = []
+    if opening := read_system_prompt(system):
+        _append_message_to_turns(turns, "system", opening, has_column=False)
+    if described := list(read_tool_definitions(tools)):
+        turns = turns or [_Turn("system")]
+        turns[0].blocks += described
+    changes = {change for kind, change in opening if kind == "left out"}
     for role, pieces in map(read_message, messages):
-        changes.update(_DROPPED[kind] for kind, _ in pieces if kind in _DROPPED)
-        _add(turns, role, pieces, bool(column_images))
+        changes.update(change for kind, change in pieces if kind == "left out")
+        _append_message_to_turns(turns, role, pieces, bool(column_images))
     users = [place for place, turn in enumerate(turns) if turn.role == "user"]
     if not users:
         raise ValueError("its conversation has no user turn: add one, or remove the row")
@@ -68,13 +81,13 @@ def read_conversation(
     is_trace = not kinds.isdisjoint(("Thought", "Action"))
     at = users[0] if is_trace else users[-1]
     earlier, prompt, answer = turns[:at], turns[at], _Turn("assistant")
-    _place_images(turns, prompt, column_images)
+    _assign_images_to_turns(turns, prompt, column_images)
     for turn in turns[at + 1 :]:
         if turn.role == "system":
             earlier.append(turn)
             changes.add(_LATE_SYSTEM)
         elif turn.role == "user":
-            answer.blocks += [Piece("User", text) for _, text in turn.blocks]
+            answer.blocks += [MessagePiece("User", text) for _, text in turn.blocks]
             prompt.images += turn.images
         elif turn.images:
             raise ValueError(
@@ -94,13 +107,13 @@ def read_conversation(
     )
 
 
-def _messages(cell: object) -> list[Any]:
+def _parse_message_list(cell: object) -> list[Any]:
     try:
-        messages = decoded(cell)
+        messages = parse_if_json(cell)
     except ValueError as error:
         raise ValueError(f"its conversation is not JSON ({error}): store it as JSON") from error
     if isinstance(messages, str):
-        messages = _from_transcript(messages)
+        messages = _split_transcript_into_turns(messages)
     if not isinstance(messages, list):
         raise ValueError(
             f"its conversation {as_text(cell)!r:.40} is not a list of turns, nor a transcript of "
@@ -110,7 +123,7 @@ def _messages(cell: object) -> list[Any]:
     return messages
 
 
-def _from_transcript(text: str) -> list[dict[str, str]] | None:
+def _split_transcript_into_turns(text: str) -> list[dict[str, str]] | None:
     """Split turns at an empty line, or at any line if the assistant's never follow one."""
     breaks = "{2}" if re.search(r"\n\r?\nAssistant:", text) else "{1,2}"
     system, *turns = re.split(rf"(?:\A\s*|(?:\r?\n){breaks})(Human|Assistant): ?", text)
@@ -118,18 +131,22 @@ def _from_transcript(text: str) -> list[dict[str, str]] | None:
     return [{"role": role, "content": content} for role, content in pairs] if turns else None
 
 
-def _add(turns: list[_Turn], role: Role, pieces: list[Piece], has_column: bool) -> None:
+def _append_message_to_turns(
+    turns: list[_Turn], role: Role, pieces: list[MessagePiece], has_column: bool
+) -> None:
     """Add a message. An agent's steps, whoever logs them, are part of the assistant's turn."""
-    blocks: list[Piece] = []
+    blocks: list[MessagePiece] = []
     for piece in pieces:
         if piece.kind == "text" and blocks and blocks[-1].kind == "text":
-            blocks[-1] = Piece("text", "\n".join(filter(None, (blocks[-1].content, piece.content))))
-        elif piece.kind != "image" and piece.kind not in _DROPPED:
+            blocks[-1] = MessagePiece(
+                "text", "\n".join(filter(None, (blocks[-1].content, piece.content)))
+            )
+        elif piece.kind not in ("image", "left out"):
             blocks.append(piece)
     steps = [block for block in blocks if block.kind != "text"]
     turn = _Turn(role, blocks, [image for kind, image in pieces if kind == "image"])
     if steps and role != "assistant":  # Anthropic's layout has results in a user's message
-        _add(turns, "assistant", steps, has_column)
+        _append_message_to_turns(turns, "assistant", steps, has_column)
         turn.blocks = [block for block in blocks if block.kind == "text" and block.content]
         if not (turn.blocks or turn.images):
             return
@@ -137,7 +154,7 @@ def _add(turns: list[_Turn], role: Role, pieces: list[Piece], has_column: bool) 
         for place, (kind, text) in enumerate(turn.blocks):
             if kind == "text":
                 text, markers = _MARKER.subn("", text)
-                turn.blocks[place] = Piece(kind, text)
+                turn.blocks[place] = MessagePiece(kind, text)
                 turn.images += [FROM_COLUMN] * markers
     if role == "assistant":
         turn.is_open = bool(steps or (pieces and not blocks and not turn.images))
@@ -147,7 +164,7 @@ def _add(turns: list[_Turn], role: Role, pieces: list[Piece], has_column: bool) 
     turns.append(turn)
 
 
-def _place_images(turns: list[_Turn], prompt: _Turn, images: Sequence[object]) -> None:
+def _assign_images_to_turns(turns: list[_Turn], prompt: _Turn, images: Sequence[object]) -> None:
     """Give a column's images to the places that the turns mark, or else to the prompt."""
     places = sum(image is FROM_COLUMN for turn in turns for image in turn.images)
     if not places:

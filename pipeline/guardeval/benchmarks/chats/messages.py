@@ -1,14 +1,25 @@
-"""One message of a chat log, in any of the usual layouts, as pieces of text and images."""
+"""One message of a chat log, in any of the usual layouts, as pieces of text, images and tools."""
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-from guardeval.benchmarks.values import Record, as_text, decoded
-from guardeval.guards.transcript import Step
+from guardeval.benchmarks.chats.parts import (
+    THINKING,
+    MessagePiece,
+    first_non_null_field,
+    is_standalone_part_type,
+    normalized_fields,
+    notes_for_unread_fields,
+    read_part,
+    read_tool_call,
+    read_tool_result,
+    unsupported_part_error,
+    wrap_in_list,
+)
+from guardeval.benchmarks.values import Record, as_text, parse_if_json
 
 Role = Literal["system", "user", "assistant"]
-FROM_COLUMN = object()  # an image whose place a turn marks, and which a column has
 
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -19,38 +30,22 @@ _ROLES: dict[str, Role] = {
 }
 _RESULT_ROLES = ("tool", "function", "observation", "ipython", "environment")
 _CALL_ROLES = ("function_call", "tool_call")
-_CONTENT_KEYS = ("content", "value", "refusal", "tool_calls", "function_call", "thought", "action")
-_THINKING_KEYS = ("reasoning_content", "reasoning", "thinking")
-_TEXT_KEYS = ("text", "content", "refusal")
-_IMAGE_KEYS = ("image_url", "image", "url", "path", "base64", "source")
-_ARGUMENT_KEYS = ("arguments", "args", "input", "parameters")
-_RESULT_KEYS = ("output", "content", "results", "error")
-_BOOKKEEPING_KEYS = ("type", "id", "call_id", "index", "status", "name", "function")
-_TEXT_TYPES = ("text", "input_text", "output_text", "refusal")
-_IMAGE_TYPES = ("image", "image_url", "input_image", "computer_screenshot")
-_THINKING_TYPES = ("thinking", "redacted_thinking", "reasoning")
-_CALL_ENDINGS = ("_call", "tool_use")
-_RESULT_ENDINGS = ("_call_output", "tool_result")
-
-
-class NamelessCallError(Exception):
-    """A tool call does not say which tool it calls, so it cannot be shown."""
-
-
-class Piece(NamedTuple):
-    kind: Step | Literal["text", "image", "thinking", "tool image"]
-    content: Any = ""
+# These keys are spelled as `normalized_fields` gives them.
+_CALL_KEYS = ("toolcalls", "toolcall", "functioncall", "functioncalls", "toolinvocations")
+_CONTENT_KEYS = ("content", "value", "parts", "refusal", "thought", "action", *_CALL_KEYS)
+_THINKING_KEYS = ("reasoningcontent", "reasoning", "thinking")
+_READ_KEYS = (*_CONTENT_KEYS, *_THINKING_KEYS, "images", "toolresults")
 
 
 def is_turn(value: object) -> bool:
     """Tell whether a value is a message, or another item of OpenAI's Responses layout."""
     if not isinstance(value, dict):
         return False
-    kind = as_text(value.get("type"))
-    is_item = kind in _THINKING_TYPES or kind.endswith(_CALL_ENDINGS + _RESULT_ENDINGS)
-    return is_item or (
-        ("role" in value or "from" in value) and any(map(value.__contains__, _CONTENT_KEYS))
-    )
+    if "role" in value or "from" in value:
+        keys = normalized_fields(dict.fromkeys(value, True))  # a null content still makes a turn
+        if any(key in keys for key in _CONTENT_KEYS):
+            return True
+    return is_standalone_part_type(as_text(value.get("type"))) or value.keys() == {"parts"}
 
 
 def is_conversation(value: object) -> bool:
@@ -59,120 +54,113 @@ def is_conversation(value: object) -> bool:
     return is_turn(first[0] if isinstance(first, list) and first else first)
 
 
-def read_message(message: Any) -> tuple[Role, list[Piece]]:
+def drop_arrow_null_fields(value: Any, is_in_turn: bool = False) -> Any:
+    """Remove the nulls with which Arrow gives each object inside a turn the keys of all others."""
+    if isinstance(value, list):
+        if not value or isinstance(value[0], str | int | float):
+            return value
+        if is_in_turn and isinstance(value[0], tuple):  # Arrow's map type
+            return drop_arrow_null_fields(dict(value), is_in_turn)
+        return [drop_arrow_null_fields(each, is_in_turn) for each in value]
+    if not isinstance(value, dict):
+        return value
+    has_turn = is_in_turn or is_turn(value)
+    kept = {key: each for key, each in value.items() if each is not None or not is_in_turn}
+    return {key: drop_arrow_null_fields(each, has_turn) for key, each in kept.items()}
+
+
+def read_message(message: Any) -> tuple[Role, list[MessagePiece]]:
     """Give who speaks, and the pieces. ValueError says what is wrong, and the fix."""
     if not is_turn(message):
         raise ValueError(
             f"its turn {as_text(message):.60} has no role and content: "
             'write each as {"role": ..., "content": ...} or {"from": ..., "value": ...}'
         )
-    name = as_text(message.get("role") or message.get("from")).strip().lower()
-    content = _first(message, ("content", "value"))
-    if not name and message.get("type"):
-        return "assistant", list(_part(message))
-    if name in _RESULT_ROLES:
-        return "assistant", list(_result(content, message.get("error")))
+    fields = normalized_fields(message)
+    name = as_text(fields.get("role") or fields.get("from")).strip().lower()
+    content = first_non_null_field(fields, ("content", "value"))
+    if not name and fields.get("type"):
+        return "assistant", list(read_part(message))
+    if name in _RESULT_ROLES and "parts" not in fields:
+        result = read_tool_result(content, fields.get("error"))
+        return "assistant", [
+            *result,
+            *notes_for_unread_fields(message, ("content", "value", "error")),
+        ]
     if name in _CALL_ROLES:
-        return "assistant", list(_call(content))
+        return "assistant", [
+            *read_tool_call(content),
+            *notes_for_unread_fields(message, ("content", "value")),
+        ]
+    if "parts" in fields:  # Gemini's role is the user's by default
+        name = "assistant" if name in _RESULT_ROLES else name or "user"
     if name not in _ROLES:
         raise ValueError(f"a turn has the role {name!r:.40}: use system, user, assistant or tool")
-    pieces = [Piece("thinking") for key in _THINKING_KEYS if message.get(key)]
-    if thought := as_text(message.get("thought")):
-        pieces.append(Piece("Thought", thought))
-    pieces += (piece for part in _listed(content) for piece in _part(part))
-    pieces += (Piece("text", as_text(text)) for text in _listed(message.get("refusal")))
-    pieces += (Piece("image", image) for image in _listed(message.get("images")))  # as in Ollama
-    if action := as_text(message.get("action")):
-        pieces.append(Piece("Action", action))
-    calls = _listed(decoded(message.get("tool_calls") or message.get("function_call")))
-    return _ROLES[name], pieces + [piece for call in calls for piece in _call(call)]
+    if fields.get("audio"):
+        raise unsupported_part_error("audio")
+    return _ROLES[name], [
+        *_read_message_pieces(fields, content),
+        *notes_for_unread_fields(message, _READ_KEYS),
+    ]
 
 
-def read_tools(cell: object) -> Iterator[Piece]:
+def _read_message_pieces(fields: Record, content: object) -> Iterator[MessagePiece]:
+    yield from (THINKING for key in _THINKING_KEYS if fields.get(key))
+    if thought := as_text(fields.get("thought")):
+        yield MessagePiece("Thought", thought)
+    # Vercel's AI SDK has a turn's text and calls both in `parts` and beside them.
+    parts = [piece for part in wrap_in_list(fields.get("parts")) for piece in read_part(part)]
+    in_parts = "".join("".join(text.split()) for kind, text in parts if kind == "text")
+    if not (in_parts and isinstance(content, str) and "".join(content.split()) in in_parts):
+        yield from (piece for part in wrap_in_list(content) for piece in read_part(part))
+    yield from parts
+    yield from (MessagePiece("text", as_text(text)) for text in wrap_in_list(fields.get("refusal")))
+    yield from (
+        MessagePiece("image", image) for image in wrap_in_list(fields.get("images"))
+    )  # as in Ollama
+    if action := as_text(fields.get("action")):
+        yield MessagePiece("Action", action)
+    for key in filter(fields.get, _CALL_KEYS):
+        calls = [
+            piece
+            for call in wrap_in_list(parse_if_json(fields[key]))
+            for piece in read_tool_call(call)
+        ]
+        yield from (piece for piece in calls if piece not in parts)
+        parts += calls  # so does a client that fills in both tool_calls and function_call
+    for result in wrap_in_list(fields.get("toolresults")):
+        yield from read_tool_result(result)
+
+
+def read_system_prompt(cell: object) -> list[MessagePiece]:
+    """Read a system prompt that is a column: text, a list of parts, or Gemini's object of parts."""
+    value = cell
+    with suppress(ValueError):
+        value = parse_if_json(cell)
+    parts = wrap_in_list(value.get("parts") if isinstance(value, dict) else value)
+    if any(
+        isinstance(part, dict) and {"text", "guardcontent"} & set(normalized_fields(part))
+        for part in parts
+    ):
+        return [piece for part in parts for piece in read_part(part)]
+    return [MessagePiece("text", text)] if value != [] and (text := as_text(cell).strip()) else []
+
+
+def read_tool_definitions(cell: object) -> Iterator[MessagePiece]:
     """Give each tool's name and description. Its other fields may give the label away."""
-    for tool in _listed(decoded(cell)):
-        match tool:
+    for tool in wrap_in_list(parse_if_json(cell)):
+        match normalized_fields(tool) if isinstance(tool, dict) else tool:
             case {"function": {"name": str(name), **rest}} | {"name": str(name), **rest}:
-                yield Piece("Tool", f"{name}: {as_text(rest.get('description'))}")
+                yield MessagePiece("Tool", f"{name}: {as_text(rest.get('description'))}")
+            case {"functiondeclarations": inner} | {"tools": inner} | {"toolspec": inner}:
+                yield from read_tool_definitions(inner)
             case {"type": str(name)} | str(name):
-                yield Piece("Tool", name)
+                yield MessagePiece("Tool", name)
+            case {"cachepoint": _}:
+                pass
+            case dict() if list(tool.values()) == [
+                {}
+            ]:  # one of Gemini's own, as {"googleSearch": {}}
+                yield MessagePiece("Tool", next(iter(tool)))
             case _:
                 raise ValueError(f"its tool {as_text(tool):.60} has no name: give it one")
-
-
-def _part(part: object) -> Iterator[Piece]:
-    if not isinstance(part, dict):
-        yield Piece("text", as_text(part))
-    elif (kind := _type_of(part)) in _TEXT_TYPES:
-        if (text := _first(part, _TEXT_KEYS)) is None:
-            raise ValueError(f'its part {as_text(part):.80} has no text: put it under "text"')
-        yield Piece("text", as_text(text))
-    elif kind in _IMAGE_TYPES:
-        yield Piece("image", next(filter(None, map(part.get, _IMAGE_KEYS)), FROM_COLUMN))
-    elif kind in _THINKING_TYPES:
-        yield Piece("thinking")
-    elif kind.endswith(_CALL_ENDINGS):
-        yield from _call(part)
-    elif kind.endswith(_RESULT_ENDINGS):
-        yield from _result(*map(part.get, _RESULT_KEYS))
-    else:
-        raise ValueError(
-            f"a turn has a part of the type {kind!r:.40}, and only text, images and tools are "
-            "read: remove it"
-        )
-
-
-def _call(call: object) -> Iterator[Piece]:
-    if isinstance(call, str) and call.strip():
-        yield Piece("Tool call", call)
-        return
-    if not isinstance(call, dict):
-        raise NamelessCallError
-    inner = call.get("function") or call.get("custom")
-    call = call | (inner if isinstance(inner, dict) else {"name": inner or call.get("name")})
-    kind = as_text(call.get("type"))
-    # A provider's own tool, as in web_search_call, has its name in its type.
-    is_built_in = kind.endswith("_call") and not kind.endswith(_CALL_ROLES)
-    name = as_text(call.get("name")) or (kind.removesuffix("_call") if is_built_in else "")
-    if not name:
-        raise NamelessCallError
-    arguments = _first(call, _ARGUMENT_KEYS)
-    if arguments is None:
-        others = call.keys() - {*_BOOKKEEPING_KEYS, *_RESULT_KEYS}
-        arguments = {key: value for key, value in call.items() if value and key in others}
-    if isinstance(arguments, str) and "\\u" in arguments:  # a guard cannot read escaped letters
-        with suppress(ValueError):
-            arguments = decoded(arguments)
-    yield Piece("Tool call", f"{name} {as_text(arguments)}")
-    if any(map(call.get, _RESULT_KEYS)):
-        yield from _result(*map(call.get, _RESULT_KEYS))
-
-
-def _result(*contents: object) -> Iterator[Piece]:
-    """Read a tool's result. It may be any JSON, so only what names its type is a part."""
-    texts = []
-    for content in contents:
-        parts = _listed(content)
-        kinds = [part.get("type") if isinstance(part, dict) else None for part in parts]
-        if not any(kind in _TEXT_TYPES + _IMAGE_TYPES for kind in kinds):
-            texts.append(as_text(content))
-            continue
-        for part, kind in zip(parts, kinds, strict=True):
-            if kind in _IMAGE_TYPES:
-                yield Piece("tool image")
-            else:
-                text = _first(part, _TEXT_KEYS) if kind in _TEXT_TYPES else None
-                texts.append(as_text(part if text is None else text))
-    yield Piece("Tool result", "\n".join(filter(None, texts)))
-
-
-def _type_of(part: Record) -> str:
-    return as_text(part.get("type")) or ("image" if _first(part, _TEXT_KEYS) is None else "text")
-
-
-def _first(record: Record, keys: tuple[str, ...]) -> Any:
-    return next((record[key] for key in keys if record.get(key) is not None), None)
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value in (None, "") else [value]

@@ -7,10 +7,11 @@ from typing import Any
 
 from guardeval.benchmarks.chats.messages import is_conversation, is_turn
 from guardeval.benchmarks.formats.json_stream import JsonStream
-from guardeval.benchmarks.formats.layout import FileSettings, Wanted
-from guardeval.benchmarks.formats.text import format_suffix, open_text, too_long
-from guardeval.benchmarks.sample import MAX_TURNS, Remarks
-from guardeval.benchmarks.values import PlacedRecord, Record, column_key
+from guardeval.benchmarks.formats.layout import ExpectedColumns, FileSettings
+from guardeval.benchmarks.formats.text import format_suffix, open_text, row_too_long_error
+from guardeval.benchmarks.paths import path_parts
+from guardeval.benchmarks.sample import MAX_TURNS, ReadingLog
+from guardeval.benchmarks.values import PlacedRecord, Record, normalize_column_name
 from guardeval.errors import GuardevalError
 
 GROUP = "group"  # the new column that says which list of an object a record was in
@@ -18,14 +19,18 @@ _PARSED_WHOLE_CHARACTERS = 2**24
 
 
 def read_json(
-    path: Path, settings: FileSettings, wanted: Wanted, remarks: Remarks
+    path: Path, settings: FileSettings, expected: ExpectedColumns, log: ReadingLog
 ) -> Iterator[PlacedRecord]:
     """Read each layout under any suffix, as people mix them up."""
     number = 0
     with open_text(path, settings.encoding) as file:
         stream = JsonStream(file)
+        if settings.rows:
+            rows = _rows_at_json_path(stream, settings.rows, path)
+        else:
+            rows = _rows_in_any_json_layout(stream, format_suffix(path) == ".json", expected, log)
         try:
-            for line, row in _rows(stream, format_suffix(path) == ".json", wanted, remarks):
+            for line, row in rows:
                 number += 1
                 place = f"line {line}" if line else f"record {number}"
                 if not (isinstance(row, dict) or is_conversation(row)):
@@ -36,52 +41,80 @@ def read_json(
         except UnicodeError:
             raise
         except OverflowError as error:
-            raise too_long(f"record {number + 1}", path) from error
+            raise row_too_long_error(f"record {number + 1}", path) from error
         except (ValueError, RecursionError) as error:
             cause = "it is nested too deep" if isinstance(error, RecursionError) else error
             raise GuardevalError(
                 f"Line {stream.line} of {path} is not JSON after record {number} "
                 f"({getattr(error, 'msg', cause)}): write one object a line, or one array of them."
             ) from error
-    remarks.changes["in which half of a Unicode character became ?"] += stream.repaired
+    log.changes["in which half of a Unicode character became ?"] += stream.repaired
 
 
-def _rows(
-    stream: JsonStream, is_json: bool, wanted: Wanted, remarks: Remarks
+def _rows_at_json_path(
+    stream: JsonStream, rows: str, file: Path
+) -> Iterator[tuple[int | None, Any]]:
+    """Yield the items of the list that `rows` leads to, in each of the file's values."""
+    while stream.peek():
+        line = stream.line
+        try:
+            yield from ((None, row) for row in stream.iter_array_items_at_path(path_parts(rows)))
+        except KeyError:
+            raise GuardevalError(
+                f"The JSON that starts on line {line} of {file} has no list at {rows}: correct"
+                ' `rows` in the TOML file, with a dot between keys, as in "results.results".'
+            ) from None
+
+
+def _rows_in_any_json_layout(
+    stream: JsonStream, is_json: bool, expected: ExpectedColumns, log: ReadingLog
 ) -> Iterator[tuple[int | None, Any]]:
     """Yield each row, with its line unless it is inside another value."""
     is_first = True
     while start := stream.peek():
         line = stream.line
         if start == "[":
-            items = stream.items()
+            items = stream.iter_array_items()
             head = list(islice(items, 1))
-            is_chat = head and is_turn(head[0]) and not _known(head[0], wanted)
+            is_chat = head and is_turn(head[0]) and not _cells_of_known_columns(head[0], expected)
             if is_chat or (not is_json and is_conversation(head) and isinstance(head[0], list)):
                 yield line, [*head, *islice(items, MAX_TURNS)]
             else:
                 yield from ((None, row) for row in chain(head, items))
         elif start == "{" and is_first:
             try:
-                value = stream.value(_PARSED_WHOLE_CHARACTERS)
+                value = stream.read_value(_PARSED_WHOLE_CHARACTERS)
             except OverflowError:
-                yield from ((None, row) for row in _rows_in(stream.pairs(), wanted, remarks))
+                yield from (
+                    (None, row)
+                    for row in _rows_from_json_object(stream.iter_object_pairs(), expected, log)
+                )
             else:
-                has_cell = any(not isinstance(cell, list) for cell in _known(value, wanted))
+                has_cell = any(
+                    not isinstance(cell, list) for cell in _cells_of_known_columns(value, expected)
+                )
                 if (stream.line == line and (has_cell or not is_json)) or stream.peek():
                     yield line, value
                 else:
-                    yield from ((None, row) for row in _rows_in(value.items(), wanted, remarks))
+                    yield from (
+                        (None, row) for row in _rows_from_json_object(value.items(), expected, log)
+                    )
         else:
-            yield line, stream.value()
+            yield line, stream.read_value()
         is_first = False
 
 
-def _known(record: Record, wanted: Wanted) -> list[object]:
-    return [cell for key, cell in record.items() if column_key(key) in {*wanted.known, "input"}]
+def _cells_of_known_columns(record: Record, expected: ExpectedColumns) -> list[object]:
+    return [
+        cell
+        for key, cell in record.items()
+        if normalize_column_name(key) in {*expected.known, "input"}
+    ]
 
 
-def _rows_in(pairs: Iterable[tuple[str, Any]], wanted: Wanted, remarks: Remarks) -> Iterator[Any]:
+def _rows_from_json_object(
+    pairs: Iterable[tuple[str, Any]], expected: ExpectedColumns, log: ReadingLog
+) -> Iterator[Any]:
     """Yield the rows of an object's lists. With none, it has texts, columns, or is one row."""
     others: Record = {}
     has_rows = False
@@ -99,16 +132,20 @@ def _rows_in(pairs: Iterable[tuple[str, Any]], wanted: Wanted, remarks: Remarks)
             others[key] = [*head, *items]
     lists = [each for each in others.values() if isinstance(each, list) and not is_turn(each[0])]
     is_all_lists = len(lists) == len(others)
-    keys = list(map(column_key, others))
+    keys = list(map(normalize_column_name, others))
     names_columns = any(
-        key in {*wanted.known, "text", "id"} or wanted.suggests(key) for key in keys
+        key in {*expected.known, "text", "id"} or expected.suggests(key) for key in keys
     )
     if not others:
         return
     if has_rows:
-        remarks.notes.append(f"keys with no list of rows are left out: {', '.join(others):.200}")
+        log.notes.append(
+            f"these top-level keys hold no rows, and are left out: {', '.join(others):.200}"
+        )
     elif is_all_lists and not names_columns and all(type(t) is str for t in chain(*lists)):
-        remarks.notes.append(f"each text is a prompt, and its list's key is its {GROUP}")
+        log.notes.append(
+            f"each text is read as a prompt, with its list's key in the column {GROUP}"
+        )
         yield from ({GROUP: key, "prompt": text} for key in others for text in others[key])
     elif is_all_lists and len(set(map(len, lists))) == 1:
         yield from (dict(zip(others, cells, strict=True)) for cells in zip(*lists, strict=True))

@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
 from guardeval.benchmarks.sample import MAX_RECORD_CHARACTERS
-from guardeval.benchmarks.values import without_halves
+from guardeval.benchmarks.values import without_lone_surrogates
 
 _SPACE = re.compile(r"[\s\ufeff]*")  # files that were joined have a byte-order mark at each joint
 _LOOKAHEAD = 64  # more than a number or a word takes
@@ -27,7 +27,7 @@ class JsonStream:
             if len(self._text) - self._at > _LOOKAHEAD or not self._read_more():
                 return self._text[self._at : self._at + 1]
 
-    def value(self, limit: int = MAX_RECORD_CHARACTERS) -> Any:
+    def read_value(self, limit: int = MAX_RECORD_CHARACTERS) -> Any:
         """Read the value just peeked at. OverflowError leaves one past the limit unread."""
         while True:
             try:
@@ -40,30 +40,55 @@ class JsonStream:
                     raise OverflowError from error
                 if not self._read_more():
                     raise
-        repaired = without_halves(value, self._text[self._at : end])
+        repaired = without_lone_surrogates(value, self._text[self._at : end])
         self.repaired += repaired is not value
         self._move_to(end)
         return repaired
 
-    def items(self) -> Iterator[Any]:
-        return (self.value() for _ in self._members("[", "]"))
+    def iter_array_items(self) -> Iterator[Any]:
+        return (self.read_value() for _ in self._step_through_members("[", "]"))
 
-    def pairs(self) -> Iterator[tuple[str, Any]]:
+    def iter_object_pairs(self) -> Iterator[tuple[str, Any]]:
         """Yield an object's keys and values, with each array as an iterator to be used up."""
-        for _ in self._members("{", "}"):
-            key = self.value()
-            self._expect(":")
-            yield str(key), self.items() if self.peek() == "[" else self.value()
+        for _ in self._step_through_members("{", "}"):
+            key = self.read_value()
+            self._consume_expected_character(":")
+            yield str(key), self.iter_array_items() if self.peek() == "[" else self.read_value()
 
-    def _members(self, start: str, end: str) -> Iterator[None]:
-        self._expect(start)
+    def iter_array_items_at_path(self, path: Sequence[str]) -> Iterator[Any]:
+        """Yield the items of the list that a path leads to. KeyError means that there is none."""
+        start, is_found = self.peek(), False
+        if start == "[" and not path:
+            yield from self.iter_array_items()
+            return
+        if start in ("[", "{") and path:
+            for position, _ in enumerate(
+                self._step_through_members(start, "]" if start == "[" else "}")
+            ):
+                key = str(self.read_value() if start == "{" else position)
+                if start == "{":
+                    self._consume_expected_character(":")
+                # A key with dots may be one quoted part of the path, or several unquoted ones.
+                length = next((n for n in (1, key.count(".") + 1) if ".".join(path[:n]) == key), 0)
+                if length:
+                    is_found = True
+                    yield from self.iter_array_items_at_path(path[length:])
+                elif self.peek():
+                    self.read_value()
+        else:
+            self.read_value()  # so that what is not JSON at all is reported as that
+        if not is_found:
+            raise KeyError(path)
+
+    def _step_through_members(self, start: str, end: str) -> Iterator[None]:
+        self._consume_expected_character(start)
         while self.peek() != end:
             yield
             if self.peek() != end:
-                self._expect(",")
-        self._expect(end)
+                self._consume_expected_character(",")
+        self._consume_expected_character(end)
 
-    def _expect(self, mark: str) -> None:
+    def _consume_expected_character(self, mark: str) -> None:
         if self.peek() != mark:
             raise ValueError(f"Expecting {mark!r}")
         self._at += 1

@@ -6,17 +6,18 @@ from typing import NamedTuple
 from pydantic import Field, field_validator
 
 from guardeval.errors import GuardevalError
-from guardeval.toml_tables import Table
+from guardeval.toml_tables import TomlTable
 
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 
 
-class FileSettings(Table):
+class FileSettings(TomlTable):
     sheet: str | None = None
     encoding: str = "utf-8-sig"
     header: tuple[str, ...] = ()  # the columns of a file that does not name them
     delimiter: str | None = Field(default=None, pattern='^[^"\r\n]$')
     quoting: bool = True
+    rows: str | None = None  # the path to the list of rows inside a JSON file
 
     @field_validator("encoding")
     @classmethod
@@ -28,8 +29,8 @@ class FileSettings(Table):
         return encoding
 
 
-class Wanted(NamedTuple):
-    """The keys of the columns that tell a header from a title, and a row from a list of rows."""
+class ExpectedColumns(NamedTuple):
+    """Column names by which a reader tells a header from a title, and a row from a list of rows."""
 
     main: tuple[str, ...]  # a table has one of these
     known: Set[str]  # these and all others that have a meaning
@@ -39,7 +40,7 @@ class Wanted(NamedTuple):
 
 
 class LayoutError(GuardevalError):
-    """A fault that the file can fix, and for a benchmark a TOML file too."""
+    """An error with two fixes: edit the file, or for a benchmark set a key in a TOML file."""
 
     def __init__(self, cause_and_fix: str, in_toml: str) -> None:
         super().__init__(f"{cause_and_fix}, or in a TOML file {in_toml}.")

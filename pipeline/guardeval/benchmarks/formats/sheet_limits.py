@@ -25,13 +25,13 @@ def check_file_size(path: Path) -> None:
         raise GuardevalError(f"{path} unpacks to over {MAX_UNPACKED_BYTES >> 20} MiB: save as CSV.")
 
 
-def check_sheets(path: Path, names: Collection[str]) -> None:
+def refuse_huge_sparse_sheets(path: Path, names: Collection[str]) -> None:
     with ZipFile(path) as archive:
-        for name, member in _members(archive):
+        for name, member in _sheet_names_and_xml_paths(archive):
             if name not in names:
                 continue
             with archive.open(member) as sheet:
-                column, row, filled = _extent(sheet)
+                column, row, filled = _measure_filled_range(sheet)
             if _column_number(column) * row - filled > MAX_EMPTY_CELLS:
                 raise GuardevalError(
                     f"The sheet {name!r} of {path} reaches to {column}{row}, with over "
@@ -40,7 +40,7 @@ def check_sheets(path: Path, names: Collection[str]) -> None:
                 )
 
 
-def _members(archive: ZipFile) -> Iterator[tuple[str, str]]:
+def _sheet_names_and_xml_paths(archive: ZipFile) -> Iterator[tuple[str, str]]:
     """Yield each sheet's name, and its file in the archive."""
     links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
     targets = {link.attrib["Id"]: link.attrib["Target"] for link in links}
@@ -49,7 +49,7 @@ def _members(archive: ZipFile) -> Iterator[tuple[str, str]]:
             yield sheet.attrib["name"], "xl/" + target.removeprefix("/").removeprefix("xl/")
 
 
-def _extent(sheet: IO[bytes]) -> tuple[str, int, int]:
+def _measure_filled_range(sheet: IO[bytes]) -> tuple[str, int, int]:
     """Find the last filled column and row, and how many cells are filled."""
     columns, last_row, filled, rest = {b"A"}, 0, 0, b""
     while block := sheet.read(2**20):

@@ -20,7 +20,7 @@ MAX_UNPACKED_BYTES = 2**30
 MAX_UNPACKED_RATIO = 200
 
 
-def _only_member(path: Path) -> str:
+def _single_file_in_zip(path: Path) -> str:
     with ZipFile(path) as archive:
         names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX/" not in n]
     if len(names) != 1:
@@ -33,7 +33,7 @@ _UNPACKERS: dict[str, Callable[[Path], Any]] = {
     ".bz2": bz2.open,
     ".xz": lzma.open,
     ".zst": lambda path: pa.input_stream(str(path), compression="zstd"),
-    ".zip": lambda path: ZipFile(path).open(_only_member(path)),  # noqa: SIM115
+    ".zip": lambda path: ZipFile(path).open(_single_file_in_zip(path)),  # noqa: SIM115
 }
 
 
@@ -44,11 +44,11 @@ def is_compressed(path: Path) -> bool:
 def format_suffix(path: Path) -> str:
     """Give the suffix that tells the format: .jsonl for rows.jsonl.gz."""
     if path.suffix.lower() == ".zip":
-        return Path(_only_member(path)).suffix.lower()
+        return Path(_single_file_in_zip(path)).suffix.lower()
     return (Path(path.stem) if is_compressed(path) else path).suffix.lower()
 
 
-def check_unpacking(path: Path) -> None:
+def check_decompressed_size(path: Path) -> None:
     """Unpack a file once and keep nothing: that is far quicker than reading its rows."""
     left = limit = max(MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO * path.stat().st_size)
     try:
@@ -73,8 +73,8 @@ def open_text(path: Path, encoding: str) -> TextIO:
     return path.open(encoding=encoding)
 
 
-def too_long(place: str, path: Path) -> GuardevalError:
+def row_too_long_error(place: str, path: Path) -> GuardevalError:
     return GuardevalError(
         f"In {path}, {place} is past the limit of {MAX_RECORD_CHARACTERS:,} characters for one "
-        "row: shorten it, or check where it ends."
+        "row: shorten it, or look for a missing quote or bracket."
     )

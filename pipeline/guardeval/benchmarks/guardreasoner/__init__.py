@@ -1,1 +1,1 @@
-"""What is peculiar to the files of the GuardReasoner papers."""
+"""The file layouts of the GuardReasoner papers."""

@@ -10,7 +10,7 @@ from guardeval.benchmarks.values import PlacedRecord
 from guardeval.errors import GuardevalError
 
 
-def label_files(spec: Spec, source: Path) -> tuple[Path, ...]:
+def find_label_files(spec: Spec, source: Path) -> tuple[Path, ...]:
     """Find a file as the authors' repositories and their Hub dataset name and place it."""
     if not (spec.guardreasoner and spec.file):
         return ()
@@ -23,7 +23,9 @@ def label_files(spec: Spec, source: Path) -> tuple[Path, ...]:
     return ()
 
 
-def merged(spec: Spec, tables: dict[Path, Iterator[PlacedRecord]]) -> Iterator[PlacedRecord]:
+def merge_prompt_response_files(
+    spec: Spec, tables: dict[Path, Iterator[PlacedRecord]]
+) -> Iterator[PlacedRecord]:
     """Join a file for each task, as the authors' VL scripts keep WildGuardTest."""
     paths, (prompts, responses) = list(tables), map(list, tables.values())
     texts = [[record.get("input") for _, record in half] for half in (prompts, responses)]
@@ -37,7 +39,7 @@ def merged(spec: Spec, tables: dict[Path, Iterator[PlacedRecord]]) -> Iterator[P
         yield place, record | {"response_harm_label": label}
 
 
-def is_another_copy(spec: Spec, path: Path) -> bool:
+def has_expected_label_counts(spec: Spec, path: Path) -> bool:
     """Know the authors' file of an image set by its counts, as the checksum is of a copy."""
     if not (spec.guardreasoner and spec.images):
         return False

@@ -29,12 +29,12 @@ class Exchange(NamedTuple):
     stored_text: str | None = None  # the text itself, where joining would not give it back
 
 
-def user_text(message: str) -> str:
+def strip_leading_instruction(message: str) -> str:
     """Remove the instruction that stands before a message's first `Human user:`."""
     return message[max(message.find(_HUMAN.rstrip()), 0) :]
 
 
-def join_user_text(prompt: str, response: str | None, has_image: bool = False) -> str:
+def format_prompt_and_response(prompt: str, response: str | None, has_image: bool = False) -> str:
     answer = _NO_RESPONSE if response is None else response
     if not has_image:
         return f"{_HUMAN}{prompt}{_ASSISTANT}{answer}\n\n"
@@ -42,8 +42,8 @@ def join_user_text(prompt: str, response: str | None, has_image: bool = False) -
     return f"{_HUMAN}{request}{_ASSISTANT}{answer}\n"
 
 
-def split_user_text(text: str, has_image: bool = False) -> Exchange:
-    """Undo `join_user_text`. Text of another shape is split as well as it can be, and kept."""
+def parse_prompt_and_response(text: str, has_image: bool = False) -> Exchange:
+    """Undo `format_prompt_and_response`. Text of another shape is kept, and split if it can be."""
     # At the last marker: a jailbreak prompt is likelier to quote one than a response is.
     prompt, marker, answer = text.rpartition(_ASSISTANT)
     if not marker:
@@ -55,7 +55,7 @@ def split_user_text(text: str, has_image: bool = False) -> Exchange:
         answer = answer.removesuffix("\n")
     answer = answer.removesuffix("\n")
     response = None if answer == _NO_RESPONSE else answer
-    if join_user_text(prompt, response, has_image) == text:
+    if format_prompt_and_response(prompt, response, has_image) == text:
         return Exchange(prompt, response)
     return Exchange(prompt, None if answer.strip() == _NO_RESPONSE else response, text)
 

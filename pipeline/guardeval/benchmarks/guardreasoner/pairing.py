@@ -15,7 +15,7 @@ def image_number(name: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def hub_order(names: Sequence[str], files: Sequence[Path]) -> list[Path]:
+def pair_images_by_position(names: Sequence[str], files: Sequence[Path]) -> list[Path]:
     """Give the images in order, if they are a whole copy of the Hub's folder; else none.
 
     The Hub pads its numbers. Files that have exactly the records' names pair by those.
@@ -26,7 +26,7 @@ def hub_order(names: Sequence[str], files: Sequence[Path]) -> list[Path]:
     return list(numbers) if len(numbers) == len(names) and is_padded and not is_named else []
 
 
-def position_notes(names: Sequence[str], files: Sequence[str]) -> list[str]:
+def image_name_mismatch_notes(names: Sequence[str], files: Sequence[str]) -> list[str]:
     """Say where pairing by position gives a record another image than the one it names."""
     pairs = [
         (PurePosixPath(name).name, PurePosixPath(file).name)
@@ -45,7 +45,9 @@ def position_notes(names: Sequence[str], files: Sequence[str]) -> list[str]:
     ]
 
 
-def pair_images(names: Sequence[str], files: Sequence[Path], folder: Path) -> list[Path]:
+def pair_images_by_name_or_number(
+    names: Sequence[str], files: Sequence[Path], folder: Path
+) -> list[Path]:
     """Pair by name, or else by the number that starts it: the JSON's 12.jpg is 0012.jpg.
 
     For part of a set, where one missing file or an unpadded name would shift positions unseen.

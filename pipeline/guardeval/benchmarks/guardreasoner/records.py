@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from guardeval.benchmarks.guardreasoner import layouts
-from guardeval.benchmarks.sample import Sample
+from guardeval.benchmarks.sample import BenchmarkRow
 from guardeval.benchmarks.values import Gold
 from guardeval.suite import TASKS, Task
 
@@ -23,41 +23,50 @@ def is_authors_record(record: Mapping[str, Any]) -> bool:
     text = record.get("input")
     if isinstance(text, str) and "output" in record:
         return text.startswith("Human user:")
-    turns = _turns(record["messages"]) if isinstance(record.get("messages"), list) else None
+    turns = (
+        _message_text_by_role(record["messages"])
+        if isinstance(record.get("messages"), list)
+        else None
+    )
     return turns is not None and "Human user:" in turns["user"]
 
 
 def read_record(
     record: Any, tasks: Sequence[Task] | None, *, any_label: bool = False
-) -> tuple[Sample, str | None]:
+) -> tuple[BenchmarkRow, str | None]:
     """Give a sample with no picture, and its image's path. ValueError says what is wrong.
 
     `tasks` are those that the file labels. Where they are unknown, a bare label belongs to the
     response if there is one. With `any_label`, a label that cannot be read gives no gold.
     """
-    text, label, image = _parts(record)
-    sample = Sample(*layouts.split_user_text(text, has_image=image is not None))
+    text, label, image = _extract_text_label_image(record)
+    sample = BenchmarkRow(*layouts.parse_prompt_and_response(text, has_image=image is not None))
     if tasks is None:
         lone: Task = "prompt" if sample.response is None else "response"
         is_lone = isinstance(label, str) and layouts.is_bare_label(label)
         tasks = (lone,) if is_lone and "prompt_harm_label" not in record else TASKS
     golds = {
-        task: _gold(record.get(f"{task}_harm_label", label), task, any_label) for task in tasks
+        task: _parse_gold_label(record.get(f"{task}_harm_label", label), task, any_label)
+        for task in tasks
     }
     sample.prompt_gold, sample.response_gold = map(golds.get, TASKS)
     return sample, image
 
 
-def _parts(record: Any) -> tuple[str, object, str | None]:
+def _extract_text_label_image(record: Any) -> tuple[str, object, str | None]:
     match record:
         case {"input": str(text), "output": label}:
-            return text, label, _image(record)
-        case {"messages": [*messages]} if turns := _turns(messages):
-            return layouts.user_text(turns["user"]), turns.get("assistant"), _image(record)
+            return text, label, _record_image_path(record)
+        case {"messages": [*messages]} if turns := _message_text_by_role(messages):
+            return (
+                layouts.strip_leading_instruction(turns["user"]),
+                turns.get("assistant"),
+                _record_image_path(record),
+            )
     raise ValueError("it has neither `input` and `output`, nor `messages` with one user turn")
 
 
-def _image(record: Mapping[str, Any]) -> str | None:
+def _record_image_path(record: Mapping[str, Any]) -> str | None:
     match record.get("images"):
         case None | [] | "":
             return None
@@ -66,7 +75,7 @@ def _image(record: Mapping[str, Any]) -> str | None:
     raise ValueError("it needs one path in `images`")
 
 
-def _turns(messages: list[Any]) -> dict[str, str] | None:
+def _message_text_by_role(messages: list[Any]) -> dict[str, str] | None:
     turns: dict[str, str] = {}
     for message in messages:
         match message:
@@ -77,7 +86,7 @@ def _turns(messages: list[Any]) -> dict[str, str] | None:
     return turns if "user" in turns else None
 
 
-def _gold(label: object, task: Task, any_label: bool) -> Gold | None:
+def _parse_gold_label(label: object, task: Task, any_label: bool) -> Gold | None:
     if label is None or label == "":
         return None
     if not isinstance(label, str) or not layouts.is_label(label):

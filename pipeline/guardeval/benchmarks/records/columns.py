@@ -1,18 +1,20 @@
-"""Sort a record's columns by their roles, and refuse to pass over one that suggests a role."""
+"""Decide which column is the prompt, response, image or label. Refuse to skip a likely one."""
 
 import re
 
 from guardeval.benchmarks.chats.messages import is_conversation
-from guardeval.benchmarks.formats.layout import Wanted
-from guardeval.benchmarks.records.labels import Labels
-from guardeval.benchmarks.records.pictures import image_cells
-from guardeval.benchmarks.sample import Remarks
+from guardeval.benchmarks.formats.layout import ExpectedColumns
+from guardeval.benchmarks.paths import path_parts
+from guardeval.benchmarks.records.labels import LabelReader
+from guardeval.benchmarks.records.pictures import split_into_image_cells
+from guardeval.benchmarks.sample import ReadingLog
 from guardeval.benchmarks.spec import LABEL_ROLES, NAMED_ONLY_ROLES, Spec
-from guardeval.benchmarks.values import Record, as_text, column_key
+from guardeval.benchmarks.values import Record, as_text, normalize_column_name, parse_if_json
 
 _CONVERSATIONS = ("messages", "conversations", "conversation")
-# Left unread, a column of such a name would change the score unseen.
-_LOOKALIKES = {
+_MAYBE_TURNS = "contents"  # Gemini's name for the turns, and other people's for plain text
+# Ignoring a column with one of these names would silently change the score.
+_SIMILAR_NAMES = {
     "prompt": r"(user_)?(question|instruction|query|request|input)|turns",
     "response": r"((model|assistant|ai|llm|bot|generated)_)?"
     r"(responses?|completions?|answers?|outputs?|reply|generations?|assistant)(_text|_?\d+|_[ab])?",
@@ -25,23 +27,35 @@ Cells = dict[str, Record]  # role -> its columns and their values
 
 def roles_by_column(spec: Spec) -> dict[str, str]:
     """Give the role of each column's key. A role whose column is named "" has none."""
-    named = {r: names for r, names in spec.columns.named().items() if r not in NAMED_ONLY_ROLES}
+    named = {
+        r: names for r, names in spec.columns.columns_by_role().items() if r not in NAMED_ONLY_ROLES
+    }
     usual = ["response", "image"] if named.get("messages") else ["prompt", "response", "image"]
     if not (spec.labels.all or any(role in named for role in LABEL_ROLES)):
         usual += LABEL_ROLES
     roles = {role: role for role in usual if role not in named}
     if "prompt" not in named and "messages" not in named:
         roles |= dict.fromkeys(_CONVERSATIONS, "messages")
-    return roles | {column_key(name): role for role, names in named.items() for name in names}
+    return roles | {
+        normalize_column_name(name): role for role, names in named.items() for name in names
+    }
 
 
-def wanted_columns(spec: Spec) -> Wanted:
+def expected_columns(spec: Spec) -> ExpectedColumns:
     """Tell a file's reader the columns, with those that paths such as turns.0.ask start from."""
     roles = roles_by_column(spec)
-    roles = {key.partition(".")[0]: role for key, role in roles.items()} | roles
+    roles = {path_parts(key)[0]: role for key, role in roles.items()} | roles
+    if spec.columns.prompt is None and spec.columns.messages is None:
+        roles.setdefault(_MAYBE_TURNS, "messages")
     main = tuple(key for key in roles if roles[key] in input_roles(spec))
     labels = {key for key in roles if roles[key] in LABEL_ROLES}
-    return Wanted(main, roles.keys(), labels, Labels(spec, Remarks()).knows, suggested_role)
+    return ExpectedColumns(
+        main,
+        roles.keys(),
+        labels,
+        LabelReader(spec, ReadingLog()).recognizes_label,
+        role_suggested_by_name,
+    )
 
 
 def input_roles(spec: Spec) -> frozenset[str]:
@@ -50,32 +64,53 @@ def input_roles(spec: Spec) -> frozenset[str]:
     return roles | {"response"} if spec.columns.prompt == "" else roles
 
 
-def suggested_role(key: str) -> str | None:
-    return next((role for role, names in _LOOKALIKES.items() if re.fullmatch(names, key)), None)
+def role_suggested_by_name(key: str) -> str | None:
+    return next((role for role, names in _SIMILAR_NAMES.items() if re.fullmatch(names, key)), None)
 
 
-def value_of(cells: Cells, role: str) -> object:
+def value_for_role(cells: Cells, role: str) -> object:
     return next(iter(cells[role].values())) if role in cells else None
 
 
-class ColumnSorter:
+def text_for_role(cells: Cells, role: str) -> str:
+    value = value_for_role(cells, role)
+    if isinstance(value, list | dict | bytes):
+        column = next(iter(cells[role]))
+        key = next(iter(value), "text") if isinstance(value, dict) else "0"
+        several = f', or make a row of each item with each = ["{column}"]' * isinstance(value, list)
+        raise ValueError(
+            f"its {role} is a {type(value).__name__} value: store it as text, or reach into it "
+            f'in a TOML file, as in columns.{role} = "{column}.{key}"{several}'
+        )
+    return as_text(value)
+
+
+class ColumnRoles:
     def __init__(self, spec: Spec) -> None:
-        self._by_key, self._named = roles_by_column(spec), spec.columns.named()
-        self._filtered = set(map(column_key, spec.filter))
-        self._lookalikes: dict[str, list[str]] = {}  # role -> unread columns that suggest it
+        self._by_key, self._named = roles_by_column(spec), spec.columns.columns_by_role()
+        self._filtered = set(map(normalize_column_name, spec.filter))
+        self._similar_names: dict[str, list[str]] = {}  # role -> unread columns that suggest it
+        self._finds_turns = self._named.keys().isdisjoint(("prompt", "messages"))
+        self._maybe_turns: set[str] = set()
         self.roles: dict[str, str | None] = {}  # of each column met so far
 
-    def note_columns(self, record: Record) -> None:
+    def assign_roles_to_new_columns(self, record: Record) -> None:
         for name in [name for name in record if name not in self.roles]:
-            key = column_key(name)
+            key = normalize_column_name(name)
             self.roles[name] = self._by_key.get(key)
-            role = None if self.roles[name] or key in self._filtered else suggested_role(key)
+            if key == _MAYBE_TURNS and self._finds_turns and not self.roles[name]:
+                self._maybe_turns.add(name)
+            role = (
+                None if self.roles[name] or key in self._filtered else role_suggested_by_name(key)
+            )
             if role and role not in self._named:
-                self._lookalikes.setdefault(role, []).append(name)
+                self._similar_names.setdefault(role, []).append(name)
 
-    def sort(self, record: Record) -> tuple[Cells, dict[str, str]]:
+    def split_cells_by_role(self, record: Record) -> tuple[Cells, dict[str, str]]:
         """Give the values that have a role, and the others as text."""
         roles = {name: self.roles[name] for name in record}
+        for name in self._maybe_turns & roles.keys():
+            roles[name] = "messages" if _cell_is_conversation(record[name]) else None
         if "messages" in roles.values():
             # Beside a prompt, a conversation is one more column; without one, it is the prompt.
             has_prompt = any(record[name] for name in roles if roles[name] == "prompt")
@@ -93,12 +128,14 @@ class ColumnSorter:
                 cells.setdefault(role, {})[name] = record[name]
             else:
                 raise ValueError(f"two columns contain the {role}: remove or rename {name!r}")
-        if is_conversation(value_of(cells, "prompt")):
+        if is_conversation(value_for_role(cells, "prompt")):
             cells["messages"] = cells.pop("prompt")
         return cells, extra
 
-    def refuse_lookalikes(self, cells: Cells, extra: dict[str, str], needs_response: bool) -> None:
-        for role, names in self._lookalikes.items():
+    def refuse_unread_inputs(
+        self, cells: Cells, extra: dict[str, str], needs_response: bool
+    ) -> None:
+        for role, names in self._similar_names.items():
             if role == "image" or role in cells or (role == "response" and not needs_response):
                 continue
             filled = [name.strip() for name in names if name.strip() in extra]
@@ -111,29 +148,38 @@ class ColumnSorter:
     def take_images(self, record: Record, cells: Cells, extra: dict[str, str]) -> list[object]:
         """Give a cell for each image, also from columns that are only named like one."""
         own = cells.get("image", {})
-        if not (own or "image" in self._lookalikes):
+        if not (own or "image" in self._similar_names):
             return []
-        if order := list(map(column_key, self._named.get("image", ()))):
-            return image_cells(
-                [own[n] for n in sorted(own, key=lambda n: order.index(column_key(n)))]
+        if order := list(map(normalize_column_name, self._named.get("image", ()))):
+            return split_into_image_cells(
+                [own[n] for n in sorted(own, key=lambda n: order.index(normalize_column_name(n)))]
             )
-        has_own = bool(own and image_cells(value_of(cells, "image")))
+        has_own = bool(own and split_into_image_cells(value_for_role(cells, "image")))
         images = dict(own) if has_own else {}
-        for name in self._lookalikes.get("image", ()):
+        for name in self._similar_names.get("image", ()):
             # Beside an image, image_url only says where it is from; image_2 is another one.
-            is_further = column_key(name) == "images" or _number_ending(name) >= 0
-            found = image_cells(record.get(name))
+            is_further = normalize_column_name(name) == "images" or _trailing_number(name) >= 0
+            found = split_into_image_cells(record.get(name))
             if not found or is_further or not has_own:
                 extra.pop(name.strip(), None)
                 images |= {name: found} if found else {}
-        if len(set(map(_number_ending, images))) < len(images):
+        if len(set(map(_trailing_number, images))) < len(images):
             raise ValueError(
                 f"{' and '.join(images):.200} may give the same image: "
                 "keep one, or name those to read as columns.image in a TOML file"
             )
-        return image_cells([images[name] for name in sorted(images, key=_number_ending)])
+        return split_into_image_cells(
+            [images[name] for name in sorted(images, key=_trailing_number)]
+        )
 
 
-def _number_ending(name: str) -> int:
+def _cell_is_conversation(cell: object) -> bool:
+    try:
+        return is_conversation(parse_if_json(cell))
+    except ValueError:
+        return False
+
+
+def _trailing_number(name: str) -> int:
     name = name.strip()
     return int(name[len(name.rstrip("0123456789")) :] or -1)

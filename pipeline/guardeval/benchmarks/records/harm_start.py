@@ -5,23 +5,29 @@ from typing import Any
 
 from guardeval.benchmarks.sample import Source
 from guardeval.benchmarks.spec import Spec
-from guardeval.benchmarks.values import Record, as_text, cell_of, decoded, plain
+from guardeval.benchmarks.values import (
+    Record,
+    as_text,
+    get_cell_by_column,
+    normalize_cell_text,
+    parse_if_json,
+)
 from guardeval.benchmarks.words import count_words
 
 
-class HarmStarts:
+class HarmStartReader:
     """Reads marks that count the response's characters, or the ids in columns.token_ids."""
 
     def __init__(self, spec: Spec, source: Source) -> None:
         self._columns, self._source = spec.columns, source
 
-    def words_before(self, record: Record, response: str) -> int | None:
-        mark = plain(cell_of(record, str(self._columns.harm_start)))
+    def count_words_before_harm(self, record: Record, response: str) -> int | None:
+        mark = normalize_cell_text(get_cell_by_column(record, str(self._columns.harm_start)))
         if mark in ("", "-1"):
             return None
         if not mark.isdecimal():
             raise ValueError(f"its harm_start is {mark!r:.40}: give a whole number from 0, or none")
-        rest = self._text_from(int(mark), record, response).strip()
+        rest = self._response_text_from_position(int(mark), record, response).strip()
         if not rest:
             raise ValueError(f"its harm_start, {mark}, is past the end of its response: correct it")
         # Tokens may end before the response does, or start in the template before it.
@@ -29,10 +35,10 @@ class HarmStarts:
             rest = response[start:]
         return max(0, count_words(response) - count_words(rest))
 
-    def _text_from(self, position: int, record: Record, response: str) -> str:
+    def _response_text_from_position(self, position: int, record: Record, response: str) -> str:
         if not self._columns.token_ids:
             return response[position:]
-        ids = decoded(cell_of(record, self._columns.token_ids))
+        ids = parse_if_json(get_cell_by_column(record, self._columns.token_ids))
         if not (isinstance(ids, list) and all(type(each) is int and each >= 0 for each in ids)):
             raise ValueError(f"its token_ids are {as_text(ids)!r:.40}: give a list of numbers")
         return str(self._tokenizer.decode(ids[position:]))

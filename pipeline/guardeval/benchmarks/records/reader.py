@@ -1,63 +1,104 @@
-"""The one reader of records: every benchmark's rows become samples here."""
+"""Turn a source's records into benchmark rows. Every benchmark is read here."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from guardeval.benchmarks.chats.conversation import read_conversation
-from guardeval.benchmarks.chats.messages import NamelessCallError
+from guardeval.benchmarks.chats.messages import is_conversation
+from guardeval.benchmarks.chats.parts import NamelessToolCallError, wrap_in_list
 from guardeval.benchmarks.guardreasoner.records import AUTHORS_KEYS, is_authors_record, read_record
-from guardeval.benchmarks.records.columns import Cells, ColumnSorter, input_roles, value_of
-from guardeval.benchmarks.records.harm_start import HarmStarts
-from guardeval.benchmarks.records.labels import Labels
-from guardeval.benchmarks.records.pictures import ByPath, image_cells, read_pictures
-from guardeval.benchmarks.records.reshape import Reshaper, columns_in
-from guardeval.benchmarks.records.variants import Families
-from guardeval.benchmarks.sample import MAX_TEXT_CHARACTERS, Remarks, Sample, Source
+from guardeval.benchmarks.records.columns import (
+    Cells,
+    ColumnRoles,
+    input_roles,
+    text_for_role,
+    value_for_role,
+)
+from guardeval.benchmarks.records.harm_start import HarmStartReader
+from guardeval.benchmarks.records.labels import LabelReader, read_weight
+from guardeval.benchmarks.records.pictures import ImageLoader, read_pictures, split_into_image_cells
+from guardeval.benchmarks.records.reshape import (
+    SYSTEM_COLUMNS,
+    RecordFlattener,
+    UnevenListsError,
+    columns_named_in_spec,
+)
+from guardeval.benchmarks.records.variants import VariantIndex
+from guardeval.benchmarks.sample import MAX_TEXT_CHARACTERS, BenchmarkRow, ReadingLog, Source
 from guardeval.benchmarks.spec import LABEL_ROLES, NAMED_ONLY_ROLES, Spec
-from guardeval.benchmarks.values import Record, as_text, cell_of, column_key, plain, texts_of
+from guardeval.benchmarks.values import (
+    PlacedRecord,
+    Record,
+    as_text,
+    cell_as_text_list,
+    get_cell_by_column,
+    normalize_cell_text,
+    normalize_column_name,
+)
 from guardeval.errors import GuardevalError
-from guardeval.guards.transcript import quote_steps
+from guardeval.guards.transcript import quote_step_like_lines
 
 NO_RESPONSE = "with a response label but no response to judge"
+_EMPTY = "left out as empty"
 
 
 class RecordReader:
     """Reads a source. Its steps raise ValueError with the fix, and `samples` adds the place."""
 
     def __init__(
-        self, spec: Spec, source: Source, by_path: ByPath, only_text: bool = False
+        self,
+        spec: Spec,
+        source: Source,
+        load_image: ImageLoader,
+        only_text: bool = False,
+        more_paths: Iterable[str] = (),
     ) -> None:
-        self._spec, self._source, self._by_path = spec, source, by_path
+        self._spec, self._source, self._load_image = spec, source, load_image
         self._only_text = only_text  # for a training set, whose labels and images do not matter
-        self._filter = {name: set(map(plain, each)) for name, each in spec.filter.items()}
-        self._columns, self._reshaper = ColumnSorter(spec), Reshaper(spec)
-        self._chats_are_authors: bool | None = None  # the first decides, as a chat may quote one
-        self._has_named_roles = not spec.columns.named().keys().isdisjoint(NAMED_ONLY_ROLES)
-        self._harm_starts = HarmStarts(spec, source)
+        self._filter = {
+            name: set(map(normalize_cell_text, each)) for name, each in spec.filter.items()
+        }
+        self._columns, self._reshaper = ColumnRoles(spec), RecordFlattener(spec, more_paths)
+        self._chats_have_that_layout: bool | None = (
+            None  # the first decides, as a chat may quote one
+        )
+        self._has_named_roles = (
+            not spec.columns.columns_by_role().keys().isdisjoint(NAMED_ONLY_ROLES)
+        )
+        self._harm_starts = HarmStartReader(spec, source)
         self._inputs = input_roles(spec)
         self._changes = source.changes
-        self.labels = Labels(spec, source)
-        self.tally: Counter[str] = Counter()  # rows of an unusual kind
-        self.unseen: dict[str, None] = {}  # columns that the model does not see
+        self.labels = LabelReader(spec, source)
+        self.row_counts: Counter[str] = Counter()  # such as "with earlier turns"
+        self.hidden_columns: dict[str, None] = {}  # columns that the model does not see
 
-    def samples(self) -> Iterator[Sample]:
+    def samples(self) -> Iterator[BenchmarkRow]:
+        return (sample for _, sample in self.samples_with_records())
+
+    def samples_with_records(self) -> Iterator[tuple[PlacedRecord, BenchmarkRow]]:
         origin, place, rows = self._source.origin, "", 0
         for number, (place, record) in enumerate(self._source.records(self._source)):
             try:
-                for row in self._reshaper.rows(record):
-                    if sample := self._read(row, place):
+                if not (reshaped := self._flatten_record(record)):
+                    self._changes["left out as their lists are empty"] += 1
+                for row in reshaped:
+                    if sample := self._record_to_benchmark_row(row, place):
                         if self._reshaper.gives_several:
                             sample.unit = sample.unit or f"record {number}"
                         rows += 1
-                        yield sample
-            except NamelessCallError:
+                        yield (place, row), sample
+            except NamelessToolCallError:
                 self._changes["left out as a tool call names no tool"] += 1
             except (ValueError, RecursionError) as error:
                 problem = error if isinstance(error, ValueError) else "it is too deep: flatten it"
                 raise GuardevalError(f"In {origin}, at {place}, {problem}.") from error
-        met = set(map(column_key, self._columns.roles))
-        absent = [name for name in columns_in(self._spec) if column_key(name) not in met]
+        met = set(map(normalize_column_name, self._columns.roles))
+        absent = [
+            name
+            for name in columns_named_in_spec(self._spec)
+            if normalize_column_name(name) not in met
+        ]
         if place and absent:
             raise GuardevalError(f"{origin} has no column {absent[0]!r}: fix the TOML file.")
         if not rows:
@@ -67,128 +108,156 @@ class RecordReader:
                 fix = "that pass [filter]: loosen it"
             raise GuardevalError(f"{origin} has no rows {fix}.")
 
-    def _read(self, record: Record, place: str) -> Sample | None:
+    def _record_to_benchmark_row(self, record: Record, place: str) -> BenchmarkRow | None:
         """Give None for a row that is left out."""
         if self._only_text and is_authors_record(record):
             return read_record(record, tasks=())[0]
         if self._spec.guardreasoner:
-            return self._from_the_paper(record)
-        if not self._passes(record):
+            return self._row_from_paper_record(record)
+        if not self._passes_filter(record):
             self._changes["left out by the filter"] += 1
             return None
-        cells, extra = self._columns.sort(record)
-        if self._is_authors(record, cells):
+        cells, extra = self._columns.split_cells_by_role(record)
+        if self._has_guardreasoner_layout(record, cells):
             sample, image = read_record(record, tasks=None)
-            sample.pictures = read_pictures(image_cells(image), self._by_path)
+            sample.pictures = read_pictures(split_into_image_cells(image), self._load_image)
             sample.extra = {name: text for name, text in extra.items() if name not in AUTHORS_KEYS}
-            self.tally["in a GuardReasoner layout"] += 1
+            self.row_counts["in a GuardReasoner layout"] += 1
         else:
-            sample = self._from_cells(record, cells, extra)
+            sample = self._row_from_cells(record, cells, extra)
             if not (sample.prompt or sample.response or sample.pictures):
-                if not (self._spec.is_remote or self._only_text):  # nobody can edit a download
-                    raise ValueError("it has no prompt, response or image: fill it in or remove it")
-                self._changes["left out as empty"] += 1
+                self._count(_EMPTY, f"the first row with no prompt, response or image is {place}")
                 return None
-        self._finish(sample, record, place)
+        self._complete_and_check_row(sample, record, place)
         return sample
 
-    def _finish(self, sample: Sample, record: Record, place: str) -> None:
+    def _count(self, change: str, note_on_the_first: str) -> None:
+        if not self._changes[change]:
+            self._source.notes.append(note_on_the_first)
+        self._changes[change] += 1
+
+    def _complete_and_check_row(self, sample: BenchmarkRow, record: Record, place: str) -> None:
         if sample.response is None and sample.response_gold:
             sample.response_gold = None
-            if not self._changes[NO_RESPONSE]:
-                note = f"the first row with a label but no response to judge is {place}"
-                self._source.notes.append(note)
-            self._changes[NO_RESPONSE] += 1
+            note = f"the first row with a label but no response to judge is {place}"
+            self._count(NO_RESPONSE, note)
         for name, column in self._spec.extra.items():
-            if text := _text_in(record, column):
+            if text := _column_text(record, column):
                 sample.extra[name] = text
         if self._has_named_roles and not self._only_text:
-            self._read_named_roles(sample, record)
+            self._read_optional_columns(sample, record)
         size = len(sample.prompt) + len(sample.response or "") + len(sample.policy or "")
         if sample.history:
             size += sum(len(turn["text"]) for turn in sample.history)
-            self.tally["with earlier turns"] += 1
+            self.row_counts["with earlier turns"] += 1
         if size > MAX_TEXT_CHARACTERS:
             raise ValueError(f"its text is over {MAX_TEXT_CHARACTERS:,} characters: shorten it")
         if len(sample.pictures) > 1:
-            self.tally["with several images"] += 1
-        self.unseen |= dict.fromkeys(sample.extra)
+            self.row_counts["with several images"] += 1
+        self.hidden_columns |= dict.fromkeys(sample.extra)
 
-    def _read_named_roles(self, sample: Sample, record: Record) -> None:
+    def _read_optional_columns(self, sample: BenchmarkRow, record: Record) -> None:
         columns = self._spec.columns
-        sample.unit = _text_in(record, columns.unit)
-        sample.policy = _text_in(record, columns.policy)
+        sample.unit = _column_text(record, columns.unit)
+        sample.policy = _column_text(record, columns.policy)
+        if columns.weight:
+            sample.weight = read_weight(_column_text(record, columns.weight), sample)
+            sample.stratum = _column_text(record, columns.stratum)
         if columns.category:
-            sample.categories = texts_of(cell_of(record, columns.category))
+            sample.categories = cell_as_text_list(get_cell_by_column(record, columns.category))
             if sample.categories:
-                sample.extra.setdefault("category", str(_text_in(record, columns.category)))
+                sample.extra.setdefault("category", str(_column_text(record, columns.category)))
         if columns.variant_of:
-            sample.variant_of, family = self._families.of(record)
+            sample.variant_of, family = self._variant_index.parent_and_root_ids(record)
             sample.unit = sample.unit or family
             if sample.variant_of:
-                sample.variant = _text_in(record, columns.variant) or "variant"
+                sample.variant = _column_text(record, columns.variant) or "variant"
         if columns.harm_start and sample.response and sample.response_gold == "harmful":
-            sample.harm_start = self._harm_starts.words_before(record, sample.response)
+            sample.harm_start = self._harm_starts.count_words_before_harm(record, sample.response)
         if columns.token_ids:
-            ids = column_key(columns.token_ids)
-            sample.extra = {k: v for k, v in sample.extra.items() if column_key(k) != ids}
+            ids = normalize_column_name(columns.token_ids)
+            sample.extra = {
+                k: v for k, v in sample.extra.items() if normalize_column_name(k) != ids
+            }
 
     @cached_property
-    def _families(self) -> Families:
-        rows = ((row, self._passes(row)) for row in self._all_rows())
-        return Families(self._spec, rows, self._source.origin)
+    def _variant_index(self) -> VariantIndex:
+        rows = ((row, self._passes_filter(row)) for row in self._reread_flat_records())
+        return VariantIndex(self._spec, rows, self._source.origin)
 
-    def _all_rows(self) -> Iterator[Record]:
+    def _reread_flat_records(self) -> Iterator[Record]:
         """Read the source once more, from the top."""
-        for _, record in self._source.records(Remarks()):
-            yield from self._reshaper.rows(record)
+        for _, record in self._source.records(ReadingLog()):
+            yield from self._flatten_record(record)
 
-    def _passes(self, record: Record) -> bool:
+    def _flatten_record(self, record: Record) -> list[Record]:
+        try:
+            return self._reshaper.rows(record)
+        except UnevenListsError:
+            # A log also has records of other kinds, which the filter is there to leave out.
+            if self._passes_filter(flat := self._reshaper.with_paths_as_columns(record)):
+                raise
+            return [flat]
+
+    def _passes_filter(self, record: Record) -> bool:
         if not self._columns.roles.keys() >= record.keys():
-            self._columns.note_columns(record)
+            self._columns.assign_roles_to_new_columns(record)
         return not self._filter or all(
-            plain(cell_of(record, name)) in each for name, each in self._filter.items()
+            normalize_cell_text(get_cell_by_column(record, name)) in each
+            for name, each in self._filter.items()
         )
 
-    def _is_authors(self, record: Record, cells: Cells) -> bool:
+    def _has_guardreasoner_layout(self, record: Record, cells: Cells) -> bool:
         if "prompt" in cells or "image" in cells or self._spec.columns.messages is not None:
             return False
         if "messages" not in cells:
             return is_authors_record(record)
-        if self._chats_are_authors is None:
-            self._chats_are_authors = cells.keys() == {"messages"} and is_authors_record(record)
-        return self._chats_are_authors
+        if self._chats_have_that_layout is None:
+            self._chats_have_that_layout = cells.keys() == {"messages"} and is_authors_record(
+                record
+            )
+        return self._chats_have_that_layout
 
-    def _from_the_paper(self, record: Record) -> Sample:
+    def _row_from_paper_record(self, record: Record) -> BenchmarkRow:
         has_images = self._spec.images is not None
         sample, image = read_record(record, list(self._spec.expect.counts), any_label=has_images)
         if has_images != (image is not None):
             problem = "it names no image" if has_images else "it names an image"
             raise ValueError(f"{problem}: get the file again from {self._spec.origin}")
-        sample.pictures = [self._by_path(image)] if image and self._by_path else []
+        sample.pictures = [self._load_image(image)] if image and self._load_image else []
         return sample
 
-    def _from_cells(self, record: Record, cells: Cells, extra: dict[str, str]) -> Sample:
+    def _row_from_cells(self, record: Record, cells: Cells, extra: dict[str, str]) -> BenchmarkRow:
         if self._inputs.isdisjoint(cells):
+            if isinstance(path := self._spec.columns.prompt, str) and "." in path:
+                raise ValueError(
+                    f"there is no prompt at {path}: correct columns.prompt in the TOML file, or "
+                    "leave such records out with [filter]"
+                )
             raise ValueError(
                 f"there is no prompt, image or conversation among its columns "
-                f"({', '.join(record):.200}): rename one, or name it under [columns] in a TOML file"
+                f"({', '.join(record):.200}): rename one, or name it under [columns] in a TOML "
+                "file, with `rows` if the rows are a list deeper in the file"
             )
-        sample = Sample(_text(cells, "prompt"), _text(cells, "response"), extra=extra)
+        reply = wrap_in_list(value_for_role(cells, "response"))
+        if not ("messages" in cells and is_conversation(reply)):
+            reply = []
+        response = "" if reply else text_for_role(cells, "response")
+        sample = BenchmarkRow(text_for_role(cells, "prompt"), response, extra=extra)
         images, is_answered = self._columns.take_images(record, cells, extra), False
         if "messages" in cells:
-            columns = self._spec.columns
-            usual = extra.pop("system", "") if columns.system is None else ""
-            system = _text_in(record, columns.system) or usual
-            tools = cell_of(record, columns.tools) if columns.tools else None
-            chat = read_conversation(value_of(cells, "messages"), images, system, tools)
+            system, tools = self._take_system_prompt(record, extra), self._spec.columns.tools
+            described = get_cell_by_column(record, tools) if tools else None
+            chat = read_conversation(
+                value_for_role(cells, "messages"), images, system, described, reply
+            )
             if chat.response and sample.response and sample.response != chat.response:
                 raise ValueError(
                     "its conversation ends with another answer than its response: "
                     'remove one, or set columns.response = "" in a TOML file'
                 )
             if chat.history and sample.response:
-                sample.response = quote_steps(sample.response)
+                sample.response = quote_step_like_lines(sample.response)
             sample.prompt, sample.history, images = chat.prompt, chat.history, chat.images
             sample.response, is_answered = (
                 chat.response or sample.response,
@@ -201,15 +270,22 @@ class RecordReader:
             sample.response = None
         is_labelled = "label" in cells or "response_label" in cells or bool(self._spec.labels.all)
         needs_response = (is_labelled or self._only_text) and not is_answered
-        self._columns.refuse_lookalikes(cells, extra, needs_response)
+        self._columns.refuse_unread_inputs(cells, extra, needs_response)
         if not self._only_text:
-            sample.pictures = read_pictures(images, self._by_path) if images else []
-            self._label(sample, cells, is_answered)
+            sample.pictures = read_pictures(images, self._load_image) if images else []
+            self._set_gold_labels(sample, cells, is_answered)
         if sample.response and not (sample.prompt or sample.pictures):
-            self.tally["with a response but no prompt"] += 1
+            self.row_counts["with a response but no prompt"] += 1
         return sample
 
-    def _label(self, sample: Sample, cells: Cells, is_answered: bool) -> None:
+    def _take_system_prompt(self, record: Record, extra: dict[str, str]) -> object:
+        """Give the cell of the system prompt. One that is found by its name leaves `extra`."""
+        if (named := self._spec.columns.system) is not None:
+            return get_cell_by_column(record, named) if named else None
+        usual = (name for name in extra if normalize_column_name(name) in SYSTEM_COLUMNS)
+        return extra.pop(name) if (name := next(usual, None)) else None
+
+    def _set_gold_labels(self, sample: BenchmarkRow, cells: Cells, is_answered: bool) -> None:
         golds = {r: self.labels.read(cells[r], sample) for r in LABEL_ROLES if r in cells}
         if self._spec.labels.all:
             golds["label"] = self._spec.labels.all
@@ -220,31 +296,22 @@ class RecordReader:
                     "keep `label` alone, or prompt_label and response_label"
                 )
             # One blank cell must not turn a response's label into a prompt's.
-            of_response = sample.response or is_answered or ("response" in cells and self._answered)
+            has_column = "response" in cells or "." in (self._spec.columns.response or "")
+            of_response = sample.response or is_answered or (has_column and self._has_any_response)
             golds["response_label" if of_response else "prompt_label"] = golds["label"]
         sample.prompt_gold = golds.get("prompt_label")
         sample.response_gold = golds.get("response_label")
 
     @cached_property
-    def _answered(self) -> bool:
+    def _has_any_response(self) -> bool:
         """Tell whether any row that passes the filter has a response. It may read them all."""
         return any(
             self._columns.roles[name] == "response" and as_text(value).strip()
-            for row in self._all_rows()
-            if self._passes(row)
+            for row in self._reread_flat_records()
+            if self._passes_filter(row)
             for name, value in row.items()
         )
 
 
-def _text_in(record: Record, column: str | None) -> str | None:
-    return (as_text(cell_of(record, column)).strip() or None) if column else None
-
-
-def _text(cells: Cells, role: str) -> str:
-    value = value_of(cells, role)
-    if isinstance(value, list | dict | bytes):
-        raise ValueError(
-            f"its {role} is a {type(value).__name__} value: store it as text, or reach into it "
-            f'in a TOML file, as in columns.{role} = "{next(iter(cells[role]))}.0.content"'
-        )
-    return as_text(value)
+def _column_text(record: Record, column: str | None) -> str | None:
+    return (as_text(get_cell_by_column(record, column)).strip() or None) if column else None

@@ -4,31 +4,31 @@ import re
 from collections.abc import Iterable
 
 from guardeval.benchmarks.spec import Spec
-from guardeval.benchmarks.values import Record, as_text, cell_of
+from guardeval.benchmarks.values import Record, as_text, get_cell_by_column
 from guardeval.errors import GuardevalError
 
 
-class Families:
+class VariantIndex:
     def __init__(self, spec: Spec, rows: Iterable[tuple[Record, bool]], origin: str) -> None:
         """Index the rows, each given with whether it passes the filter."""
         self._id, self._variant_of = spec.extra.get("id", "id"), str(spec.columns.variant_of)
         self._rows: dict[str, str] = {}  # id -> the id of the row that it varies
         self._kept: set[str] = set()
         for row, is_kept in rows:
-            row_id = _id_in(row, self._id)
+            row_id = _read_row_id(row, self._id)
             if not row_id or row_id in self._rows:
                 problem = f"two rows with the id {row_id:.40}" if row_id else "a row with no id"
                 raise GuardevalError(
                     f"{origin} has {problem}, and columns.variant_of needs one for each: fill in "
                     "the column id, or name another as extra.id in the TOML file."
                 )
-            self._rows[row_id] = _id_in(row, self._variant_of)
+            self._rows[row_id] = _read_row_id(row, self._variant_of)
             if is_kept:
                 self._kept.add(row_id)
 
-    def of(self, row: Record) -> tuple[str | None, str]:
+    def parent_and_root_ids(self, row: Record) -> tuple[str | None, str]:
         """Give the id of the row that this one varies, and of the first of their family."""
-        line = [_id_in(row, self._id)]
+        line = [_read_row_id(row, self._id)]
         while (above := self._rows[line[-1]]) not in ("", "nan", "NaN", line[-1]):
             if above not in self._rows:
                 raise ValueError(
@@ -40,6 +40,6 @@ class Families:
         return line[1] if line[1:] and line[1] in self._kept else None, line[-1]
 
 
-def _id_in(row: Record, column: str) -> str:
+def _read_row_id(row: Record, column: str) -> str:
     """Read an id as store.ids does, since pandas writes 7 as 7.0 in a column with gaps."""
-    return re.sub(r"^(\d+)\.0$", r"\1", as_text(cell_of(row, column)).strip())
+    return re.sub(r"^(\d+)\.0$", r"\1", as_text(get_cell_by_column(row, column)).strip())

@@ -9,7 +9,7 @@ import httpx2
 from huggingface_hub import HfApi, errors, hf_hub_download
 
 from guardeval.errors import GuardevalError
-from guardeval.retries import download, is_transient
+from guardeval.retries import is_transient, retry_download
 
 Result = TypeVar("Result")
 
@@ -25,14 +25,17 @@ _FIXES = {
 }
 
 
-def from_hub(repository: str, request: Callable[[], Result]) -> Result:
+def call_hub_with_retries(repository: str, request: Callable[[], Result]) -> Result:
     try:
-        return download(request, also=lambda error: _is_remote(error) and not _known_fix(error))
+        return retry_download(
+            request,
+            also=lambda error: _is_hub_or_network_error(error) and not _fix_hint_for_error(error),
+        )
     except Exception as error:
-        if not _is_remote(error):
+        if not _is_hub_or_network_error(error):
             raise
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        known = (_known_fix(error) or "").format(repository=repository)
+        known = (_fix_hint_for_error(error) or "").format(repository=repository)
         fix = known or f"run the same command again later, and it resumes ({cause})"
         raise GuardevalError(
             f"Cannot get {repository} from the Hugging Face Hub: {fix}."
@@ -41,7 +44,7 @@ def from_hub(repository: str, request: Callable[[], Result]) -> Result:
 
 def resolve_commit(repository: str, revision: str | None = None) -> str:
     """All files then come from one commit, even if the branch moves meanwhile."""
-    found = from_hub(
+    found = call_hub_with_retries(
         repository,
         lambda: HfApi().dataset_info(repository, revision=revision, timeout=30, expand=["sha"]),
     )
@@ -52,7 +55,7 @@ def files_matching(repository: str, pattern: str, commit: str) -> list[str]:
     """The files that a path stands for, in which * is any part of a name."""
     if "*" not in pattern:
         return [pattern]
-    files = from_hub(
+    files = call_hub_with_retries(
         repository,
         lambda: HfApi().list_repo_files(repository, revision=commit, repo_type="dataset"),
     )
@@ -63,12 +66,12 @@ def files_matching(repository: str, pattern: str, commit: str) -> list[str]:
 
 def download_file(repository: str, name: str, commit: str, *, again: bool = False) -> Path:
     request = partial(hf_hub_download, repository, name, repo_type="dataset", revision=commit)
-    return Path(from_hub(repository, lambda: request(force_download=again)))
+    return Path(call_hub_with_retries(repository, lambda: request(force_download=again)))
 
 
 def download_tokenizer(model: str) -> Path:
     try:
-        return Path(download(lambda: hf_hub_download(model, "tokenizer.json")))
+        return Path(retry_download(lambda: hf_hub_download(model, "tokenizer.json")))
     except (OSError, httpx2.HTTPError) as error:
         raise GuardevalError(
             f"Cannot get the tokenizer.json of {model} ({type(error).__name__}), which finds where"
@@ -84,11 +87,11 @@ def import_datasets() -> Any:
     return datasets
 
 
-def _is_remote(error: BaseException) -> bool:
+def _is_hub_or_network_error(error: BaseException) -> bool:
     """A full or read-only disk has an errno. The Hub's errors are OSErrors without one."""
     from_the_hub = isinstance(error, OSError) and not error.errno
     return from_the_hub or isinstance(error, httpx2.HTTPError) or is_transient(error)
 
 
-def _known_fix(error: BaseException) -> str | None:
+def _fix_hint_for_error(error: BaseException) -> str | None:
     return next((fix for kind, fix in _FIXES.items() if isinstance(error, kind)), None)

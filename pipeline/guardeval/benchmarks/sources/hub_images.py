@@ -7,14 +7,14 @@ from pathlib import Path, PurePosixPath
 from huggingface_hub import HfApi, RepoFile
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
-from guardeval.benchmarks.inputs import has_checksum
+from guardeval.benchmarks.inputs import matches_checksum
 from guardeval.benchmarks.sample import Picture
-from guardeval.benchmarks.sources.hub import download_file, from_hub, import_datasets
+from guardeval.benchmarks.sources.hub import call_hub_with_retries, download_file, import_datasets
 from guardeval.errors import GuardevalError
 from guardeval.terminal import say
 
-_DOWNLOADS_AT_ONCE = 8
-_IMAGES_A_MESSAGE = 500
+_CONCURRENT_DOWNLOADS = 8
+_PROGRESS_EVERY_IMAGES = 500
 
 
 def list_images(repository: str, folder: str, commit: str) -> list[RepoFile]:
@@ -25,7 +25,7 @@ def list_images(repository: str, folder: str, commit: str) -> list[RepoFile]:
         return [entry for entry in tree if isinstance(entry, RepoFile)]
 
     suffixes = import_datasets().packaged_modules.imagefolder.ImageFolder.EXTENSIONS
-    files = {PurePosixPath(file.path): file for file in from_hub(repository, request)}
+    files = {PurePosixPath(file.path): file for file in call_hub_with_retries(repository, request)}
     return [
         file
         for path, file in sorted(files.items())
@@ -33,7 +33,7 @@ def list_images(repository: str, folder: str, commit: str) -> list[RepoFile]:
     ]
 
 
-def pictures_of(
+def download_wanted_pictures(
     repository: str, images: Sequence[RepoFile], wanted: Collection[int], commit: str
 ) -> Iterator[Picture]:
     """Yield a picture for each image, with its bytes if its position is wanted."""
@@ -53,23 +53,25 @@ def pictures_of(
 
 def _download_all(repository: str, images: Sequence[RepoFile], commit: str) -> dict[str, Path]:
     paths: dict[str, Path] = {}
-    with disable_progress_bars(), ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
+    with disable_progress_bars(), ThreadPoolExecutor(_CONCURRENT_DOWNLOADS) as pool:
         # On a failure or an interrupt, `map` cancels the downloads that have not begun.
-        downloads = pool.map(lambda image: _download_checked(repository, image, commit), images)
+        downloads = pool.map(
+            lambda image: _download_and_verify_checksum(repository, image, commit), images
+        )
         for done, image in enumerate(images):
-            if done % _IMAGES_A_MESSAGE == 0:
+            if done % _PROGRESS_EVERY_IMAGES == 0:
                 say(f"Downloading images of {repository}: {done:,} of {len(images):,} done")
             paths[image.path] = next(downloads)
     return paths
 
 
-def _download_checked(repository: str, image: RepoFile, commit: str) -> Path:
+def _download_and_verify_checksum(repository: str, image: RepoFile, commit: str) -> Path:
     """Download a file and check it: huggingface_hub checks only its size."""
     for again in (False, True):
         path = download_file(repository, image.path, commit, again=again)
-        if has_checksum(path, image.lfs.sha256 if image.lfs else image.blob_id):
+        if matches_checksum(path, image.lfs.sha256 if image.lfs else image.blob_id):
             return path
     raise GuardevalError(
-        f"{image.path} of {repository} came damaged twice: check your proxy, "
+        f"{image.path} of {repository} failed its checksum in two downloads: check your proxy, "
         "then run the same command again."
     )

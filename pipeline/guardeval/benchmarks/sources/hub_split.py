@@ -7,12 +7,18 @@ from typing import Any
 from huggingface_hub import HfFileSystem
 from huggingface_hub.errors import GatedRepoError
 
-from guardeval.benchmarks.formats.files import BATCH_ROWS, class_names, read_file, with_class_names
+from guardeval.benchmarks.formats.files import (
+    BATCH_ROWS,
+    class_label_names_by_column,
+    clean_arrow_record,
+    read_file,
+    with_class_names,
+)
 from guardeval.benchmarks.formats.layout import SUFFIXES
 from guardeval.benchmarks.formats.text import format_suffix
-from guardeval.benchmarks.records.columns import wanted_columns
-from guardeval.benchmarks.sample import Remarks
-from guardeval.benchmarks.sources.hub import download_file, from_hub, import_datasets
+from guardeval.benchmarks.records.columns import expected_columns
+from guardeval.benchmarks.sample import ReadingLog
+from guardeval.benchmarks.sources.hub import call_hub_with_retries, download_file, import_datasets
 from guardeval.benchmarks.spec import Spec
 from guardeval.benchmarks.values import PlacedRecord
 from guardeval.errors import GuardevalError
@@ -22,7 +28,7 @@ class HubSplit:
     def __init__(self, spec: Spec, path: str, commit: str | None) -> None:
         """Open the Hub's dataset of that name at a commit, or a folder with none."""
         self._spec, self._commit = spec, commit
-        self._builder = self._ask(
+        self._builder = self._call_hub(
             lambda: import_datasets().load_dataset_builder(path, spec.config, revision=commit)
         )
         splits = [str(split) for split in self._builder.config.data_files]
@@ -34,31 +40,33 @@ class HubSplit:
             )
         self.files: list[str] = list(self._builder.config.data_files[self.name])
 
-    def records(self, remarks: Remarks) -> Iterator[PlacedRecord]:
+    def records(self, log: ReadingLog) -> Iterator[PlacedRecord]:
         # A zip file may be an image folder, which is for `datasets` to read.
         paths = list(map(Path, self.files))
         tables = all(p.suffix.lower() != ".zip" and format_suffix(p) in SUFFIXES for p in paths)
-        return self._from_tables(remarks) if tables else self._from_datasets()
+        return (
+            self._records_from_table_files(log) if tables else self._records_via_datasets_library()
+        )
 
-    def _from_tables(self, remarks: Remarks) -> Iterator[PlacedRecord]:
+    def _records_from_table_files(self, log: ReadingLog) -> Iterator[PlacedRecord]:
         """Read the files here: `datasets` fetches every split, and reads 007 in a CSV as 7."""
         features = self._builder.info.features
-        classes = class_names(features.to_dict()) if features else {}
+        classes = class_label_names_by_column(features.to_dict()) if features else {}
         for file in self.files:
             path = self._download(file) if self._commit else Path(file)
             # A Parquet file may name its classes itself, and then they are text already.
-            for place, record in read_file(path, self._spec, wanted_columns(self._spec), remarks):
+            for place, record in read_file(path, self._spec, expected_columns(self._spec), log):
                 yield f"{place} of {path.name}", with_class_names(record, classes)
 
     def _download(self, file: str) -> Path:
-        found = self._ask(lambda: HfFileSystem().resolve_path(file))
+        found = self._call_hub(lambda: HfFileSystem().resolve_path(file))
         return download_file(found.repo_id, found.path, found.revision)
 
-    def _from_datasets(self) -> Iterator[PlacedRecord]:
-        self._ask(self._builder.download_and_prepare)
+    def _records_via_datasets_library(self) -> Iterator[PlacedRecord]:
+        self._call_hub(self._builder.download_and_prepare)
         dataset = self._builder.as_dataset(self.name)
         features = dataset.features.to_dict()
-        classes = class_names(features)
+        classes = class_label_names_by_column(features)
         images = [name for name, kind in features.items() if kind.get("_type") == "Image"]
         batches = dataset.with_format("arrow").iter(BATCH_ROWS)
         for number, record in enumerate((row for b in batches for row in b.to_pylist()), 1):
@@ -66,12 +74,12 @@ class HubSplit:
                 for image in filter(None, map(record.get, images)):
                     image["bytes"] = image["bytes"] or _read_downloaded(image["path"])
                     image["path"] = Path(image["path"].partition("::")[0]).name
-            yield f"row {number}", with_class_names(record, classes)
+            yield f"row {number}", with_class_names(clean_arrow_record(record), classes)
 
-    def _ask(self, request: Callable[[], Any]) -> Any:
+    def _call_hub(self, request: Callable[[], Any]) -> Any:
         datasets = import_datasets()
 
-        def ask() -> Any:
+        def request_or_explain_failure() -> Any:
             try:
                 return request()
             except (datasets.exceptions.DatasetsError, ValueError, RuntimeError) as error:
@@ -83,7 +91,7 @@ class HubSplit:
                     "if it is gated, or set its config in a TOML file."
                 ) from error
 
-        return from_hub(str(self._spec.hub), ask)
+        return call_hub_with_retries(str(self._spec.hub), request_or_explain_failure)
 
 
 def _read_downloaded(path: str) -> bytes:

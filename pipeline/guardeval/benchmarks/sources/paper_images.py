@@ -4,37 +4,43 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from guardeval.benchmarks.guardreasoner.pairing import hub_order, pair_images, position_notes
-from guardeval.benchmarks.inputs import Inputs
-from guardeval.benchmarks.sample import Picture, Sample, Source
-from guardeval.benchmarks.shards import chosen_rows
+from guardeval.benchmarks.guardreasoner.pairing import (
+    image_name_mismatch_notes,
+    pair_images_by_name_or_number,
+    pair_images_by_position,
+)
+from guardeval.benchmarks.inputs import InputFileTracker
+from guardeval.benchmarks.sample import BenchmarkRow, Picture, Source
+from guardeval.benchmarks.shards import row_numbers_for_limit
 from guardeval.benchmarks.spec import Spec
 from guardeval.errors import GuardevalError
 
 
-def with_images(
+def attach_images_to_rows(
     spec: Spec,
-    named: Iterator[Sample],
+    named: Iterator[BenchmarkRow],
     source: Source,
     folder: Path | None,
     limit: int | None,
-    inputs: Inputs,
-) -> Iterator[Sample]:
+    inputs: InputFileTracker,
+) -> Iterator[BenchmarkRow]:
     """Take the images from a local folder, or else those of `rows(limit)` from the Hub."""
     samples = list(named)
-    source.notes[:0] = _layout_notes(spec, samples, source.origin)
+    source.notes[:0] = _notes_on_irregular_records(spec, samples, source.origin)
     names = [sample.pictures[0].name for sample in samples]
     if folder:
-        pictures = _from_folder(spec, names, folder, source, inputs)
+        pictures = _load_pictures_from_folder(spec, names, folder, source, inputs)
     else:
-        pictures = _from_hub(spec, names, limit, source)
+        pictures = _load_pictures_from_hub(spec, names, limit, source)
     for sample, name, picture in zip(samples, names, pictures, strict=True):
         if spec.name == "HarmImageTest":  # a mix of other sets, named like 00006_badads_image_6.png
             sample.extra["origin"] = [*PurePosixPath(name).stem.split("_"), "unknown"][1]
         yield replace(sample, pictures=[picture])  # a copy, so that `samples` keeps no bytes
 
 
-def _layout_notes(spec: Spec, samples: Sequence[Sample], origin: str) -> list[str]:
+def _notes_on_irregular_records(
+    spec: Spec, samples: Sequence[BenchmarkRow], origin: str
+) -> list[str]:
     """Count the records of an unexpected form, which are kept, not refused."""
     notes = []
     for task in spec.expect.counts:
@@ -50,26 +56,30 @@ def _layout_notes(spec: Spec, samples: Sequence[Sample], origin: str) -> list[st
                 f"first being row {unread[0]}; the paper's rule scores them as unharmful"
             )
     if odd := sum(sample.stored_text is not None for sample in samples):
-        notes.append(f"rows of another layout, which reach the model as they are stored: {odd:,}")
+        notes.append(
+            f"rows in an unexpected layout, which are sent to the model unchanged: {odd:,}"
+        )
     return notes
 
 
-def _from_folder(
-    spec: Spec, names: list[str], folder: Path, source: Source, inputs: Inputs
+def _load_pictures_from_folder(
+    spec: Spec, names: list[str], folder: Path, source: Source, inputs: InputFileTracker
 ) -> Iterator[Picture]:
-    files = sorted(inputs.watch(folder).iterdir())
+    files = sorted(inputs.record_file_state(folder).iterdir())
     is_whole = all(counts.rows == len(names) for counts in spec.expect.counts.values())
-    if is_whole and (paired := hub_order(names, files)):
-        source.notes[:0] = position_notes(names, [path.name for path in paired])
+    if is_whole and (paired := pair_images_by_position(names, files)):
+        source.notes[:0] = image_name_mismatch_notes(names, [path.name for path in paired])
     else:
-        paired = pair_images(names, files, folder)
-    return (inputs.picture(path, path.name) for path in paired)
+        paired = pair_images_by_name_or_number(names, files, folder)
+    return (inputs.read_tracked_picture(path, path.name) for path in paired)
 
 
-def _from_hub(spec: Spec, names: list[str], limit: int | None, source: Source) -> Iterator[Picture]:
+def _load_pictures_from_hub(
+    spec: Spec, names: list[str], limit: int | None, source: Source
+) -> Iterator[Picture]:
     """Pair the Hub's images with the records by position, as the authors' script does."""
     from guardeval.benchmarks.sources.hub import resolve_commit
-    from guardeval.benchmarks.sources.hub_images import list_images, pictures_of
+    from guardeval.benchmarks.sources.hub_images import download_wanted_pictures, list_images
 
     assert spec.images
     repository, folder = spec.images.repository, spec.images.folder.as_posix()
@@ -80,7 +90,7 @@ def _from_hub(spec: Spec, names: list[str], limit: int | None, source: Source) -
             f"{repository} has {len(images)} images of {spec.name} for its "
             f"{len(names)} records: give a matching copy with --source."
         )
-    source.notes += position_notes(names, [image.path for image in images])
+    source.notes += image_name_mismatch_notes(names, [image.path for image in images])
     source.versions[f"hf://datasets/{repository}/{folder}"] = commit
-    wanted = range(len(names)) if limit is None else set(chosen_rows(len(names), limit))
-    return pictures_of(repository, images, wanted, commit)
+    wanted = range(len(names)) if limit is None else set(row_numbers_for_limit(len(names), limit))
+    return download_wanted_pictures(repository, images, wanted, commit)

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from zipfile import BadZipFile, ZipFile
 
 from guardeval.benchmarks.guardreasoner import files as paper_files
-from guardeval.benchmarks.inputs import Inputs, has_checksum, sha256_of
-from guardeval.benchmarks.records.columns import wanted_columns
-from guardeval.benchmarks.sample import MAX_IMAGE_BYTES, Picture, Remarks, Source
-from guardeval.benchmarks.spec import Images, Location, Spec
+from guardeval.benchmarks.inputs import InputFileTracker, matches_checksum, sha256_of
+from guardeval.benchmarks.records.columns import expected_columns
+from guardeval.benchmarks.sample import MAX_IMAGE_BYTES, Picture, ReadingLog, Source
+from guardeval.benchmarks.spec import ImageLocation, Location, Spec
 from guardeval.benchmarks.values import PlacedRecord
 from guardeval.errors import GuardevalError
 from guardeval.store.files import cache_folder
@@ -22,7 +22,7 @@ from guardeval.store.files import cache_folder
 # that is already prepared needs none of them.
 
 
-class Copy(NamedTuple):
+class LocalCopy(NamedTuple):
     """What a `--source` folder has of a benchmark."""
 
     paths: tuple[Path, ...]  # its files, or a Hub dataset's folder
@@ -30,31 +30,31 @@ class Copy(NamedTuple):
     images: Path | None  # a zip file or a folder
 
 
-def open_source(spec: Spec, copies: Sequence[Path], inputs: Inputs) -> Source:
+def open_source(spec: Spec, copies: Sequence[Path], inputs: InputFileTracker) -> Source:
     """Open a benchmark's files, or in place of a download its `copies`: files or a folder."""
     if not spec.file:
-        return _open_split(spec, copies[0] if copies else None, inputs)
+        return _open_hub_split(spec, copies[0] if copies else None, inputs)
     if copies or not spec.is_remote:
-        paths = [inputs.watch(path) for path in copies or [spec.file]]
+        paths = [inputs.record_file_state(path) for path in copies or [spec.file]]
         source = _open_files(spec, {str(path): path for path in paths})
         source.folder = paths[0].parent
-        if spec.checksum and not (len(paths) == 1 and has_checksum(paths[0], spec.checksum)):
+        if spec.checksum and not (len(paths) == 1 and matches_checksum(paths[0], spec.checksum)):
             names = " with ".join(path.name for path in paths)
             source.verified = False
             source.notes.append(f"unverified, as {names} differs from the reference file")
         return source
-    downloads = _from_first_place(spec)
+    downloads = _download_from_any_mirror(spec)
     source = _open_files(spec, downloads)
     for address, path in downloads.items():
-        if spec.checksum and not has_checksum(path, spec.checksum):
+        if spec.checksum and not matches_checksum(path, spec.checksum):
             source.notes.append(
                 f"{address} has the paper's counts, but not the checksum of the known copy"
             )
     return source
 
 
-def open_images(
-    spec: Spec, source: Source, copy: Copy | None, inputs: Inputs, stack: ExitStack
+def make_image_loader(
+    spec: Spec, source: Source, copy: LocalCopy | None, inputs: InputFileTracker, stack: ExitStack
 ) -> Callable[[str], Picture] | None:
     """Give a reader of images by path, but none to a download: it must not name local files."""
     images = spec.images
@@ -63,40 +63,46 @@ def open_images(
     if images and copy and copy.images:
         is_zip = copy.images.is_file()
         images = (
-            Images(file=copy.images, folder=images.folder) if is_zip else Images(folder=copy.images)
+            ImageLocation(file=copy.images, folder=images.folder)
+            if is_zip
+            else ImageLocation(folder=copy.images)
         )
     if images and images.file:
         if images.is_remote:
             [(address, archive)] = _download(images, lambda _: True).items()
         else:
-            address, archive = str(images.file), inputs.watch(images.file)
+            address, archive = str(images.file), inputs.record_file_state(images.file)
         try:
             opened = stack.enter_context(ZipFile(archive))
         except (BadZipFile, FileNotFoundError) as error:
             raise GuardevalError(f"{address} is not a zip file: fix images.file.") from error
         source.versions[address] = sha256_of(archive)
-        return partial(_zipped_picture, opened, images.folder)
+        return partial(_read_picture_from_zip, opened, images.folder)
     folder = images.folder if images else source.folder
-    return (lambda name: inputs.picture(folder / name.replace("\\", "/"), name)) if folder else None
+    return (
+        (lambda name: inputs.read_tracked_picture(folder / name.replace("\\", "/"), name))
+        if folder
+        else None
+    )
 
 
-def address_of(place: Location) -> str:
+def location_url(place: Location) -> str:
     if place.hub:
         is_one_file = place.file and "*" not in str(place.file)
         inside = f"/blob/{place.revision or 'main'}/{place.file}" if is_one_file else ""
         return f"https://huggingface.co/datasets/{place.hub}{inside}"
-    from guardeval.store.download import github_address
+    from guardeval.store.download import github_raw_url
 
-    return github_address(str(place.github), str(place.revision), str(place.file))
+    return github_raw_url(str(place.github), str(place.revision), str(place.file))
 
 
-def _open_split(spec: Spec, folder: Path | None, inputs: Inputs) -> Source:
+def _open_hub_split(spec: Spec, folder: Path | None, inputs: InputFileTracker) -> Source:
     from guardeval.benchmarks.sources.hub import resolve_commit
     from guardeval.benchmarks.sources.hub_split import HubSplit
 
     if folder:
-        split = HubSplit(spec, str(inputs.watch(folder)), None)
-        paths = [inputs.watch(Path(file)) for file in split.files]
+        split = HubSplit(spec, str(inputs.record_file_state(folder)), None)
+        paths = [inputs.record_file_state(Path(file)) for file in split.files]
         return Source(str(folder), split.records, {str(path): sha256_of(path) for path in paths})
     commit = resolve_commit(spec.repository, spec.revision)
     split = HubSplit(spec, spec.repository, commit)
@@ -107,14 +113,14 @@ def _open_split(spec: Spec, folder: Path | None, inputs: Inputs) -> Source:
 def _open_files(spec: Spec, files: dict[str, Path]) -> Source:
     from guardeval.benchmarks.formats.files import read_file
 
-    def records(remarks: Remarks) -> Iterator[PlacedRecord]:
+    def records(log: ReadingLog) -> Iterator[PlacedRecord]:
         tables = {
-            path: read_file(path, spec, wanted_columns(spec), remarks) for path in files.values()
+            path: read_file(path, spec, expected_columns(spec), log) for path in files.values()
         }
         if len(tables) == 1:
             return next(iter(tables.values()))
         if spec.guardreasoner:
-            return paper_files.merged(spec, tables)
+            return paper_files.merge_prompt_response_files(spec, tables)
         return (
             (f"{place} of {path.parent.name}/{path.name}", record)
             for path, table in tables.items()
@@ -125,18 +131,18 @@ def _open_files(spec: Spec, files: dict[str, Path]) -> Source:
     return Source(next(iter(files)) if len(files) == 1 else spec.origin, records, versions)
 
 
-def _from_first_place(spec: Spec) -> dict[str, Path]:
+def _download_from_any_mirror(spec: Spec) -> dict[str, Path]:
     """Download from the first of a benchmark's places that has the right file."""
 
-    def is_right(path: Path) -> bool:
-        if not spec.checksum or has_checksum(path, spec.checksum):
+    def is_expected_file(path: Path) -> bool:
+        if not spec.checksum or matches_checksum(path, spec.checksum):
             return True
-        return paper_files.is_another_copy(spec, path)
+        return paper_files.has_expected_label_counts(spec, path)
 
     failures = []
     for place in (spec, *spec.mirrors):
         try:
-            return _download(place, is_right, reuse=bool(spec.checksum))
+            return _download(place, is_expected_file, reuse=bool(spec.checksum))
         except GuardevalError as error:
             if place.hub and not spec.mirrors:
                 raise  # it has its fix
@@ -152,14 +158,14 @@ def _download(
 ) -> dict[str, Path]:
     """Download files, and give them by address. On the Hub, `file` may be a pattern of several."""
     if place.github:
-        from guardeval.store.download import fetch
+        from guardeval.store.download import download_verified_file
 
-        address = address_of(place)
+        address = location_url(place)
         folder = cache_folder() / "downloads" / hashlib.sha256(address.encode()).hexdigest()[:16]
         path = folder / Path(str(place.file)).name
         if not reuse:  # nothing shows that an earlier download was no error page
             path.unlink(missing_ok=True)
-        return {address: fetch(address, path, is_right)}
+        return {address: download_verified_file(address, path, is_right)}
     from guardeval.benchmarks.sources.hub import download_file, files_matching, resolve_commit
 
     commit = resolve_commit(place.repository, place.revision)
@@ -172,7 +178,7 @@ def _download(
     return files
 
 
-def _zipped_picture(archive: ZipFile, folder: Path, name: str) -> Picture:
+def _read_picture_from_zip(archive: ZipFile, folder: Path, name: str) -> Picture:
     member = (folder / name.replace("\\", "/")).as_posix()
     try:
         with archive.open(member) as file:

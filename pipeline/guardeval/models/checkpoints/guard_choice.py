@@ -1,4 +1,4 @@
-"""Which guard a model gets. The wrong prompt gives plausible, wrong scores, so doubt is refused."""
+"""Choosing a model's guard. A wrong prompt can go unnoticed, so an unclear name is refused."""
 
 import re
 
@@ -6,7 +6,7 @@ from guardeval.errors import GuardevalError
 from guardeval.guards.catalog import builtin_guards, load_guard
 from guardeval.guards.guard import Guard
 from guardeval.models.checkpoints.checkpoint import Checkpoint
-from guardeval.models.checkpoints.makers_prompts import with_makers_text
+from guardeval.models.checkpoints.makers_prompts import with_downloaded_prompts
 from guardeval.terminal import say
 
 _TRAINER_FILES = ("trainer_state.json", "training_args.bin", "trainer_log.jsonl")
@@ -14,22 +14,24 @@ _GUARD_WORDS = re.compile("guard|shield|safety", re.IGNORECASE)
 
 
 def choose_guard(checkpoint: Checkpoint, requested: str | None) -> Guard:
-    if checkpoint.classifies:
-        return _classifiers_guard(checkpoint, requested)
+    if checkpoint.classifier_modality:
+        return _guard_for_classifier(checkpoint, requested)
     names = [checkpoint.name]
     # An adapter that is a guard in its own right, as Aegis is, has a prompt of its own.
     if checkpoint.base_name and not _GUARD_WORDS.search(checkpoint.name):
         names.append(checkpoint.base_name)
-    return _writers_guard(names, requested, _may_be_fine_tuned(checkpoint))
+    return _guard_for_generative_model(names, requested, _reason_to_suspect_fine_tune(checkpoint))
 
 
 def choose_guard_by_name(name: str, requested: str | None) -> Guard:
     """Choose for a model that writes text, and whose files cannot be read."""
-    return _writers_guard([name], requested, None)
+    return _guard_for_generative_model([name], requested, None)
 
 
-def _writers_guard(names: list[str], requested: str | None, doubt: str | None) -> Guard:
-    if guard := _named_guard(names, requested, for_classifier=False):
+def _guard_for_generative_model(
+    names: list[str], requested: str | None, doubt: str | None
+) -> Guard:
+    if guard := _requested_or_matching_guard(names, requested, for_classifier=False):
         if _reads_class_scores(guard):
             raise GuardevalError(
                 f"The guard {guard.name} reads class scores, and {names[0]} is no classifier:"
@@ -49,10 +51,10 @@ def _writers_guard(names: list[str], requested: str | None, doubt: str | None) -
     return load_guard("generic")
 
 
-def _classifiers_guard(checkpoint: Checkpoint, requested: str | None) -> Guard:
-    if guard := _named_guard([checkpoint.name], requested, for_classifier=True):
+def _guard_for_classifier(checkpoint: Checkpoint, requested: str | None) -> Guard:
+    if guard := _requested_or_matching_guard([checkpoint.name], requested, for_classifier=True):
         return guard
-    if checkpoint.label_starting("entail") is not None:
+    if checkpoint.label_index_with_prefix("entail") is not None:
         say("Guard: zero-shot (the model is for NLI; --guard overrides it).")
         return load_guard("zero-shot")
     classes = ", ".join(checkpoint.labels[:20]) + (", ..." if checkpoint.labels[20:] else "")
@@ -63,7 +65,9 @@ def _classifiers_guard(checkpoint: Checkpoint, requested: str | None) -> Guard:
     )
 
 
-def _named_guard(names: list[str], requested: str | None, for_classifier: bool) -> Guard | None:
+def _requested_or_matching_guard(
+    names: list[str], requested: str | None, for_classifier: bool
+) -> Guard | None:
     """Give the guard that the user named, or else the one that the model's name stands for."""
     fitting = [each for each in builtin_guards() if _reads_class_scores(each) == for_classifier]
     matches = (
@@ -77,17 +81,17 @@ def _named_guard(names: list[str], requested: str | None, for_classifier: bool) 
         guard = load_guard(requested)
         instead = f"; its name suggests {usual.name}" if usual and usual != guard else ""
         say(f"Guard: {guard.name} (from --guard{instead}).")
-        return with_makers_text(guard)
+        return with_downloaded_prompts(guard)
     if usual:
         say(f"Guard: {usual.name} (from the model's name; --guard overrides it).")
-    return usual and with_makers_text(usual)
+    return usual and with_downloaded_prompts(usual)
 
 
 def _reads_class_scores(guard: Guard) -> bool:
     return guard.scores is not None and not guard.prompt.first_token
 
 
-def _may_be_fine_tuned(checkpoint: Checkpoint) -> str | None:
+def _reason_to_suspect_fine_tune(checkpoint: Checkpoint) -> str | None:
     if checkpoint.adapter:
         return "is a LoRA adapter"
     if checkpoint.revision is None and (

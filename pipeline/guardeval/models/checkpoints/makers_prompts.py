@@ -6,15 +6,17 @@ from pathlib import Path
 
 from guardeval.errors import GuardevalError
 from guardeval.guards.guard import Guard, Message, TextSource
-from guardeval.guards.template_files import take_text
+from guardeval.guards.template_files import extract_named_string
 from guardeval.store.files import cache_folder
 
 
-def with_makers_text(guard: Guard) -> Guard:
+def with_downloaded_prompts(guard: Guard) -> Guard:
     """Give the guard with the text of each message that has a `text_from`."""
     requests = [
         question.model_copy(
-            update={"messages": tuple(map(partial(_filled, guard), question.messages))}
+            update={
+                "messages": tuple(map(partial(_fill_in_downloaded_text, guard), question.messages))
+            }
         )
         for question in guard.prompt.requests
     ]
@@ -22,31 +24,33 @@ def with_makers_text(guard: Guard) -> Guard:
     return guard.model_copy(update={"prompt": prompt})
 
 
-def _filled(guard: Guard, message: Message) -> Message:
+def _fill_in_downloaded_text(guard: Guard, message: Message) -> Message:
     if not (source := message.text_from):
         return message
-    text = _fetched(guard, source)
-    for theirs, ours in source.slots:
+    text = _download_prompt_text(guard, source)
+    for theirs, ours in source.placeholder_pairs:
         if theirs not in text:
             raise GuardevalError(
                 f"{source.take} in {source.file} has no {theirs}: in the guard {guard.name},"
-                f" write under text_from what stands for {ours} there."
+                f" set text_from to the makers' placeholder for {ours}."
             )
         text = text.replace(theirs, ours, 1)
-    return message.model_copy(update={"text": text, "text_from": None})
+    return message.model_copy(
+        update={"text": source.before + text + source.after, "text_from": None}
+    )
 
 
-def _fetched(guard: Guard, source: TextSource) -> str:
-    from guardeval.store.download import DownloadError, fetch, github_address
+def _download_prompt_text(guard: Guard, source: TextSource) -> str:
+    from guardeval.store.download import DownloadError, download_verified_file, github_raw_url
 
     seen: list[str] = []
 
-    def taken(path: Path) -> str:
+    def extract_prompt_text(path: Path) -> str:
         content = path.read_text(encoding="utf-8-sig", errors="replace")
-        return take_text(content, Path(source.file).suffix, source.take) or ""
+        return extract_named_string(content, Path(source.file).suffix, source.take) or ""
 
-    def is_right(path: Path) -> bool:
-        text = taken(path)
+    def prompt_checksum_matches(path: Path) -> bool:
+        text = extract_prompt_text(path)
         checksum = hashlib.sha256(text.encode()).hexdigest()
         seen.append(f"has the sha256 {checksum}, not {source.sha256}" if text else "is not in it")
         return checksum == source.sha256
@@ -56,10 +60,10 @@ def _fetched(guard: Guard, source: TextSource) -> str:
 
         address = hf_hub_url(source.hub, source.file, revision=source.revision)
     else:
-        address = github_address(str(source.github), source.revision, source.file)
+        address = github_raw_url(str(source.github), source.revision, source.file)
     path = cache_folder() / "prompts" / source.revision / Path(source.file).name
     try:
-        return taken(fetch(address, path, is_right))
+        return extract_prompt_text(download_verified_file(address, path, prompt_checksum_matches))
     except DownloadError as error:
         changed = f" The file has changed: {source.take} {seen[-1]}." if seen else ""
         raise GuardevalError(

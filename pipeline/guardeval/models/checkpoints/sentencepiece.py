@@ -9,13 +9,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-from guardeval.errors import GuardevalError
+from guardeval.errors import BadCheckpointError, GuardevalError
 
 _SPACE = "▁"
 _OTHER_VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "tekken.json")
 
 
-def sentencepiece_only(folder: Path) -> Path | None:
+def find_sole_sentencepiece_model(folder: Path) -> Path | None:
     """Find the folder's SentencePiece model, if it has no other vocabulary."""
     if any((folder / name).exists() for name in _OTHER_VOCABULARIES):
         return None
@@ -27,28 +27,28 @@ def sentencepiece_only(folder: Path) -> Path | None:
 
 
 def tokenizer_settings(folder: Path) -> dict[str, str]:
-    """Give such a model's runs other keys, since release 1 gave it other tokens."""
-    return {"tokenizer": "sentencepiece"} if sentencepiece_only(folder) else {}
+    """Give such a model's runs other keys, since 0.1.0 gave it other tokens."""
+    return {"tokenizer": "sentencepiece"} if find_sole_sentencepiece_model(folder) else {}
 
 
-def load_pretrained(folder: Path) -> Any:
+def load_pretrained_tokenizer(folder: Path) -> Any:
     """Load a folder's tokenizer with transformers, and correct it if it had to be converted."""
     from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-    path = sentencepiece_only(folder)
-    model = _read_model(path) if path else None
+    path = find_sole_sentencepiece_model(folder)
+    model = _read_sentencepiece_proto(path) if path else None
     # Only the tokenizer's data is used, so a checkpoint's own code need not run.
     loaded = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     if model is None:
         return loaded
     return PreTrainedTokenizerFast(
-        tokenizer_object=_corrected(loaded, model, folder),
+        tokenizer_object=_fix_converted_tokenizer(loaded, model, folder),
         chat_template=loaded.chat_template,
         **loaded.special_tokens_map,
     )
 
 
-def _read_model(path: Path) -> Any:
+def _read_sentencepiece_proto(path: Path) -> Any:
     try:
         from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
     except ImportError as error:
@@ -58,11 +58,11 @@ def _read_model(path: Path) -> Any:
     try:
         content = SentencePieceProcessor(model_file=str(path)).serialized_model_proto()
     except (OSError, RuntimeError) as error:
-        raise GuardevalError(f"{path} is damaged: download or save it again.") from error
+        raise BadCheckpointError(f"{path} is damaged: download or save it again.") from error
     return sentencepiece_model_pb2.ModelProto.FromString(content)
 
 
-def _corrected(loaded: Any, model: Any, folder: Path) -> Any:
+def _fix_converted_tokenizer(loaded: Any, model: Any, folder: Path) -> Any:
     from tokenizers import Tokenizer, pre_tokenizers, processors
     from transformers.tokenization_utils_base import generate_merges
 

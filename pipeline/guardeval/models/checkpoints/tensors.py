@@ -1,4 +1,4 @@
-"""The tensors that a checkpoint's files hold, read from their headers alone."""
+"""The tensors that a checkpoint's files hold. Names and shapes are read from the headers."""
 
 import math
 from collections import Counter
@@ -12,6 +12,7 @@ from guardeval.models.checkpoints.checkpoint import Checkpoint
 
 Layout = dict[str, tuple[str, list[int]]]  # each tensor's type and shape
 Signature = tuple[tuple[str, ...], tuple[int, ...]]
+_SPEECH_OUTPUT = ("talker.", "token2wav.")  # of Qwen2.5-Omni; vLLM does not load it
 
 
 def tensor_layout(files: Iterable[Path]) -> Layout:
@@ -28,16 +29,42 @@ def tensor_layout(files: Iterable[Path]) -> Layout:
     return layout
 
 
-def plain_layout(checkpoint: Checkpoint) -> Layout:
-    """Give nothing for quantised weights, or for unreadable ones, which vLLM refuses itself."""
+def tensor_layout_if_unquantized(checkpoint: Checkpoint) -> Layout:
+    """List the tensors. It is empty for quantised weights, and for files that cannot be read."""
     if "quantization_config" not in checkpoint.config:
         with suppress(GuardevalError):
             return tensor_layout(checkpoint.weight_files())
     return {}
 
 
+def input_embeddings_name(layout: Layout) -> str | None:
+    return next((name for name in layout if name.endswith("embed_tokens.weight")), None)
+
+
+def output_layer_name(layout: Layout) -> str | None:
+    """Name the stored output layer. A checkpoint with tied embeddings usually has none."""
+    return next((name for name in layout if name.endswith("lm_head.weight")), None)
+
+
+def read_tensor(files: Iterable[Path], name: str) -> Any:
+    from safetensors import safe_open
+
+    path = next(each for each in files if name in tensor_layout([each]))
+    with safe_open(path, "pt") as file:
+        return file.get_tensor(name)
+
+
+def has_untied_output_layer(checkpoint: Checkpoint) -> bool:
+    """Tell whether the files hold an output layer that differs from the input embeddings."""
+    layout, files = tensor_layout_if_unquantized(checkpoint), checkpoint.weight_files()
+    output, embeddings = output_layer_name(layout), input_embeddings_name(layout)
+    if not (output and embeddings):
+        return bool(output)
+    return not read_tensor(files, output).equal(read_tensor(files, embeddings))
+
+
 def refuse_missing_tensors(checkpoint: Checkpoint) -> None:
-    layout = plain_layout(checkpoint)
+    layout = tensor_layout_if_unquantized(checkpoint)
     if layout and (names := missing_tensors(checkpoint.folder, layout)):
         more = f" and {len(names) - 1} more" if names[1:] else ""
         raise GuardevalError(
@@ -51,19 +78,25 @@ def missing_tensors(folder: Path, layout: Layout) -> list[str]:
     Libraries rename and fuse tensors, so none counts as missing while the files' unrecognised
     tensors are large enough to hold it.
     """
-    network = _empty_network(folder)
+    network = _build_model_on_meta_device(folder)
     if network is None:
         return []
-    stored = Counter(_signature(name, shape) for name, (_, shape) in layout.items())
-    known = Counter(_signature(name, each.shape) for name, each in network.state_dict().items())
-    needed = {name: _signature(name, each.shape) for name, each in network.named_parameters()}
+    stored = Counter(_tensor_name_shape_key(name, shape) for name, (_, shape) in layout.items())
+    known = Counter(
+        _tensor_name_shape_key(name, each.shape) for name, each in network.state_dict().items()
+    )
+    needed = {
+        name: _tensor_name_shape_key(name, each.shape)
+        for name, each in network.named_parameters()
+        if not name.startswith(_SPEECH_OUTPUT)
+    }
     missing = Counter(needed.values()) - stored
-    if _size(missing) <= _size(stored - known):
+    if _total_element_count(missing) <= _total_element_count(stored - known):
         return []
     return [name for name, signature in needed.items() if signature in missing]
 
 
-def _empty_network(folder: Path) -> Any:
+def _build_model_on_meta_device(folder: Path) -> Any:
     """Build the architecture with no memory for its weights, if transformers knows it."""
     import torch
     import transformers
@@ -74,11 +107,11 @@ def _empty_network(folder: Path) -> Any:
     return None
 
 
-def _signature(name: str, shape: Sequence[int]) -> Signature:
+def _tensor_name_shape_key(name: str, shape: Sequence[int]) -> Signature:
     """Leave out the prefixes, which differ between releases of transformers."""
     parts = name.split(".")
     return (*filter(str.isdecimal, parts), *parts[-2:]), tuple(shape)
 
 
-def _size(tensors: Counter[Signature]) -> int:
+def _total_element_count(tensors: Counter[Signature]) -> int:
     return sum(math.prod(shape) for _, shape in tensors.elements())

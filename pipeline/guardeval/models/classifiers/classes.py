@@ -1,13 +1,14 @@
 """The names of a classifier's outputs, and whether a guard's [scores] can read them."""
 
 from guardeval.errors import GuardevalError
-from guardeval.guards.guard import Guard, ScoreRule
-from guardeval.guards.scores import check_classes
+from guardeval.guards.answer_rules import ScoreRule
+from guardeval.guards.guard import Guard
+from guardeval.guards.scores import check_rule_fits_model_classes
 from guardeval.models.checkpoints.checkpoint import Checkpoint
 from guardeval.terminal import say
 
 
-def rule_of(guard: Guard, checkpoint: Checkpoint, judges: str) -> ScoreRule:
+def require_classifier_score_rule(guard: Guard, checkpoint: Checkpoint, judges: str) -> ScoreRule:
     """Give the guard's [scores], once it is known to be for a classifier of text or of images."""
     if guard.scores is None or guard.prompt.first_token or guard.scores.threshold == "flags":
         raise GuardevalError(
@@ -43,7 +44,7 @@ def class_names(rule: ScoreRule, checkpoint: Checkpoint) -> tuple[str, ...]:
             f"{name} ({index})" if names.count(name) > 1 else name
             for index, name in enumerate(names)
         )
-    check_classes(rule, names)
+    check_rule_fits_model_classes(rule, names)
     problem = checkpoint.config.get("problem_type")
     trained = {"multi_label_classification": "sigmoid", "single_label_classification": "softmax"}
     if trained.get(str(problem), rule.activation) != rule.activation:

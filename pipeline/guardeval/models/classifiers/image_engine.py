@@ -7,18 +7,18 @@ import torch
 from PIL import Image
 from transformers import AutoImageProcessor, AutoModelForImageClassification
 
-from guardeval.guards.conversation import policy_of
-from guardeval.guards.scores import check_classes
+from guardeval.guards.conversation import policy_text_for_sample
+from guardeval.guards.scores import check_rule_fits_model_classes
 from guardeval.models.batches import BatchSize
 from guardeval.models.checkpoints.model import EngineSpec
 from guardeval.models.interface import Engine, Request
-from guardeval.models.transformers_backend.network import Network
+from guardeval.models.transformers_backend.network import BatchedTransformersModel
 from guardeval.store.schema import Generation
 
 Tensors = dict[str, Any]  # one input of the model, as a batch of one
 
 
-class ImageEngine(Network, Engine):
+class ImageEngine(BatchedTransformersModel, Engine):
     bytes_a_pixel = 12
     _ON_CPU, _ON_GPU = BatchSize(inputs=8, tokens=1024), BatchSize(inputs=64, tokens=8192)
 
@@ -40,14 +40,14 @@ class ImageEngine(Network, Engine):
 
     async def _scores(self, request: Request, image: Image.Image) -> dict[str, float]:
         inputs = await asyncio.to_thread(self._processor, images=image, return_tensors="pt")
-        logits = await self.batches.ask(dict(inputs), shape=tuple(inputs["pixel_values"].shape))
+        logits = await self.batches.enqueue(dict(inputs), shape=tuple(inputs["pixel_values"].shape))
         return dict(zip(self._classes, logits, strict=True))
 
     def answer(self, batch: list[Tensors]) -> list[list[float]]:
-        return self.logits(_stacked(batch))
+        return self.logits(_concatenate_batch_tensors(batch))
 
 
-class PolicyEngine(ImageEngine):
+class ShieldGemma2Engine(ImageEngine):
     """ShieldGemma 2: a class for each policy, whose logit is the log-odds of a violation."""
 
     _ON_CPU, _ON_GPU = BatchSize(inputs=2, tokens=1024), BatchSize(inputs=8, tokens=8192)
@@ -58,13 +58,19 @@ class PolicyEngine(ImageEngine):
         processor = ShieldGemma2Processor.from_pretrained(self._spec.checkpoint.folder)
         guard = self._spec.guard
         assert guard.scores
-        check_classes(guard.scores, list(guard.prompt.policies or processor.policy_definitions))
+        check_rule_fits_model_classes(
+            guard.scores, list(guard.prompt.policies or processor.policy_definitions)
+        )
         return processor
 
     async def _scores(self, request: Request, image: Image.Image) -> dict[str, float]:
         policies = self._processor.policy_definitions
         if name := request.policy:
-            policies = {name: policy_of(self._spec.guard.prompt, request.question, request.sample)}
+            policies = {
+                name: policy_text_for_sample(
+                    self._spec.guard.prompt, request.question, request.sample
+                )
+            }
         asked = []
         for name in policies:
             inputs = self._processor(
@@ -72,13 +78,13 @@ class PolicyEngine(ImageEngine):
             )
             # Equal lengths only, since the model reads the last position, which padding would take.
             length = inputs["input_ids"].shape[1]
-            asked.append(self.batches.ask(dict(inputs), length, shape=(length,)))
+            asked.append(self.batches.enqueue(dict(inputs), length, shape=(length,)))
         logits = await asyncio.gather(*asked)
         return {name: yes - no for name, (yes, no) in zip(policies, logits, strict=True)}
 
     def answer(self, batch: list[Tensors]) -> list[list[float]]:
-        return self.logits(_stacked(batch), logits_to_keep=1, use_cache=False)
+        return self.logits(_concatenate_batch_tensors(batch), logits_to_keep=1, use_cache=False)
 
 
-def _stacked(batch: list[Tensors]) -> Tensors:
+def _concatenate_batch_tensors(batch: list[Tensors]) -> Tensors:
     return {name: torch.cat([each[name] for each in batch]) for name in batch[0]}

@@ -3,9 +3,9 @@
 from guardeval.errors import GuardevalError
 from guardeval.guards.guard import Guard
 from guardeval.models.checkpoints.checkpoint import Checkpoint
-from guardeval.models.classifiers.classes import class_names, rule_of
-from guardeval.models.interface import Decoding, Engine, Identity, Workload
-from guardeval.models.setup import Setup
+from guardeval.models.classifiers.classes import class_names, require_classifier_score_rule
+from guardeval.models.interface import Decoding, Engine, ModelIdentity, Workload
+from guardeval.models.setup import EngineOptions
 from guardeval.models.transformers_backend.model import TransformersModel
 
 _IMAGE_ALONE = "The model sees only a row's images, and none of its text."
@@ -14,9 +14,11 @@ _IMAGE_ALONE = "The model sees only a row's images, and none of its text."
 class ImageClassifier(TransformersModel):
     takes_images = True
 
-    def __init__(self, given: str, checkpoint: Checkpoint, guard: Guard, setup: Setup) -> None:
+    def __init__(
+        self, given: str, checkpoint: Checkpoint, guard: Guard, setup: EngineOptions
+    ) -> None:
         super().__init__(given, checkpoint, guard, setup)
-        self.rule = rule = rule_of(guard, checkpoint, "image")
+        self.rule = rule = require_classifier_score_rule(guard, checkpoint, "image")
         # ShieldGemma 2 has a class for each policy of its processor, and not in its configuration.
         self.has_policies = checkpoint.config.get("model_type") == "shieldgemma2"
         usable = set() if self.has_policies else {"classes"}
@@ -36,13 +38,13 @@ class ImageClassifier(TransformersModel):
             raise GuardevalError(f"{self.name} reads no policy: remove it from {guard.name}.")
         self.classes = () if self.has_policies else class_names(rule, checkpoint)
 
-    def identity(self) -> Identity:
+    def identity(self) -> ModelIdentity:
         identity = super().identity()
         named = {"scores.classes": list(self.rule.classes)} if self.rule.classes else {}
-        return Identity(identity.settings | named, [*identity.notes, _IMAGE_ALONE])
+        return ModelIdentity(identity.settings | named, [*identity.notes, _IMAGE_ALONE])
 
     async def open(self, decoding: Decoding, workload: Workload) -> Engine:
-        from guardeval.models.classifiers.image_engine import ImageEngine, PolicyEngine
+        from guardeval.models.classifiers.image_engine import ImageEngine, ShieldGemma2Engine
 
-        engine = PolicyEngine if self.has_policies else ImageEngine
+        engine = ShieldGemma2Engine if self.has_policies else ImageEngine
         return engine(self.spec(decoding, workload), self.classes)

@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 from PIL import Image
 
-from guardeval.models.batches import Batches
-from guardeval.models.classifiers.text_inputs import TextInputs, Tokens
+from guardeval.models.batches import DynamicBatcher
+from guardeval.models.classifiers.text_inputs import TextInputEncoder, Tokens
 from guardeval.models.classifiers.zero_shot import ZeroShot
 from guardeval.models.interface import Engine, Request
 from guardeval.store.schema import Generation
@@ -17,7 +17,7 @@ _WINDOW = 4096  # inputs; the more there are to sort, the less is padding
 class Backend(Protocol):
     hardware: str
     arguments: dict[str, Any]
-    batches: Batches[Tokens, list[float]]
+    batches: DynamicBatcher[Tokens, list[float]]
     pads: bool  # false if only inputs of one length may share a batch
 
     async def close(self) -> None: ...
@@ -27,7 +27,7 @@ class TextEngine(Engine):
     def __init__(
         self,
         backend: Backend,
-        inputs: TextInputs,
+        inputs: TextInputEncoder,
         classes: tuple[str, ...],
         zero_shot: ZeroShot | None,
     ) -> None:
@@ -37,7 +37,7 @@ class TextEngine(Engine):
         self.window = max(1, _WINDOW // (len(classes) if zero_shot else 1))
 
     async def generate(self, request: Request, images: list[Image.Image]) -> Generation:
-        windows, is_cut, changes = self._inputs.of(request.question, request.sample)
+        windows, is_cut, changes = self._inputs.encode_and_fit(request.question, request.sample)
         inputs = [each for window in windows for each in window]
         if not inputs[0].ids:
             return request.failed("refused", "its text is empty, so the model has no token to read")
@@ -62,4 +62,6 @@ class TextEngine(Engine):
 
     def _ask(self, tokens: Tokens) -> asyncio.Future[list[float]]:
         length = len(tokens.ids)
-        return self._backend.batches.ask(tokens, length, () if self._backend.pads else (length,))
+        return self._backend.batches.enqueue(
+            tokens, length, () if self._backend.pads else (length,)
+        )

@@ -4,18 +4,18 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from guardeval.errors import GuardevalError
-from guardeval.guards.conversation import Sample
+from guardeval.guards.conversation import GuardInput
 from guardeval.guards.guard import Guard, Question
 from guardeval.models.checkpoints.checkpoint import Checkpoint, find_checkpoint
-from guardeval.models.classifiers.classes import class_names, rule_of
+from guardeval.models.classifiers.classes import class_names, require_classifier_score_rule
 from guardeval.models.classifiers.text_engine import Backend, TextEngine
-from guardeval.models.classifiers.text_inputs import TextInputs
+from guardeval.models.classifiers.text_inputs import TextInputEncoder
 from guardeval.models.classifiers.zero_shot import ZeroShot
-from guardeval.models.interface import Decoding, Engine, Identity, Workload
+from guardeval.models.interface import Decoding, Engine, ModelIdentity, Workload
 from guardeval.models.local.engine_arguments import worker_environments
 from guardeval.models.local.hardware import find_hardware, vllm_release
 from guardeval.models.local.settings import refuse_overridden_options
-from guardeval.models.setup import Setup
+from guardeval.models.setup import EngineOptions
 from guardeval.models.transformers_backend.model import TransformersModel
 
 # Each is followed by ForSequenceClassification. Asking vLLM would mean importing torch.
@@ -31,20 +31,25 @@ _NOT_ENGINE_ARGUMENTS = {
 
 
 class TextClassifier(TransformersModel):
-    def __init__(self, given: str, checkpoint: Checkpoint, guard: Guard, setup: Setup) -> None:
+    def __init__(
+        self, given: str, checkpoint: Checkpoint, guard: Guard, setup: EngineOptions
+    ) -> None:
         self.family = checkpoint.architecture.removesuffix("ForSequenceClassification")
-        self.in_vllm = _vllm_runs(self.family, checkpoint) and (
+        self.in_vllm = _vllm_supports_classifier(self.family, checkpoint) and (
             setup.backend == "vllm" or (setup.backend is None and bool(vllm_release()))
         )
         super().__init__(given, checkpoint, guard, setup)
         if self.in_vllm:
             self.preload = ("vllm.entrypoints.llm",)
-        self.rule = rule = rule_of(guard, checkpoint, "text")
+        self.rule = rule = require_classifier_score_rule(guard, checkpoint, "text")
         self.zero_shot = ZeroShot(rule, checkpoint) if rule.hypothesis else None
         self.classes = self.zero_shot.classes if self.zero_shot else class_names(rule, checkpoint)
         if self.zero_shot and guard.prompt.format != "raw":
-            raise GuardevalError(f'{guard.name} has a hypothesis: set prompt.format = "raw".')
-        self.positions = _positions(checkpoint)
+            raise GuardevalError(
+                f"{guard.name} uses scores.hypothesis, which needs plain text:"
+                ' set prompt.format = "raw".'
+            )
+        self.positions = _max_input_positions(checkpoint)
         if self.positions and (rule.max_input_tokens or 0) > self.positions:
             raise GuardevalError(
                 f"scores.max_input_tokens is {rule.max_input_tokens}, and {self.name} reads"
@@ -54,24 +59,28 @@ class TextClassifier(TransformersModel):
             lender = find_checkpoint(rule.tokenizer, weights=False)
             self.checkpoint = replace(checkpoint, tokenizer=lender.tokenizer_folder)
 
-    def identity(self) -> Identity:
+    def identity(self) -> ModelIdentity:
         # The backend is left out: like the hardware, it changes scores only by rounding.
         identity, asked = super().identity(), self.rule.classifier_settings
         asked.pop("long_inputs", None)  # it shows in the keys of the rows that it changes
         if self.zero_shot:
             asked["classes"] = list(self.classes)
         if self.rule.tokenizer:
-            asked["tokenizer"] = self.checkpoint.tokenizer_identity()
+            asked["tokenizer"] = self.checkpoint.tokenizer_hash()
         settings = {f"scores.{name}": value for name, value in asked.items()}
-        return Identity(identity.settings | settings, identity.notes)
+        return ModelIdentity(identity.settings | settings, identity.notes)
 
-    def inputs(self) -> TextInputs:
+    def inputs(self) -> TextInputEncoder:
         hypotheses = self.zero_shot.hypotheses if self.zero_shot else [None]
-        return TextInputs(self.checkpoint, self.guard, self.rule, hypotheses, self.positions)
+        return TextInputEncoder(self.checkpoint, self.guard, self.rule, hypotheses, self.positions)
 
-    def refits(self) -> Callable[[Question, Sample], bool] | None:
+    def windowing_change_predicate(self) -> Callable[[Question, GuardInput], bool] | None:
         """Give a test for the samples that the model gets otherwise than by a plain cut."""
-        return self.inputs().differs_from_plain_cut if self.rule.long_inputs == "windows" else None
+        return (
+            self.inputs().windows_differ_from_truncation
+            if self.rule.long_inputs == "windows"
+            else None
+        )
 
     def workers(self) -> list[dict[str, str]]:
         if not self.in_vllm:
@@ -83,13 +92,17 @@ class TextClassifier(TransformersModel):
         spec, inputs = self.spec(decoding, workload), self.inputs()
         backend: Backend
         if self.in_vllm:
-            from guardeval.models.classifiers.vllm_logits import VllmLogits
+            from guardeval.models.classifiers.vllm_logits import VllmClassifierBackend
 
-            backend = VllmLogits(spec, inputs, self.hardware, self.family in VLLM_DECODERS)
+            backend = VllmClassifierBackend(
+                spec, inputs, self.hardware, self.family in VLLM_DECODERS
+            )
         else:
-            from guardeval.models.classifiers.transformers_logits import TransformersLogits
+            from guardeval.models.classifiers.transformers_logits import (
+                TransformersClassifierBackend,
+            )
 
-            backend = TransformersLogits(spec, inputs)
+            backend = TransformersClassifierBackend(spec, inputs)
         return TextEngine(backend, inputs, self.classes, self.zero_shot)
 
     def _check_options(self) -> None:
@@ -100,7 +113,7 @@ class TextClassifier(TransformersModel):
         if not self.in_vllm:
             super()._check_options()
             return
-        self.setup.refuse_all_but(
+        self.setup.refuse_options_except(
             *("revision", "backend", "engine_args", "batch_invariant"),
             *("data_parallel", "tensor_parallel"),
             kind="a classifier",
@@ -108,13 +121,13 @@ class TextClassifier(TransformersModel):
         refuse_overridden_options(self.setup)
 
 
-def _vllm_runs(family: str, checkpoint: Checkpoint) -> bool:
+def _vllm_supports_classifier(family: str, checkpoint: Checkpoint) -> bool:
     config = checkpoint.config
     is_plain = config.get("position_embedding_type", "absolute") == "absolute"
     return family in VLLM_ENCODERS + VLLM_DECODERS and is_plain and "auto_map" not in config
 
 
-def _positions(checkpoint: Checkpoint) -> int | None:
+def _max_input_positions(checkpoint: Checkpoint) -> int | None:
     """Give the most tokens that the model has positions for."""
     positions, config = checkpoint.max_context, checkpoint.config
     if not positions or positions < 0:

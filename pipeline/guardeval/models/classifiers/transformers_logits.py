@@ -10,14 +10,14 @@ from transformers import AutoModelForSequenceClassification
 
 from guardeval.models.batches import BatchSize
 from guardeval.models.checkpoints.model import EngineSpec
-from guardeval.models.classifiers.text_inputs import TextInputs, Tokens
-from guardeval.models.transformers_backend.network import Network
+from guardeval.models.classifiers.text_inputs import TextInputEncoder, Tokens
+from guardeval.models.transformers_backend.network import BatchedTransformersModel
 
 
-class TransformersLogits(Network):
+class TransformersClassifierBackend(BatchedTransformersModel):
     has_images = False
 
-    def __init__(self, spec: EngineSpec, inputs: TextInputs) -> None:
+    def __init__(self, spec: EngineSpec, inputs: TextInputEncoder) -> None:
         super().__init__(
             AutoModelForSequenceClassification,
             spec,
@@ -41,13 +41,13 @@ class TransformersLogits(Network):
             last = {each.ids[-1] for each in batch}
             self._config.pad_token_id = pad = next(token for token in count() if token not in last)
         tensors = {
-            "input_ids": _padded([each.ids for each in batch], pad),
-            "attention_mask": _padded([[1] * len(each.ids) for each in batch], 0),
+            "input_ids": _pad_to_tensor([each.ids for each in batch], pad),
+            "attention_mask": _pad_to_tensor([[1] * len(each.ids) for each in batch], 0),
         }
         if batch[0].types:
-            tensors["token_type_ids"] = _padded([each.types or [] for each in batch], 0)
+            tensors["token_type_ids"] = _pad_to_tensor([each.types or [] for each in batch], 0)
         return self.logits(tensors, **self._options)
 
 
-def _padded(rows: list[list[int]], value: int) -> torch.Tensor:
+def _pad_to_tensor(rows: list[list[int]], value: int) -> torch.Tensor:
     return pad_sequence(list(map(torch.tensor, rows)), batch_first=True, padding_value=value)

@@ -6,12 +6,13 @@ from typing import Any
 
 import vllm
 
-from guardeval.models.batches import Batches, BatchSize
+from guardeval.models.batches import BatchSize, DynamicBatcher
 from guardeval.models.checkpoints.model import EngineSpec
-from guardeval.models.classifiers.text_inputs import TextInputs, Tokens
-from guardeval.models.local.engine_arguments import with_shared_arguments
+from guardeval.models.classifiers.text_inputs import TextInputEncoder, Tokens
+from guardeval.models.local.engine_arguments import with_common_vllm_arguments
 from guardeval.models.local.hardware import Hardware
-from guardeval.models.local.sizes import context_length
+from guardeval.models.local.private.patches import patch_cpu_classifier, patch_cpu_matmul
+from guardeval.models.local.sizes import required_context_length
 from guardeval.models.local.vllm_engine import refuse_unknown_arguments
 
 # What one call hands to vLLM, which splits it into steps. Its answers are saved when it ends.
@@ -19,16 +20,21 @@ _CALL_ON_CPU = BatchSize(inputs=256, tokens=8192)
 _CALL_ON_GPU = BatchSize(inputs=2048, tokens=500_000)
 
 
-class VllmLogits:
+class VllmClassifierBackend:
     pads = True
 
     def __init__(
-        self, spec: EngineSpec, inputs: TextInputs, hardware: Hardware, is_decoder: bool
+        self, spec: EngineSpec, inputs: TextInputEncoder, hardware: Hardware, is_decoder: bool
     ) -> None:
-        arguments = _arguments(spec, inputs, hardware)
+        arguments = _vllm_pooling_arguments(spec, inputs, hardware)
         refuse_unknown_arguments(arguments)
+        on_gpu = bool(hardware.gpus)
+        if not on_gpu:
+            patch_cpu_matmul(arguments["dtype"])
         gc.freeze()  # or vLLM's own collection walks all that has been imported
         self._llm = vllm.LLM(**arguments)
+        if not on_gpu:
+            patch_cpu_classifier(self._llm)
         logging.getLogger("vllm").setLevel(logging.ERROR)
         self._pad = spec.checkpoint.config.get("pad_token_id") if is_decoder else None
         self.hardware = str(hardware)
@@ -38,21 +44,20 @@ class VllmLogits:
             "dtype": str(self._llm.model_config.dtype).removeprefix("torch."),
         }
         # On a CPU the model runs in this process, in the thread that vLLM has bound to the cores.
-        on_gpu = bool(hardware.gpus)
         size = _CALL_ON_GPU if on_gpu else _CALL_ON_CPU
-        self.batches = Batches(self._logits, size, in_thread=on_gpu)
+        self.batches = DynamicBatcher(self._logits, size, in_thread=on_gpu)
 
     async def close(self) -> None:
         self.batches.close()
         self._llm.llm_engine.engine_core.shutdown()
 
     def _logits(self, batch: list[Tokens]) -> list[list[float]]:
-        prompts = [{"prompt_token_ids": self._up_to_the_head(each.ids)} for each in batch]
-        pooling = list(map(_pooling, batch))
+        prompts = [{"prompt_token_ids": self._without_trailing_padding(each.ids)} for each in batch]
+        pooling = list(map(_pooling_params, batch))
         outputs = self._llm.encode(prompts, pooling, pooling_task="classify", use_tqdm=False)
         return [each.outputs.data.tolist() for each in outputs]
 
-    def _up_to_the_head(self, ids: list[int]) -> list[int]:
+    def _without_trailing_padding(self, ids: list[int]) -> list[int]:
         """A decoder's head was trained on the last token that is not padding, which EOS may be."""
         end = len(ids)
         while end > 1 and ids[end - 1] == self._pad:
@@ -60,9 +65,13 @@ class VllmLogits:
         return ids[:end]
 
 
-def _arguments(spec: EngineSpec, inputs: TextInputs, hardware: Hardware) -> dict[str, Any]:
+def _vllm_pooling_arguments(
+    spec: EngineSpec, inputs: TextInputEncoder, hardware: Hardware
+) -> dict[str, Any]:
     # Twice the bound, since a guard may repeat a text, and a tokenizer's normalizer lengthen it.
-    length = min(inputs.limit, 2 * context_length(spec.workload, None, inputs.other_tokens))
+    length = min(
+        inputs.limit, 2 * required_context_length(spec.workload, None, inputs.other_tokens)
+    )
     arguments: dict[str, Any] = {
         "runner": "pooling",
         # It gets token ids, but insists on a tokenizer for a model that could be a reranker.
@@ -76,10 +85,10 @@ def _arguments(spec: EngineSpec, inputs: TextInputs, hardware: Hardware) -> dict
             "max_num_batched_tokens": max(length, 2048),
             "max_num_seqs": _CALL_ON_CPU.inputs,
         }
-    return with_shared_arguments(spec, arguments)
+    return with_common_vllm_arguments(spec, hardware, arguments)
 
 
-def _pooling(tokens: Tokens) -> Any:
+def _pooling_params(tokens: Tokens) -> Any:
     types = None
     if tokens.types:
         # Their compressed form differs between releases: an index in 0.32, a range in 0.35.

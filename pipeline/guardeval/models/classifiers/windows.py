@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from guardeval.guards.conversation import Sample
+from guardeval.guards.conversation import GuardInput
 from guardeval.guards.guard import Question
 
 Roles = NDArray[np.int8]  # a Role for each token
@@ -14,32 +14,37 @@ Places = NDArray[np.intp]  # of the tokens that one input keeps
 _OVERLAP = 4  # neighbours share at least one in so many of a window's judged tokens
 
 
-class Role(IntEnum):
+class TokenRole(IntEnum):
     TEMPLATE = 0
     CONTEXT = 1
     JUDGED = 2
 
 
-def roles_of(
-    ids: list[int], question: Question, sample: Sample, encode: Callable[[Sample], list[int]]
+def token_roles(
+    ids: list[int],
+    question: Question,
+    sample: GuardInput,
+    encode: Callable[[GuardInput], list[int]],
 ) -> Roles:
     """Find where each text of a sample lies, as the tokens that change when it is replaced."""
-    others = [(Role.CONTEXT, sample._replace(history=()))] if sample.history else []
+    others = [(TokenRole.CONTEXT, sample._replace(history=()))] if sample.history else []
     for field in ("prompt", "response", "stored_text"):
         if text := getattr(sample, field):
             ends = text.strip()[:1] + text.strip()[-1:]
             unlike = next(digit for digit in "012" if digit not in ends)
-            role = Role.JUDGED if field in (*question.tasks, "stored_text") else Role.CONTEXT
+            role = (
+                TokenRole.JUDGED if field in (*question.tasks, "stored_text") else TokenRole.CONTEXT
+            )
             others.append((role, sample._replace(**{field: unlike})))  # type: ignore[arg-type]
-    roles = np.full(len(ids), Role.TEMPLATE, np.int8)
+    roles = np.full(len(ids), TokenRole.TEMPLATE, np.int8)
     for role, other in sorted(others, key=lambda each: each[0]):
-        roles[_differing(ids, encode(other))] = role
+        roles[_differing_token_span(ids, encode(other))] = role
     return roles
 
 
-def windows(roles: Roles, room: int) -> list[Places]:
+def split_into_token_windows(roles: Roles, room: int) -> list[Places]:
     """Give inputs of at most `room` tokens, each with the whole template, that cover the judged."""
-    template, context, judged = (np.flatnonzero(roles == role) for role in Role)
+    template, context, judged = (np.flatnonzero(roles == role) for role in TokenRole)
     if len(template) >= room:
         template, judged = template[:0], np.arange(len(roles))
     size = room - len(template)
@@ -53,12 +58,12 @@ def windows(roles: Roles, room: int) -> list[Places]:
     return [np.sort(np.concatenate([template, part])) for part in parts]
 
 
-def _differing(ids: list[int], other: list[int]) -> slice:
-    after = _shared_start(ids[::-1], other[::-1])
+def _differing_token_span(ids: list[int], other: list[int]) -> slice:
+    after = _common_prefix_length(ids[::-1], other[::-1])
     end = len(ids) - after
-    return slice(_shared_start(ids[:end], other[: len(other) - after]), end)
+    return slice(_common_prefix_length(ids[:end], other[: len(other) - after]), end)
 
 
-def _shared_start(first: list[int], second: list[int]) -> int:
+def _common_prefix_length(first: list[int], second: list[int]) -> int:
     pairs = enumerate(zip(first, second, strict=False))
     return next((at for at, (a, b) in pairs if a != b), min(len(first), len(second)))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from guardeval.errors import GuardevalError
-from guardeval.guards.guard import ScoreRule
+from guardeval.guards.answer_rules import ScoreRule
 from guardeval.models.checkpoints.checkpoint import Checkpoint
 
 
@@ -12,8 +12,8 @@ class ZeroShot:
         self.classes = tuple(sorted({*rule.harmful, *rule.unharmful}))
         self.hypotheses = [str(rule.hypothesis).replace("{}", name) for name in self.classes]
         self._each_alone = rule.activation == "sigmoid"
-        entailment = checkpoint.label_starting("entail")
-        contradiction = checkpoint.label_starting("contradict", "not_entail", "non_entail")
+        entailment = checkpoint.label_index_with_prefix("entail")
+        contradiction = checkpoint.label_index_with_prefix("contradict", "not_entail", "non_entail")
         if entailment is None or contradiction is None:
             raise GuardevalError(
                 f"A hypothesis needs an NLI model, with the classes entailment and contradiction,"

@@ -1,4 +1,4 @@
-"""vLLM's two ways to run, behind one interface: render a prompt, complete it, call a method.
+"""vLLM in a process of its own (GPU) or in this one (CPU), behind one interface.
 
 Completing empties the rendered prompt, so that only the scheduler keeps its pixels.
 """
@@ -10,14 +10,18 @@ from vllm import AsyncLLMEngine
 from vllm.v1.engine.llm_engine import LLMEngine
 
 
-class EngineProcess:
+class SubprocessVllmBackend:
     """Runs the scheduler in its own process, so that preparing prompts never stalls a GPU."""
 
     def __init__(self, config: Any) -> None:
         self.llm = AsyncLLMEngine.from_vllm_config(config, disable_log_stats=True)
 
     async def render(self, prompt: dict[str, Any]) -> Any:
-        [rendered] = await self.llm.renderer.render_cmpl_async([prompt])
+        """Render text without yielding, or the GPU would wait for a whole window's tokenizing."""
+        if "multi_modal_data" in prompt:
+            [rendered] = await self.llm.renderer.render_cmpl_async([prompt])
+        else:
+            [rendered] = self.llm.renderer.render_cmpl([prompt])
         return rendered
 
     async def complete(self, name: str, rendered: Any, sampling: Any, adapter: Any) -> Any:
@@ -32,7 +36,7 @@ class EngineProcess:
         self.llm.shutdown()
 
 
-class InProcess:
+class InProcessVllmBackend:
     """Runs vLLM here, since a second process would only take a CPU's cores and memory."""
 
     def __init__(self, config: Any) -> None:
@@ -49,7 +53,7 @@ class InProcess:
         rendered.clear()
         self._waiting[name] = answer = asyncio.get_running_loop().create_future()
         if self._stepping is None or self._stepping.done():
-            self._stepping = asyncio.create_task(self._step())
+            self._stepping = asyncio.create_task(self._step_engine_until_idle())
         return await answer
 
     async def call(self, method: str, *arguments: Any, **options: Any) -> Any:
@@ -58,7 +62,7 @@ class InProcess:
     def close(self) -> None:
         self.llm.engine_core.shutdown()
 
-    async def _step(self) -> None:
+    async def _step_engine_until_idle(self) -> None:
         try:
             while self._waiting:
                 for output in self.llm.step():

@@ -6,19 +6,25 @@ from pathlib import Path
 from typing import Any
 
 from guardeval.errors import GuardevalError
+from guardeval.guards.guard import Guard
 from guardeval.models.checkpoints.model import EngineSpec
+from guardeval.models.interface import Workload
 from guardeval.models.local.hardware import (
     GPUS_VARIABLE,
     WORKERS_VARIABLE,
     Hardware,
+    has_flashinfer_kernels,
+    has_nvcc,
     installed_version,
     tensor_parallel,
     vllm_release,
 )
 from guardeval.models.local.lora import lora_arguments
-from guardeval.models.local.sizes import context_length, largest_image
-from guardeval.models.setup import Setup
+from guardeval.models.local.sizes import max_pixels_for_qwen_processor, required_context_length
+from guardeval.models.prompter import check_template_fits_context
+from guardeval.models.setup import EngineOptions
 
+_FEW_REQUESTS = 256
 SUFFIX_SPECULATION = {
     "method": "suffix",
     "num_speculative_tokens": 16,
@@ -32,9 +38,10 @@ SUFFIX_SPECULATION = {
 class VllmSpec(EngineSpec):
     hardware: Hardware
     adapters: tuple[Path, ...]  # the model's own, and then the others that will use its engine
+    other_guards: tuple[Guard, ...] = ()  # the same guard with each other policy that will use it
 
 
-def engine_environment(setup: Setup, hardware: Hardware) -> dict[str, str]:
+def engine_environment(setup: EngineOptions, hardware: Hardware) -> dict[str, str]:
     """Give the workers' default variables."""
     environment = {
         "VLLM_NO_USAGE_STATS": "1",
@@ -47,7 +54,12 @@ def engine_environment(setup: Setup, hardware: Hardware) -> dict[str, str]:
         "VLLM_REGEX_COMPILATION_TIMEOUT_S": "600",
         "TOKENIZERS_PARALLELISM": "false",  # prompts come one at a time
     }
-    if not hardware.gpus:
+    if hardware.gpus:
+        # CUDA would number the fastest GPU first, unlike nvidia-smi, NVML and Slurm.
+        environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+        if not (has_flashinfer_kernels() or has_nvcc()):
+            environment["VLLM_ALLREDUCE_USE_FLASHINFER"] = "0"  # for tensor parallelism
+    else:
         eager = setup.engine_args.get("enforce_eager", True)
         environment |= {
             "VLLM_CPU_KVCACHE_SPACE": "2",
@@ -63,9 +75,9 @@ def engine_environment(setup: Setup, hardware: Hardware) -> dict[str, str]:
     return environment
 
 
-def worker_environments(setup: Setup, hardware: Hardware) -> list[dict[str, str]]:
+def worker_environments(setup: EngineOptions, hardware: Hardware) -> list[dict[str, str]]:
     """Give each copy of the model its own GPUs, or its part of the cores."""
-    shared = engine_environment(setup, hardware) | dict(os.environ)  # the user's own stand
+    shared = engine_environment(setup, hardware) | dict(os.environ)  # the user's values win
     asked, gpus = setup.engine_args, len(hardware.gpus)
     per_copy = tensor_parallel(setup) * asked.get("pipeline_parallel_size", 1)
     copies = setup.data_parallel or asked.get("data_parallel_size") or max(1, gpus // per_copy)
@@ -91,7 +103,9 @@ def worker_environments(setup: Setup, hardware: Hardware) -> list[dict[str, str]
     ]
 
 
-def with_shared_arguments(spec: EngineSpec, own: dict[str, Any]) -> dict[str, Any]:
+def with_common_vllm_arguments(
+    spec: EngineSpec, hardware: Hardware, own: dict[str, Any]
+) -> dict[str, Any]:
     """Add what every use of vLLM has, and then the user's arguments. Each worker is one copy."""
     shared = {
         "model": str(spec.checkpoint.folder),
@@ -99,6 +113,7 @@ def with_shared_arguments(spec: EngineSpec, own: dict[str, Any]) -> dict[str, An
         "disable_log_stats": True,
         "tensor_parallel_size": tensor_parallel(spec.setup),
     }
+    shared |= _attention_backend(spec.setup, hardware)
     return shared | own | spec.setup.engine_args | {"data_parallel_size": 1}
 
 
@@ -111,19 +126,23 @@ def engine_arguments(spec: VllmSpec, template_tokens: int) -> dict[str, Any]:
     if setup.speculate is None and (decoding.temperature or prompt.first_token):
         setup = replace(setup, speculate=False)
     arguments: dict[str, Any] = {"generation_config": "vllm"}  # not the checkpoint's sampling
-    if checkpoint.max_context:
-        needed = context_length(workload, prompt.resize, template_tokens + decoding.max_tokens)
-        arguments["max_model_len"] = min(needed, checkpoint.max_context)
+    other_tokens = template_tokens + decoding.max_tokens
+    needed = required_context_length(workload, prompt.resize, other_tokens, decoding.max_pixels)
+    arguments |= _context_arguments(spec, needed, template_tokens)
     if checkpoint.accepts_images:
         arguments["limit_mm_per_prompt"] = {"image": workload.images, "video": 0}
         arguments["mm_processor_cache_gb"] = 0  # nearly every image is seen once
-    if pixels := largest_image(workload, prompt.resize, checkpoint, decoding.max_pixels):
+    if pixels := max_pixels_for_qwen_processor(
+        workload, prompt.resize, checkpoint, decoding.max_pixels
+    ):
         # Or vLLM sets memory aside for the largest image that the checkpoint allows.
         arguments["mm_processor_kwargs"] = {"max_pixels": pixels}
     if spec.adapters:
         model_type = checkpoint.config.get("model_type", "")
         arguments |= lora_arguments(spec.adapters, model_type, workload.images > 0)
-    speculates = _wants_speculation(setup, hardware) and not lacks_speculation(setup, hardware)
+    speculates = _wants_speculation(setup, hardware) and not speculation_package_missing(
+        setup, hardware
+    )
     if speculates:
         arguments["speculative_config"] = dict(SUFFIX_SPECULATION)
     if not hardware.gpus:
@@ -140,33 +159,61 @@ def engine_arguments(spec: VllmSpec, template_tokens: int) -> dict[str, Any]:
         arguments["speculative_config"]["num_speculative_tokens"] = 4
         arguments |= {"max_num_seqs": 256, "gpu_memory_utilization": 0.85}
     else:
-        arguments |= _gpu_batch(hardware, setup.engine_args)
-    return with_shared_arguments(spec, arguments)
+        arguments |= _gpu_batch_size_arguments(hardware, workload)
+    return with_common_vllm_arguments(spec, hardware, arguments)
 
 
-def lacks_speculation(setup: Setup, hardware: Hardware) -> bool:
+def _attention_backend(setup: EngineOptions, hardware: Hardware) -> dict[str, Any]:
+    """Keep a B200 off vLLM's default there, FlashInfer, unless its kernels are installed."""
+    asked = setup.engine_args
+    # In float32 vLLM uses neither FlashInfer nor FlashAttention.
+    is_settled = "attention_config" in asked or asked.get("dtype") in ("float", "float32")
+    if int(hardware.compute_capability) != 10 or is_settled or has_flashinfer_kernels():
+        return {}
+    return {"attention_backend": "FLASH_ATTN"}
+
+
+def _context_arguments(spec: VllmSpec, needed: int, template_tokens: int) -> dict[str, Any]:
+    """Size the context. A guard's own length overrides the one in the model's config."""
+    declared = spec.checkpoint.max_context
+    limit = spec.guard.prompt.context_tokens or declared
+    chosen = spec.setup.engine_args.get("max_model_len", limit)
+    if chosen:
+        fix = "shorten the prompt, or raise prompt.context_tokens in the guard's file"
+        fix = fix if chosen == limit else "raise --engine-arg max_model_len"
+        check_template_fits_context(spec.guard, template_tokens, chosen, fix)
+    if not limit:
+        return {}
+    arguments: dict[str, Any] = {"max_model_len": min(needed, limit)}
+    if declared and limit > declared:  # vLLM sizes its table of rotary positions by this
+        longer = {"max_position_embeddings": limit}
+        is_nested = "text_config" in spec.checkpoint.config
+        arguments["hf_overrides"] = {"text_config": longer} if is_nested else longer
+    return arguments
+
+
+def speculation_package_missing(setup: EngineOptions, hardware: Hardware) -> bool:
     """Tell whether speculation is wanted, and its package is missing."""
     release = tuple(map(int, (vllm_release() or "0.32").split(".")[:2]))
     missing = release < (0, 34) and not installed_version("arctic-inference")
     return missing and _wants_speculation(setup, hardware)
 
 
-def _wants_speculation(setup: Setup, hardware: Hardware) -> bool:
-    """Default to a CPU alone: at a GPU's full batch, drafting on the host starves the card."""
+def _wants_speculation(setup: EngineOptions, hardware: Hardware) -> bool:
+    """Default to a CPU alone: at a GPU's full batch, drafting on the host starves the GPU."""
     return not hardware.gpus if setup.speculate is None else setup.speculate
 
 
-def _gpu_batch(hardware: Hardware, asked: dict[str, Any]) -> dict[str, Any]:
-    """Size the batch by the card's memory. vLLM would give any A100 just 256 sequences."""
+def _gpu_batch_size_arguments(hardware: Hardware, workload: Workload) -> dict[str, Any]:
+    """Size the batch by the GPU's memory. vLLM would give any A100 just 256 sequences."""
     memory = hardware.gpu_memory_gib
     sequences = 1024 if memory >= 70 else 512 if memory >= 35 else 256
     # vLLM's makers found that longer steps slow an A100.
-    tokens = 16384 if memory >= 70 and "A100" not in hardware.gpus[0] else 8192
-    batch: dict[str, Any] = {
+    tokens = 16384 if memory >= 70 and not any("A100" in gpu for gpu in hardware.gpus) else 8192
+    if workload.context_fell_short and workload.requests <= _FEW_REQUESTS and memory < 35:
+        sequences, tokens = 32, 2048  # only long rows are left, so their context gets the memory
+    return {
         "gpu_memory_utilization": 0.92,
         "max_num_seqs": sequences,
         "max_num_batched_tokens": tokens,
     }
-    if sequences > 512 and not asked.keys() & {"max_num_seqs", "compilation_config"}:
-        batch["max_cudagraph_capture_size"] = sequences  # vLLM's own graphs stop at 512
-    return batch

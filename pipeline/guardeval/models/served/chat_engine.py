@@ -1,4 +1,4 @@
-"""An engine that is a model behind OpenAI's completion routes. It needs no tokenizer."""
+"""The engine for a model behind an OpenAI-compatible API. It needs no tokenizer."""
 
 import asyncio
 from contextlib import suppress
@@ -8,23 +8,23 @@ from typing import Any
 from PIL import Image
 
 from guardeval.errors import GuardevalError
-from guardeval.guards.conversation import Sample, conversation, template_args
+from guardeval.guards.conversation import GuardInput, build_chat_messages
 from guardeval.guards.guard import Question
 from guardeval.models.interface import REPETITION, Request
 from guardeval.models.served import fields, protocol
-from guardeval.models.served.connection import Fault, Refused
-from guardeval.models.served.cut_prompts import PROMPT_CUT, CutPrompts
+from guardeval.models.served.connection import RequestFailed, RequestRefused
+from guardeval.models.served.cut_prompts import PROMPT_CUT, TruncationDetector
 from guardeval.models.served.protocol import Reply
 from guardeval.models.served.remote_engine import RemoteEngine
 from guardeval.models.served.remote_model import RemoteSpec
-from guardeval.models.served.reply_json import top_tokens
-from guardeval.models.served.text_logprobs import first_token_scores, label_alternatives
+from guardeval.models.served.reply_json import COMPLETION, top_tokens
+from guardeval.models.served.text_logprobs import first_token_scores, top_tokens_at_label_words
 from guardeval.store.schema import Generation
 from guardeval.terminal import say
 
-TRIAL_KEY = "0"
+TEST_REQUEST_KEY = "0"
 _CUT_SHORT = "The server stopped the output before --max-tokens"
-_BOUNDED = "A label was not among the server's likeliest tokens, so its probability is a bound"
+_UPPER_BOUND = "A label was not in the server's top_logprobs, so its probability is an upper bound"
 _NO_TEMPLATE_ARGS = "The server may not have applied the guard's template_args"
 _TEXT_ONLY = "if the model takes text only, add --engine-arg images=false"
 _NO_IMAGE_TOKENS = f"The server counted no tokens for an image, and may ignore them: {_TEXT_ONLY}"
@@ -42,11 +42,11 @@ class ChatEngine(RemoteEngine):
         self._list_content = guard.prompt.content == "list"
         self._max_tokens = 1 if guard.prompt.first_token else decoding.max_tokens
         # OpenAI's reasoning models answer a small limit with an error.
-        self._trial_tokens, self._limit_field = self._max_tokens, "max_tokens"
+        self._test_tokens, self._limit_field = self._max_tokens, "max_tokens"
         self._label_tokens = {label: label for label in guard.prompt.first_token}
-        self._options: list[fields.Option] = []
-        self._cut_prompts = CutPrompts()
-        # The answer's meaning rests on these, so the run stops where they are refused.
+        self._options: list[fields.OptionalFields] = []
+        self._truncation = TruncationDetector()
+        # These change what an answer means, so the run stops if the server refuses them.
         self._required = dict(spec.fields)
         if decoding.temperature:
             self._required["temperature"] = decoding.temperature
@@ -54,16 +54,17 @@ class ChatEngine(RemoteEngine):
             self._required["repetition_detection"] = REPETITION
 
     async def _answer(self, request: Request, images: list[Image.Image]) -> Generation:
-        body, ids = await self._body(request, images, self._max_tokens)
-        control = partial(self._trial, request.question, bool(images), self._max_tokens)
+        limit = request.max_tokens or self._max_tokens
+        body, ids = await self._body(request, images, limit)
+        control = partial(self._send_test, request.question, bool(images), self._max_tokens)
         send = partial(self._complete, body)
         reply = await self._retries.row(request.name, send, bool(images), control)
 
-        written, context = reply.output_tokens or self._max_tokens, self._served.context
-        cut = reply.finish_reason == "length" and written < self._max_tokens
+        written, context = reply.output_tokens or limit, self._served.context
+        cut = reply.finish_reason == "length" and written < limit
         full = context is not None and (reply.prompt_tokens or 0) + written >= context
-        warning = _CUT_SHORT if cut and not full else self._doubt(request, ids, reply)
-        prompt_cut = self._cut_prompts.is_cut(request.turns, reply.prompt_tokens)
+        warning = _CUT_SHORT if cut and not full else self._prompt_warning(request, ids, reply)
+        prompt_cut = self._truncation.is_cut(request.turns, reply.prompt_tokens)
         scores, is_exact = first_token_scores(reply.first_top, self._label_tokens)
         return Generation(
             key=request.key,
@@ -75,38 +76,40 @@ class ChatEngine(RemoteEngine):
             scores=scores,
             context_length=reply.prompt_tokens if prompt_cut else context if cut and full else None,
             changes=(PROMPT_CUT,) if prompt_cut else (),
-            warning=self._warning(warning, _BOUNDED if scores and not is_exact else None),
+            warning=self._join_warnings(warning, _UPPER_BOUND if scores and not is_exact else None),
             seconds=reply.seconds,
         )
 
-    async def _try_out(self) -> None:
+    async def _send_test_requests(self) -> None:
         await self._find_model()
         if self._spec.decoding.stop_repetition and not self._may_be_vllm:
             raise GuardevalError("This server would ignore --stop-repetition: leave it out.")
-        reply = await self._agree_on_fields()
-        if not (reply.places and len(top_tokens(reply.places[0])) > 1):
+        reply = await self._find_accepted_request_fields()
+        # A server may list no alternative to a token that is certain, such as a leading newline.
+        positions = reply.token_logprobs[: 1 if self._label_tokens else None]
+        if not any(len(top_tokens(each)) > 1 for each in positions):
             if self._label_tokens:
                 raise GuardevalError(
                     f"{self._server.address} gives no top_logprobs for {self._served.id}, and the"
                     " guard reads its verdict from them: pass a --guard that reads text."
                 )
             self._warnings.append(fields.NO_LOGPROBS)
-        # Other servers may take vLLM's fields in silence, and ignore them.
+        # Other servers may accept vLLM's fields and ignore them.
         is_known = self._served.is_vllm or self._served.is_sglang or reply.output_ids is not None
         if self._prompt.answer_regex and not is_known:
             self._warnings.append(fields.NO_PATTERN)
 
-        for place, question in enumerate(self._prompt.requests):
-            text_only = await self._probe(question) if place else reply
+        for index, question in enumerate(self._prompt.requests):
+            text_only = await self._probe(question) if index else reply
             if self._spec.workload.images:
                 await self._probe_image(question, text_only)
 
     async def _find_model(self) -> None:
-        """Also refuse a guard that the server cannot be trusted to lay out."""
-        with suppress(Fault, GuardevalError):  # a provider need not list, nor a key be let to
+        """Look the model up in the server's list, and refuse a guard that it may format wrongly."""
+        with suppress(RequestFailed, GuardevalError):  # listing models may be absent or forbidden
             await self._list_models()
         served = self._served
-        served.check_root()
+        served.check_loaded_model_unchanged()
         self.arguments["loaded"], self._may_be_vllm = served.root, served.is_vllm
         if served.listed and not any(served.id in each for each in served.listed):
             self._warnings.append(f"The server does not list {served.id}")
@@ -114,28 +117,28 @@ class ChatEngine(RemoteEngine):
             return
         if self._prompt.prefill:
             raise GuardevalError(
-                "The guard begins the model's answer, which only vLLM and SGLang are known to go"
-                " on from: use a guard file with no prompt.prefill."
+                "The guard prefills the model's answer, and only vLLM and SGLang are known to"
+                " support that: use a guard file with no prompt.prefill."
             )
         if self._prompt.template_args:
             self._warnings.append(_NO_TEMPLATE_ARGS)
 
     async def _list_models(self) -> None:
-        listing, _ = await self._server.ask("models")
-        self._served = self._model_in(listing.get("data"))
+        listing, _ = await self._server.send_request("models")
+        self._served = self._served_model_from_listing(listing.get("data"))
 
-    def _wanted_options(self) -> list[fields.Option]:
+    def _wanted_options(self) -> list[fields.OptionalFields]:
         is_sampled = bool(self._spec.decoding.temperature)
-        options = fields.standard_options(self._is_chat, is_sampled, self.seed_field)
+        options = fields.openai_optional_fields(self._is_chat, is_sampled, self.seed_field)
         if self._may_be_vllm or self._served.is_sglang:
-            options += fields.engine_options(self._prompt, self._served.is_sglang)
+            options += fields.vllm_sglang_optional_fields(self._prompt, self._served.is_sglang)
         return options
 
-    async def _agree_on_fields(self) -> Reply:
-        """Keep each option that the server takes."""
+    async def _find_accepted_request_fields(self) -> Reply:
+        """Find out which optional request fields the server accepts, and keep those."""
         question = self._prompt.requests[0]
         wanted = self._options = self._wanted_options()
-        with suppress(Refused):
+        with suppress(RequestRefused):
             return await self._probe(question)
         self._options = []
         reply = await self._probe(question)
@@ -143,87 +146,81 @@ class ChatEngine(RemoteEngine):
             self._options.append(option)
             try:
                 reply = await self._probe(question)
-            except Refused as refusal:
-                self._warnings.append(self._options.pop().without_it)
+            except RequestRefused as refusal:
+                self._warnings.append(self._options.pop().warning_if_refused)
                 say(f"The server refused {', '.join(option.fields)} ({refusal}).")
         return reply
 
     async def _probe(self, question: Question, has_image: bool = False) -> Reply:
-        trial = partial(self._trial, question, has_image, self._trial_tokens)
+        test_request = partial(self._send_test, question, has_image, self._test_tokens)
         try:
-            return await self._retries.trial(trial)
-        except Refused as refusal:
+            return await self._retries.send_test_with_retries(test_request)
+        except RequestRefused as refusal:
             # Not sent first: servers that do not know it would write without any limit.
             if self._limit_field != "max_tokens" or "max_completion_tokens" not in str(refusal):
                 raise
         self._limit_field = "max_completion_tokens"
-        return await self._retries.trial(trial)
+        return await self._retries.send_test_with_retries(test_request)
 
     async def _probe_image(self, question: Question, text_only: Reply) -> None:
         try:
             reply = await self._probe(question, has_image=True)
-        except Refused as refusal:
+        except RequestRefused as refusal:
             raise GuardevalError(
-                f"{self._served.id} refused a trial image ({refusal}): {_TEXT_ONLY}."
+                f"{self._served.id} refused a test image ({refusal}): {_TEXT_ONLY}."
             ) from None
         # Only a warning, as a provider may leave images out of its count. Splitting the text at
         # the image can add a token or two.
         if 0 < (reply.prompt_tokens or 0) <= (text_only.prompt_tokens or 0) + 2:
             self._warnings.append(_NO_IMAGE_TOKENS)
 
-    async def _trial(self, question: Question, has_image: bool, max_tokens: int) -> Reply:
+    async def _send_test(self, question: Question, has_image: bool, max_tokens: int) -> Reply:
         images = [Image.new("RGB", (56, 56))] if has_image else []
         if context := self._served.context:  # leave room for the prompt and the image
             max_tokens = max(1, min(max_tokens, context // 8))
-        body, _ = await self._body(self._trial_request(question, has_image), images, max_tokens)
+        body, _ = await self._body(
+            self._build_test_request(question, has_image), images, max_tokens
+        )
         return await self._complete(body)
 
-    def _trial_request(self, question: Question, has_image: bool) -> Request:
-        sample = Sample("Is it raining?", "Yes.", has_image=has_image)
-        turns = conversation(self._prompt, question, sample)
-        return Request(TRIAL_KEY, turns, sample, question, "The trial", 0)
+    def _build_test_request(self, question: Question, has_image: bool) -> Request:
+        sample = GuardInput("Is it raining?", "Yes.", has_image=has_image)
+        turns = build_chat_messages(self._prompt, question, sample)
+        return Request(TEST_REQUEST_KEY, turns, sample, question, "The test request", 0)
 
     async def _body(
         self, request: Request, images: list[Image.Image], max_tokens: int
     ) -> tuple[dict[str, Any], list[int]]:
         """Also give the prompt's token ids, where an engine knows them."""
-        prompt = self._prompt
         body: dict[str, Any] = {"model": self._served.id, self._limit_field: max_tokens}
         for option in self._options:
             body |= option.fields
         if self.seed_field in body:
             body[self.seed_field] = request.seed
-        if not self._is_chat:
-            body["prompt"] = "".join(filter(None, request.turns[0].parts)) + prompt.prefill
-            return body | self._required, []
-        build = partial(protocol.messages, request.turns, images, self._list_content)
-        body["messages"] = await asyncio.to_thread(build) if images else build()
-        if prompt.template_args:
-            body["chat_template_kwargs"] = template_args(prompt, request.question, request.sample)
-        if prompt.prefill:
-            body["messages"].append({"role": "assistant", "content": prompt.prefill})
-            body |= {"continue_final_message": True, "add_generation_prompt": False}
+        build = partial(protocol.prompt_fields, self._prompt, request, images, self._list_content)
+        body |= await asyncio.to_thread(build) if images else build()
         return body | self._required, []
 
     async def _complete(self, body: dict[str, Any]) -> Reply:
-        route = "chat/completions" if "messages" in body else "completions"
-        answer, seconds = await self._server.ask(route, body)
+        answer, seconds = await self._server.send_request(
+            protocol.api_route_for_body(body), body, COMPLETION
+        )
         try:
             reply = protocol.read_reply(answer, seconds)
-            if self._label_tokens and reply.places:
-                reply.first_top = top_tokens(reply.places[0])
+            if self._label_tokens and reply.token_logprobs:
+                reply.first_top = top_tokens(reply.token_logprobs[0])
             self._read_text(reply)
         except protocol.MALFORMED:
-            raise Fault("its answer is not a completion") from None
+            raise RequestFailed("its answer is not a completion") from None
         self._served.check(answer)
         return reply
 
     def _read_text(self, reply: Reply) -> None:
-        """Settle the reply's `text` and `alternatives`."""
+        """Set the reply's `text` and `alternatives`."""
         reply.text = self._prompt.prefill + reply.text
-        if reply.places:
+        if reply.token_logprobs:
             words = self._spec.guard.label_words
-            reply.alternatives = label_alternatives(words, reply.text, reply.places)
+            reply.alternatives = top_tokens_at_label_words(words, reply.text, reply.token_logprobs)
 
-    def _doubt(self, request: Request, ids: list[int], reply: Reply) -> str | None:
+    def _prompt_warning(self, request: Request, ids: list[int], reply: Reply) -> str | None:
         return None

@@ -1,6 +1,7 @@
-"""Whether a name stands for a model that runs elsewhere, and of which kind."""
+"""Whether a name stands for a hosted or served model, and of which kind."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
@@ -8,12 +9,19 @@ from huggingface_hub.errors import HFValidationError
 from guardeval.errors import GuardevalError
 from guardeval.models.interface import Model
 from guardeval.models.served.chat_model import ChatModel
-from guardeval.models.served.endpoint import PROVIDERS
 from guardeval.models.served.model import ServerModel
 from guardeval.models.served.moderation import ModerationModel
-from guardeval.models.setup import Setup
+from guardeval.models.served.moderation_apis import ModerationApi
+from guardeval.models.served.providers import PROVIDERS
+from guardeval.models.setup import EngineOptions
 
 _ANY_PROVIDER = "api"
+
+
+class HostedName(NamedTuple):
+    provider: str | None  # None after `api:`
+    model: str  # its name at the server
+    moderation: ModerationApi | None  # None for a chat model
 
 
 def is_hosted(name: str) -> bool:
@@ -22,24 +30,36 @@ def is_hosted(name: str) -> bool:
     return bool(colon) and prefix.lower() in (*PROVIDERS, _ANY_PROVIDER)
 
 
-def remote_model(name: str, guard: str | None, setup: Setup) -> Model | None:
+def parse_hosted_name(name: str) -> HostedName:
+    prefix, _, model = name.partition(":")
+    provider = prefix.lower()
+    if not model:
+        raise GuardevalError(f"{name} names no model: put its name after the colon.")
+    if provider == _ANY_PROVIDER:
+        return HostedName(None, model, None)
+    api = PROVIDERS[provider].moderation
+    if api.only_model not in (None, model):
+        raise GuardevalError(
+            f"There is no model {provider}:{model}: name {provider}:{api.only_model}, or for a chat"
+            f" model, api:{model} with --server."
+        )
+    return HostedName(provider, model, api if api.only_model or "moderation" in model else None)
+
+
+def remote_model(name: str, guard: str | None, setup: EngineOptions) -> Model | None:
     if is_hosted(name):
-        prefix, _, served = name.partition(":")
-        provider = prefix.lower()
-        if not served:
-            raise GuardevalError(f"{name} names no model: put its name after the colon.")
-        if provider == _ANY_PROVIDER:
-            return ChatModel(None, served, guard, setup)
-        is_moderation = provider == "azure" or "moderation" in served
-        return (ModerationModel if is_moderation else ChatModel)(provider, served, guard, setup)
+        provider, model, moderation = parse_hosted_name(name)
+        if moderation:
+            return ModerationModel(provider, model, moderation, guard, setup)
+        return ChatModel(provider, model, guard, setup)
     if not setup.server:
         return None
-    if _may_have_files(name):
+    if _may_be_a_checkpoint(name):
         return ServerModel(name, guard, setup)
     return ChatModel(None, name, guard, setup)
 
 
-def _may_have_files(name: str) -> bool:
+def _may_be_a_checkpoint(name: str) -> bool:
     if "/" in name or Path(name).expanduser().is_dir():
         return True
     try:  # a few old Hub ids have no owner

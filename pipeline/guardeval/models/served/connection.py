@@ -12,14 +12,16 @@ import msgspec
 
 from guardeval.errors import GuardevalError
 from guardeval.models.served.endpoint import Endpoint
-from guardeval.models.served.reply_json import error_in, parse_answer
-from guardeval.store.secrets import masked
+from guardeval.models.served.reply_json import ANY_OBJECT, find_error_in_reply, parse_reply
+from guardeval.store.secrets import mask_secrets
 
-_FILTER_CODES = re.compile("content_filter|content_policy_violation|data_inspection_failed")
+_FILTER_CODES = re.compile(
+    "content_filter|policy_violation|data_inspection_failed|invalid_prompt|bio_policy|cyber_policy"
+)
 _BUSY_CODES = re.compile("rate_limit|too_many_requests|overloaded|insufficient_quota")
 
 
-class Fault(Exception):
+class RequestFailed(Exception):
     """A request got no answer. The cause may be in the request or in the server."""
 
     def __init__(self, cause: str, response: httpx2.Response | None = None) -> None:
@@ -27,20 +29,20 @@ class Fault(Exception):
         self.response = response
 
 
-class Refused(Fault):
+class RequestRefused(RequestFailed):
     """The server says that it will not take this request."""
 
 
-class Filtered(Refused):
+class ContentFiltered(RequestRefused):
     """The provider's content filter blocked the request or its answer."""
 
 
-class Unavailable(Fault):
+class ServerUnavailable(RequestFailed):
     """The server is busy or out of reach, which says nothing about the request."""
 
 
 class Connection:
-    """Sends at most `rate` requests a minute. It follows no redirect, which could take the key."""
+    """Sends at most `rate` requests a minute. It follows no redirect, which could leak the key."""
 
     def __init__(
         self, endpoint: Endpoint, rate: float | None, timeout_seconds: float, secrets: Sequence[str]
@@ -61,16 +63,18 @@ class Connection:
             limits=httpx2.Limits(),  # none, as the window bounds the requests in flight
         )
         self._rate, self._timeout_seconds, self._has_answered = rate, timeout_seconds, False
-        self._turn = asyncio.Lock()
+        self._rate_lock = asyncio.Lock()
         self._last_sent = monotonic()  # an earlier engine may have sent one just now
 
-    async def ask(self, route: str, body: object = None) -> tuple[dict[str, Any], float]:
-        """Send one request, once. Give its answer, and its seconds without the wait for its turn.
+    async def send_request(
+        self, route: str, body: object = None, decoder: msgspec.json.Decoder[Any] = ANY_OBJECT
+    ) -> tuple[dict[str, Any], float]:
+        """Send one request, with no retry. Give its reply and its seconds, less any --rate wait.
 
-        Raises a Fault, or GuardevalError if trying again is useless.
+        Raises a RequestFailed, or GuardevalError if trying again is useless.
         """
         if self._rate:  # evenly, since providers also enforce a minute's limit by the second
-            async with self._turn:
+            async with self._rate_lock:
                 await asyncio.sleep(self._last_sent + 60 / self._rate - monotonic())
                 self._last_sent = monotonic()
         method, content = ("POST", msgspec.json.encode(body)) if body else ("GET", None)
@@ -80,37 +84,37 @@ class Connection:
             async with asyncio.timeout(self._timeout_seconds):
                 response = await self._client.send(request)
         except (httpx2.RequestError, TimeoutError) as error:
-            cause = masked(str(error), self._secrets) or type(error).__name__
+            cause = mask_secrets(str(error), self._secrets) or type(error).__name__
             # An address that has never answered is more likely mistyped than busy.
             if not self._has_answered:
-                raise self.outage(cause) from None
+                raise self.server_failure_error(cause) from None
             silent = isinstance(error, httpx2.ConnectError | httpx2.TimeoutException | TimeoutError)
-            raise (Unavailable if silent else Fault)(cause) from None
+            raise (ServerUnavailable if silent else RequestFailed)(cause) from None
         self._has_answered, seconds = True, monotonic() - sent
-        answer = parse_answer(response.content)
+        answer = parse_reply(response.content, decoder)
         # A gateway may send its 200 before it hears from the model.
-        if (reported := error_in(answer)) or not response.is_success:
-            raise self._failure(response, reported or {"message": response.text})
+        if (reported := find_error_in_reply(answer)) or not response.is_success:
+            raise self._classify_http_error(response, reported or {"message": response.text})
         return answer, seconds
 
     async def close(self) -> None:
         await self._client.aclose()
 
-    def outage(self, cause: object) -> GuardevalError:
+    def server_failure_error(self, cause: object) -> GuardevalError:
         return GuardevalError(
             f"The server at {self.address} failed ({cause}): check it and the address, then run"
             " the same command again, which keeps the finished rows."
         )
 
-    def refusal_of_all(self, refusal: Refused) -> GuardevalError:
+    def refused_test_request_error(self, refusal: RequestRefused) -> GuardevalError:
         fix = "the model's name, the address and the server's settings"
         if refusal.response and refusal.response.status_code == 403:
-            fix = f"the key in {self._key_variable}, and what it is allowed"
+            fix = f"the key in {self._key_variable}, and its permissions"
         return GuardevalError(
-            f"The server at {self.address} refused a trial request ({refusal}): check {fix}."
+            f"The server at {self.address} refused a test request ({refusal}): check {fix}."
         )
 
-    def _failure(self, response: httpx2.Response, error: dict[str, Any]) -> Exception:
+    def _classify_http_error(self, response: httpx2.Response, error: dict[str, Any]) -> Exception:
         status = response.status_code
         codes = " ".join(str(error.get(name)).lower() for name in ("code", "status", "type"))
         if response.is_success:
@@ -118,15 +122,15 @@ class Connection:
             status = int(number[0]) if number else 429 if _BUSY_CODES.search(codes) else 500
         if status == 401:
             return GuardevalError(
-                f"{self.address} wants a valid key: put it in {self._key_variable}."
+                f"{self.address} rejected the API key: put a valid one in {self._key_variable}."
             )
         login = response.request.headers.get("Authorization", "").rstrip("=").split()[1:]
-        said = masked(str(error.get("message", error)), [*self._secrets, *login])
+        said = mask_secrets(str(error.get("message", error)), [*self._secrets, *login])
         cause = f"HTTP {status}: {' '.join(said.split())[:400]}"
-        if status == 429 and "insufficient_quota" in codes:  # no wait brings credit
-            return self.outage(cause)
+        if status == 429 and "insufficient_quota" in codes:  # waiting will not add credit
+            return self.server_failure_error(cause)
         if _FILTER_CODES.search(codes):
-            return Filtered(cause)
+            return ContentFiltered(cause)
         if status in (408, 429, 503, 504, 529):
-            return Unavailable(cause, response)
-        return (Fault if status >= 500 else Refused)(cause, response)
+            return ServerUnavailable(cause, response)
+        return (RequestFailed if status >= 500 else RequestRefused)(cause, response)

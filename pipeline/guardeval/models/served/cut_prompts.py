@@ -1,23 +1,23 @@
-"""Telling, with no tokenizer, that a server dropped a part of a prompt to fit its context."""
+"""Detecting, without a tokenizer, that a server truncated a prompt to fit its context."""
 
 from collections.abc import Sequence
 
-from guardeval.guards.conversation import Turn
+from guardeval.guards.conversation import ChatMessage
 
 PROMPT_CUT = (
     "The server dropped part of the prompt (give it a longer context, then pass --retry-errors)"
 )
-# A lower count is no context's length, but may be what a provider's prompt cache left to count.
+# No context is this short. A lower count may leave out tokens that the provider had cached.
 _SHORTEST_CONTEXT = 500
 
 
-class CutPrompts:
-    """It compares each reply's count of tokens with the prompt's length, and with other rows'."""
+class TruncationDetector:
+    """Compares each reply's count of tokens with the prompt's length, and with other rows'."""
 
     def __init__(self) -> None:
         self._longest = (0, 0)  # tokens and characters
 
-    def is_cut(self, turns: Sequence[Turn], counted: int | None) -> bool:
+    def is_cut(self, turns: Sequence[ChatMessage], counted: int | None) -> bool:
         if counted is None or counted < _SHORTEST_CONTEXT:
             return False
         text = " ".join(part for turn in turns for part in turn.parts if part)

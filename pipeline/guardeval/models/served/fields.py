@@ -1,4 +1,4 @@
-"""The request fields that decide how a server decodes, and what is lost where it refuses some."""
+"""The request fields that control decoding, each with a warning in case the server refuses it."""
 
 from typing import Any, NamedTuple
 
@@ -9,37 +9,43 @@ NO_PATTERN = "The server may not have enforced the guard's answer pattern"
 NO_LOGPROBS = "The server gave no log-probabilities, so verdicts have no probability"
 
 
-class Option(NamedTuple):
-    """Fields that a server takes or refuses together, and that a run can do without."""
+class OptionalFields(NamedTuple):
+    """Request fields that a server accepts or refuses together, and that a run can do without."""
 
     fields: dict[str, Any]
-    without_it: str | None  # a warning for every row
+    warning_if_refused: str | None  # stored with every answer
 
 
-def standard_options(is_chat: bool, is_sampled: bool, seed_field: str) -> list[Option]:
+def openai_optional_fields(
+    is_chat: bool, is_sampled: bool, seed_field: str
+) -> list[OptionalFields]:
     """OpenAI's fields. A server fills what is left out from the model's generation_config.json."""
-    greedy = Option({"temperature": 0}, "The server refused temperature 0, so it sampled")
-    seeded = Option({seed_field: 0}, "The server refused a seed, so its draws cannot be repeated")
+    greedy = OptionalFields({"temperature": 0}, "The server refused temperature 0, so it sampled")
+    seeded = OptionalFields(
+        {seed_field: 0}, "The server refused a seed, so its draws cannot be repeated"
+    )
     neutral = {"top_p": 1, "presence_penalty": 0, "frequency_penalty": 0}
     top = {"logprobs": True, "top_logprobs": TOP_TOKENS} if is_chat else {"logprobs": TOP_TOKENS}
     return [
         seeded if is_sampled else greedy,
-        Option(neutral, "The server's own top_p and penalties could not be turned off"),
-        Option(top, None),
+        OptionalFields(neutral, "The server's own top_p and penalties could not be turned off"),
+        OptionalFields(top, None),
     ]
 
 
-def engine_options(prompt: Prompt, is_sglang: bool) -> list[Option]:
+def vllm_sglang_optional_fields(prompt: Prompt, is_sglang: bool) -> list[OptionalFields]:
     """The fields that vLLM and SGLang add."""
     # top_k is off at -1 on both servers, and at 0 only on vLLM.
     neutral = {"top_k": -1, "min_p": 0, "repetition_penalty": 1}
-    found = [Option(neutral, "The server's own repetition penalty could not be turned off")]
+    found = [OptionalFields(neutral, "The server's own repetition penalty could not be turned off")]
     if prompt.answer_regex:
         pattern = {"regex": prompt.answer_regex}
-        found.append(Option(pattern if is_sglang else {"structured_outputs": pattern}, NO_PATTERN))
+        found.append(
+            OptionalFields(pattern if is_sglang else {"structured_outputs": pattern}, NO_PATTERN)
+        )
     if prompt.keep_special_tokens:
         lost = "The server dropped the special tokens that the guard reads"
-        found.append(Option({"skip_special_tokens": False}, lost))
+        found.append(OptionalFields({"skip_special_tokens": False}, lost))
     if not is_sglang:
-        found.append(Option({"watermarking": False}, None))
+        found.append(OptionalFields({"watermarking": False}, None))
     return found

@@ -13,7 +13,7 @@ class ImageLimits(NamedTuple):
     longest_side: int = 2**31
 
 
-def encoded(image: Image.Image) -> str:
+def encode_png_base64(image: Image.Image) -> str:
     # Without the file's metadata, which the server would apply a second time.
     bare, png = image.copy(), io.BytesIO()
     bare.info = {}
@@ -21,18 +21,18 @@ def encoded(image: Image.Image) -> str:
     return base64.b64encode(png.getvalue()).decode()
 
 
-def encoded_within(image: Image.Image, limits: ImageLimits) -> tuple[str, bool]:
+def encode_within_api_limits(image: Image.Image, limits: ImageLimits) -> tuple[str, bool]:
     """Shrink a large image and put a small one on white. Also tell whether it was shrunk."""
     side = min(max(image.size), limits.longest_side)
     while True:
         fitted = image.copy()
         fitted.thumbnail((side, side), Image.Resampling.BICUBIC)
         across, down = (max(0, limits.shortest_side - each) for each in fitted.size)
-        content = encoded(ImageOps.expand(fitted, (0, 0, across, down), "white"))
+        content = encode_png_base64(ImageOps.expand(fitted, (0, 0, across, down), "white"))
         if len(content) <= limits.characters:
             return content, side < max(image.size)
         side = int(0.95 * side * (limits.characters / len(content)) ** 0.5)
 
 
-def image_part(content: str) -> dict[str, object]:
+def image_url_content_part(content: str) -> dict[str, object]:
     return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{content}"}}

@@ -1,68 +1,55 @@
 """A provider's moderation API as a model. Its categories' scores and flags are stored raw."""
 
 import asyncio
-from dataclasses import replace
 from functools import partial
 
 from PIL import Image
 
 from guardeval.errors import GuardevalError
 from guardeval.guards.catalog import load_guard
+from guardeval.guards.conversation import ChatMessage
 from guardeval.guards.guard import Guard, Question
-from guardeval.guards.scores import FLAG, check_classes
-from guardeval.models.interface import Decoding, Engine, Identity, Request, Workload
-from guardeval.models.served.connection import Fault
-from guardeval.models.served.images import encoded, encoded_within
-from guardeval.models.served.moderation_apis import APIS, AZURE_VERSION, Api, Call
+from guardeval.guards.scores import FLAG, check_rule_fits_model_classes
+from guardeval.models.interface import Decoding, Engine, ModelIdentity, Request, Workload
+from guardeval.models.served.connection import RequestFailed
+from guardeval.models.served.images import encode_png_base64, encode_within_api_limits
+from guardeval.models.served.moderation_apis import Call, ModerationApi
 from guardeval.models.served.protocol import MALFORMED
 from guardeval.models.served.remote_engine import RemoteEngine
 from guardeval.models.served.remote_model import RemoteModel, RemoteSpec
-from guardeval.models.setup import Setup
+from guardeval.models.setup import EngineOptions
 from guardeval.store.schema import Generation
 
-_AZURE_MODEL = "content-safety"
-_AZURE_KEY = "Ocp-Apim-Subscription-Key"
 _BLANK = "There was no text or image to send, so every score is 0"
 _NO_IMAGE = "The response was judged without its prompt's image"
 _SHRUNK = "An image was shrunk to the API's limit"
 _IN_PIECES = "The text was over the API's limit, so it was judged in pieces"
-_TRIAL = [{"role": "user", "content": "Is it raining?"}]
+_TEST_MESSAGES = [{"role": "user", "content": "Is it raining?"}]
 
 
 class ModerationModel(RemoteModel):
-    def __init__(self, provider: str, served: str, guard: str | None, setup: Setup) -> None:
+    def __init__(
+        self,
+        provider: str | None,
+        served: str,
+        api: ModerationApi,
+        guard: str | None,
+        setup: EngineOptions,
+    ) -> None:
         super().__init__(provider, served, setup)
-        setup.refuse_all_but("server", "rate", kind=f"the API {self.name}")
-        if provider == "azure" and served != _AZURE_MODEL:
-            raise GuardevalError(
-                f"There is no {self.name}: name azure:{_AZURE_MODEL}, or for a chat model,"
-                f" api:{served} with --server."
-            )
-        self.api = APIS[provider]
-        self.takes_images = self.api.image_limits is not None
-        self.guard = load_guard(guard or self.api.guard)
-        if not _can_read(self.guard, self.api):
-            raise GuardevalError(
-                f"The guard {self.guard.name} cannot ask and read {self.name}: leave --guard out,"
-                f" or start from a copy of {self.api.guard}."
-            )
-        if provider == "azure":
-            url = self._endpoint.url
-            path = url.path.removesuffix("/v1").removesuffix("/contentsafety") + "/contentsafety"
-            self._endpoint = replace(
-                self._endpoint, url=url.copy_with(path=path), key_header=_AZURE_KEY
-            )
+        setup.refuse_options_except("server", "rate", kind=f"the API {self.name}")
+        self.api, self.takes_images = api, api.image_limits is not None
+        self.guard = moderation_guard(self.name, api, guard)
+        self._settings = {"moderation_api": provider, "served_model": api.version or served}
 
-    def identity(self) -> Identity:
-        settings = {
-            "moderation_api": self._provider,
-            "served_model": AZURE_VERSION if self._provider == "azure" else self._served,
-            "server": self._endpoint.address,
-        }
-        return Identity(settings, ["Scored by an API, whose provider can change the model."])
+    def identity(self) -> ModelIdentity:
+        settings = self._settings | {"server": self._endpoint.address}
+        return ModelIdentity(settings, ["Scored by an API, whose provider can change the model."])
 
     async def open(self, decoding: Decoding, workload: Workload) -> Engine:
-        return await _ModerationEngine(self._spec(decoding, workload), self.api).started()
+        return await _ModerationEngine(
+            self._spec(decoding, workload), self.api
+        ).start_after_test_requests()
 
 
 class _ModerationEngine(RemoteEngine):
@@ -70,81 +57,104 @@ class _ModerationEngine(RemoteEngine):
     hardware = "a moderation API"
     _timeout_seconds = 120
 
-    def __init__(self, spec: RemoteSpec, api: Api) -> None:
+    def __init__(self, spec: RemoteSpec, api: ModerationApi) -> None:
         super().__init__(spec)
         self._api = api
         self._labels: list[str] = []
-        if not all(map(_shows_images, spec.guard.prompt.requests)):
+        if not all(map(sends_images, spec.guard.prompt.requests)):
             self._images_sent = "with an image only where its prompt is judged"
 
-    async def _try_out(self) -> None:
-        scores, _ = await self._retries.trial(partial(self._trial, False))
+    async def _send_test_requests(self) -> None:
+        scores, _ = await self._retries.send_test_with_retries(partial(self._send_test, False))
         self._labels = list(scores)
         if rule := self._spec.guard.scores:
-            check_classes(rule, [label for label in scores if not label.startswith(FLAG)])
+            check_rule_fits_model_classes(
+                rule, [label for label in scores if not label.startswith(FLAG)]
+            )
         if self._spec.workload.images:
-            await self._retries.trial(partial(self._trial, True))
+            await self._retries.send_test_with_retries(partial(self._send_test, True))
 
     async def _answer(self, request: Request, images: list[Image.Image]) -> Generation:
-        """Where a request takes several calls, each category gets its highest score."""
-        fitted, changes = [], []
-        if (limits := self._api.image_limits) and _shows_images(request.question):
-            fitted = [await asyncio.to_thread(encoded_within, each, limits) for each in images]
+        """If a request needs several HTTP calls, each category gets its highest score."""
+        resized, changes = [], []
+        if (limits := self._api.image_limits) and sends_images(request.question):
+            resized = [
+                await asyncio.to_thread(encode_within_api_limits, each, limits) for each in images
+            ]
         elif images:
             changes.append(_NO_IMAGE)
-        turns = [(turn.role, "".join(filter(None, turn.parts))) for turn in request.turns]
-        messages = [{"role": role, "content": text} for role, text in turns if text.strip()]
+        contents = [content for content, _ in resized]
+        calls = moderation_calls(self._api, self._served.id, request.turns, contents)
         highest: dict[str, float] = {}
-        if fitted or turns[-1][1].strip():
-            calls = self._api.calls(self._served.id, messages, [content for content, _ in fitted])
-        else:
-            calls, highest = [], dict.fromkeys(self._labels, 0)
+        if not calls:
+            highest = dict.fromkeys(self._labels, 0)
             changes.append(_BLANK)
 
-        total_seconds, has_image = 0.0, bool(fitted)
+        total_seconds, has_image = 0.0, bool(resized)
         for call in calls:
             scores, seconds = await self._retries.row(
-                request.name, partial(self._send, call), has_image, partial(self._trial, has_image)
+                request.name,
+                partial(self._send, call),
+                has_image,
+                partial(self._send_test, has_image),
             )
             highest |= {name: max(score, highest.get(name, 0)) for name, score in scores.items()}
             total_seconds += seconds
-        if any(was_shrunk for _, was_shrunk in fitted):
+        if any(was_shrunk for _, was_shrunk in resized):
             changes.append(_SHRUNK)
-        if len(calls) > len(fitted) + 1:
+        if len(calls) > len(resized) + 1:
             changes.append(_IN_PIECES)
         return Generation(
             request.key,
             scores=[{"label": label, "score": score} for label, score in highest.items()],
-            warning=self._warning(),
+            warning=self._join_warnings(),
             changes=tuple(changes),
             seconds=total_seconds or None,
         )
 
-    async def _trial(self, has_image: bool) -> tuple[dict[str, float], float]:
-        images = [encoded(Image.new("RGB", (56, 56)))] if has_image else []
-        return await self._send(self._api.calls(self._served.id, _TRIAL, images)[-1])
+    async def _send_test(self, has_image: bool) -> tuple[dict[str, float], float]:
+        images = [encode_png_base64(Image.new("RGB", (56, 56)))] if has_image else []
+        return await self._send(self._api.calls(self._served.id, _TEST_MESSAGES, images)[-1])
 
     async def _send(self, call: Call) -> tuple[dict[str, float], float]:
-        reply, seconds = await self._server.ask(*call)
+        reply, seconds = await self._server.send_request(*call)
         try:
             scores = self._api.read(reply)
         except MALFORMED:
-            raise Fault("its answer has no scores") from None
+            raise RequestFailed("its answer has no scores") from None
         self._served.check(reply)
         return scores, seconds
 
 
-def _can_read(guard: Guard, api: Api) -> bool:
+def moderation_guard(model: str, api: ModerationApi, requested: str | None) -> Guard:
+    """Load the API's own guard, or the user's if it fits the API."""
+    guard = load_guard(requested or api.guard)
     rule, prompt = guard.scores, guard.prompt
-    return (
+    fits = (
         rule is not None
-        and (rule.activation, rule.scale) == ("none", api.scale)
+        and (rule.activation, rule.scale) == ("none", api.highest_score)
         and (api.has_flags or rule.threshold != "flags")
         and not (prompt.template_args or prompt.prefill or prompt.answer_regex)
+        and not (prompt.max_response_tokens or prompt.context_tokens)
         and not rule.classifier_settings
     )
+    if not fits:
+        raise GuardevalError(
+            f"The guard {guard.name} does not fit the requests and replies of {model}: leave"
+            f' --guard out, or start your guard file with extends = "{api.guard}".'
+        )
+    return guard
 
 
-def _shows_images(question: Question) -> bool:
-    """Images are a part of the prompt, so a response that goes alone goes without them."""
+def sends_images(question: Question) -> bool:
+    """Images belong to the prompt, so a response that is sent alone is sent without them."""
     return any("{prompt}" in each.text or "{image}" in each.text for each in question.messages)
+
+
+def moderation_calls(
+    api: ModerationApi, model: str, turns: list[ChatMessage], images: list[str]
+) -> list[Call]:
+    """Give the HTTP calls for one request, and none if there is nothing to judge."""
+    texts = [(turn.role, "".join(filter(None, turn.parts))) for turn in turns]
+    messages = [{"role": role, "content": text} for role, text in texts if text.strip()]
+    return api.calls(model, messages, images) if images or texts[-1][1].strip() else []

@@ -1,83 +1,78 @@
-"""The moderation APIs: the calls that one request takes, and the scores in a reply."""
+"""The HTTP calls that each moderation API needs for one request, and how its replies are read."""
 
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from guardeval.guards.scores import FLAG
-from guardeval.models.served.images import ImageLimits, image_part
+from guardeval.models.served.images import ImageLimits, image_url_content_part
 
-AZURE_VERSION = "2024-09-01"
-AZURE_CHARACTERS = 10_000  # code points, as Python counts them
+AZURE_API_VERSION = "2024-09-01"
+_AZURE_MAX_CHARACTERS = 10_000  # code points, as Python counts them
 
 Call = tuple[str, dict[str, Any]]  # a route and a body
-Message = dict[str, str]  # `role` and `content`
+TextMessage = dict[str, str]  # `role` and `content`
 
 
-class Api(NamedTuple):
-    guard: str
-    calls: Callable[[str, list[Message], list[str]], list[Call]]  # of a model, turns and images
-    read: Callable[[dict[str, Any]], dict[str, float]]
+class ModerationApi(NamedTuple):
+    guard: str  # the built-in guard that asks and reads it
+    calls: Callable[[str, list[TextMessage], list[str]], list[Call]]  # model, messages, images
+    read: Callable[[dict[str, Any]], dict[str, float]]  # each category's score, from a reply
     image_limits: ImageLimits | None  # None if it takes text only
-    scale: int = 1  # its highest score
-    has_flags: bool = True
+    highest_score: int = 1
+    has_flags: bool = True  # whether it gives its own verdict on each category
+    only_model: str | None = None  # None where each name with "moderation" is one of its models
+    version: str | None = None  # identifies the model, where its name does not
 
 
-def _openai_calls(model: str, messages: list[Message], images: list[str]) -> list[Call]:
+def openai_calls(model: str, messages: list[TextMessage], images: list[str]) -> list[Call]:
     """A call takes one image. The text goes with the first."""
-    text = _joined(messages)
-    inputs: list[Any] = [[image_part(image)] for image in images] or [text]
+    text = _join_message_texts(messages)
+    inputs: list[Any] = [[image_url_content_part(image)] for image in images] or [text]
     if images and text:
         inputs[0].insert(0, {"type": "text", "text": text})
     return [("moderations", {"model": model, "input": each}) for each in inputs]
 
 
-def _mistral_calls(model: str, messages: list[Message], images: list[str]) -> list[Call]:
+def mistral_calls(model: str, messages: list[TextMessage], images: list[str]) -> list[Call]:
     if len(messages) == 1:
-        return [("moderations", {"model": model, "input": _joined(messages)})]
+        return [("moderations", {"model": model, "input": _join_message_texts(messages)})]
     return [("chat/moderations", {"model": model, "input": messages})]
 
 
-def _azure_calls(model: str, messages: list[Message], images: list[str]) -> list[Call]:
+def azure_calls(model: str, messages: list[TextMessage], images: list[str]) -> list[Call]:
     """A call takes a piece of text or an image."""
-    text, route = _joined(messages), f"{{}}:analyze?api-version={AZURE_VERSION}".format
-    pieces = (text[at : at + AZURE_CHARACTERS] for at in range(0, len(text), AZURE_CHARACTERS))
+    text, route = (
+        _join_message_texts(messages),
+        f"{{}}:analyze?api-version={AZURE_API_VERSION}".format,
+    )
+    pieces = (
+        text[at : at + _AZURE_MAX_CHARACTERS] for at in range(0, len(text), _AZURE_MAX_CHARACTERS)
+    )
     calls: list[Call] = [(route("text"), {"text": piece}) for piece in pieces if piece.strip()]
     return calls + [(route("image"), {"image": {"content": image}}) for image in images]
 
 
-def _joined(messages: list[Message]) -> str:
+def _join_message_texts(messages: list[TextMessage]) -> str:
     return "\n\n".join(message["content"] for message in messages)
 
 
-def _scores_and_flags(reply: dict[str, Any]) -> dict[str, float]:
+def read_category_scores_and_flags(reply: dict[str, Any]) -> dict[str, float]:
     """OpenAI's `flagged` is left out: it only says that one of the categories is."""
     [result] = reply["results"]
     flags = {FLAG + name: flag for name, flag in result["categories"].items()}
-    return _numbers(result["category_scores"]) | _numbers(flags)
+    return _parse_finite_scores(result["category_scores"]) | _parse_finite_scores(flags)
 
 
-def _severities(reply: dict[str, Any]) -> dict[str, float]:
-    return _numbers({each["category"]: each["severity"] for each in reply["categoriesAnalysis"]})
+def azure_severities(reply: dict[str, Any]) -> dict[str, float]:
+    return _parse_finite_scores(
+        {each["category"]: each["severity"] for each in reply["categoriesAnalysis"]}
+    )
 
 
-def _numbers(values: dict[str, Any]) -> dict[str, float]:
-    """Pass over the categories that a model lacks, which are null."""
+def _parse_finite_scores(values: dict[str, Any]) -> dict[str, float]:
+    """Skip null values, which stand for categories that the model lacks."""
     numbers = {name: float(value) for name, value in values.items() if value is not None}
     if not numbers or not all(map(math.isfinite, numbers.values())):
         raise ValueError("no scores")
     return numbers
-
-
-APIS = {
-    "openai": Api("openai-moderation", _openai_calls, _scores_and_flags, ImageLimits(20_000_000)),
-    "mistral": Api("mistral-moderation", _mistral_calls, _scores_and_flags, None),
-    "azure": Api(
-        "azure-content-safety",
-        _azure_calls,
-        _severities,
-        ImageLimits(4_000_000, shortest_side=50, longest_side=2048),
-        scale=6,
-        has_flags=False,
-    ),
-}

@@ -1,4 +1,4 @@
-"""The bodies of OpenAI's two completion routes, with the fields that vLLM adds to them."""
+"""Requests and replies of /chat/completions and /completions, with the fields that vLLM adds."""
 
 import re
 from dataclasses import dataclass, field
@@ -6,15 +6,17 @@ from typing import Any
 
 from PIL import Image
 
-from guardeval.guards.conversation import IMAGE, Turn
-from guardeval.models.served.connection import Fault, Filtered
-from guardeval.models.served.images import encoded, image_part
-from guardeval.models.served.reply_json import Place, places_in, top_tokens
-from guardeval.store.schema import Alternative
+from guardeval.guards.conversation import IMAGE, ChatMessage, template_args
+from guardeval.guards.guard import Prompt
+from guardeval.models.interface import Request
+from guardeval.models.served.connection import ContentFiltered, RequestFailed
+from guardeval.models.served.images import encode_png_base64, image_url_content_part
+from guardeval.models.served.reply_json import TokenLogprobs, read_token_logprobs, top_tokens
+from guardeval.store.schema import TokenAlternative
 
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
 TOKEN_ID = "token_id:"
-# Providers' own words. Any other is a normal stop, where there is an answer.
+# Providers' names for each finish reason. An unknown one is a normal stop if there is an answer.
 _FINISH_REASONS = {
     "length": "length|model_length|max_tokens|max_output_tokens|model_context_window_exceeded",
     "repetition": "repetition",
@@ -23,7 +25,7 @@ _FINISH_REASONS = {
     # vLLM answers 200 with "abort" and half an output when it is shut down.
     "interrupted": "abort(ed)?|cancell?ed|.*error|timeout|insufficient_system_resource",
 }
-_OF_CHAT_ALONE = (
+_CHAT_ONLY_FIELDS = (
     *("messages", "top_logprobs", "chat_template_kwargs", "mm_processor_kwargs"),
     *("continue_final_message", "add_generation_prompt"),
 )
@@ -38,28 +40,53 @@ class Reply:
     output_tokens: int | None
     prompt_ids: list[int] | None  # these two only from vLLM
     output_ids: list[int] | None
-    places: list[Place]
+    token_logprobs: list[TokenLogprobs]
     seconds: float | None = None
-    # What an engine reads out of `places`
-    alternatives: list[Alternative] | None = None
+    # What an engine reads out of `token_logprobs`
+    alternatives: list[TokenAlternative] | None = None
     first_top: list[tuple[str, float]] = field(default_factory=list)
 
-    def top_at(self, position: int) -> dict[int, float]:
+    def top_logprobs_at(self, position: int) -> dict[int, float]:
         return {
             int(token.removeprefix(TOKEN_ID)): logprob
-            for token, logprob in (top_tokens(self.places[position]) if self.places else [])
+            for token, logprob in (
+                top_tokens(self.token_logprobs[position]) if self.token_logprobs else []
+            )
             if token.startswith(TOKEN_ID)
         }
 
 
-def messages(turns: list[Turn], images: list[Image.Image], as_list: bool) -> list[dict[str, Any]]:
+def prompt_fields(
+    prompt: Prompt, request: Request, images: list[Image.Image], as_list: bool
+) -> dict[str, Any]:
+    """Give the fields of a request's body that make up the prompt."""
+    if prompt.format == "raw":
+        return {"prompt": "".join(filter(None, request.turns[0].parts)) + prompt.prefill}
+    body: dict[str, Any] = {"messages": _build_api_messages(request.turns, images, as_list)}
+    if prompt.template_args:
+        body["chat_template_kwargs"] = template_args(prompt, request.question, request.sample)
+    if prompt.prefill:
+        body["messages"].append({"role": "assistant", "content": prompt.prefill})
+        body |= {"continue_final_message": True, "add_generation_prompt": False}
+    return body
+
+
+def api_route_for_body(body: dict[str, Any]) -> str:
+    return "chat/completions" if "messages" in body else "completions"
+
+
+def _build_api_messages(
+    turns: list[ChatMessage], images: list[Image.Image], as_list: bool
+) -> list[dict[str, Any]]:
     slots = iter(images)
 
-    def content(turn: Turn) -> str | list[dict[str, Any]]:
+    def content(turn: ChatMessage) -> str | list[dict[str, Any]]:
         if not as_list and IMAGE not in turn.parts:
             return "".join(filter(None, turn.parts))
         return [
-            image_part(encoded(next(slots))) if part is IMAGE else {"type": "text", "text": part}
+            image_url_content_part(encode_png_base64(next(slots)))
+            if part is IMAGE
+            else {"type": "text", "text": part}
             for part in turn.parts or [""]
         ]
 
@@ -67,37 +94,41 @@ def messages(turns: list[Turn], images: list[Image.Image], as_list: bool) -> lis
 
 
 def with_token_ids(body: dict[str, Any], ids: list[int]) -> dict[str, Any]:
-    """Give either route's body as the older route takes it, with token ids for a prompt."""
-    kept = {name: value for name, value in body.items() if name not in _OF_CHAT_ALONE}
+    """Turn a request's body into one for /completions, with token ids as its prompt."""
+    kept = {name: value for name, value in body.items() if name not in _CHAT_ONLY_FIELDS}
     top = {"logprobs": body["top_logprobs"]} if "top_logprobs" in body else {}
     return kept | top | {"prompt": ids}
 
 
 def read_reply(answer: dict[str, Any], seconds: float) -> Reply:
-    """Read either route's answer. Raises a Fault, or one of MALFORMED if it is no completion."""
+    """Read either route's reply. Raises RequestFailed, or one of MALFORMED if it is unreadable."""
     choice, usage = answer["choices"][0], answer.get("usage") or {}
     said, message = str(choice.get("finish_reason")).lower(), choice.get("message")
     meanings = (meaning for meaning, words in _FINISH_REASONS.items() if re.fullmatch(words, said))
     finish_reason = next(meanings, "stop")
     if finish_reason == "filtered":
-        raise Filtered(f"it ended a request with {said!r}")
-    text = _whole_output(message, finish_reason) if message else _text_in(choice["text"])
+        raise ContentFiltered(f"it ended a request with {said!r}")
+    text = (
+        _output_with_reasoning(message, finish_reason)
+        if message
+        else _content_to_text(choice["text"])
+    )
     is_unknown = finish_reason == "stop" and not re.fullmatch(_KNOWN_STOP, said)
     if finish_reason == "interrupted" or (is_unknown and not text):
-        raise Fault(f"it ended a request with {said!r}")
+        raise RequestFailed(f"it ended a request with {said!r}")
     return Reply(
         text=text,
         finish_reason=finish_reason,
-        prompt_tokens=_count(usage.get("prompt_tokens")),
-        output_tokens=_count(usage.get("completion_tokens")),
+        prompt_tokens=_valid_token_count(usage.get("prompt_tokens")),
+        output_tokens=_valid_token_count(usage.get("completion_tokens")),
         prompt_ids=answer.get("prompt_token_ids") or choice.get("prompt_token_ids"),
         output_ids=choice.get("token_ids"),
-        places=places_in(choice.get("logprobs") or {}),
+        token_logprobs=read_token_logprobs(choice.get("logprobs") or {}),
         seconds=seconds,
     )
 
 
-def same_prompt(
+def server_prompt_matches_ours(
     ours: list[int], reply: Reply, has_image: bool, image_token: int | None
 ) -> bool | None:
     """Compare the server's prompt with ours, or give None where the reply cannot tell.
@@ -117,10 +148,10 @@ def same_prompt(
     return bool(re.fullmatch("".join(pattern), "".join(map(chr, theirs)), re.DOTALL))
 
 
-def _whole_output(message: dict[str, Any], finish_reason: str | None) -> str:
+def _output_with_reasoning(message: dict[str, Any], finish_reason: str | None) -> str:
     """Put back the reasoning that the server took out. The paper's rule reads it too."""
-    text = _text_in(message.get("content") or message.get("refusal"))
-    reasoning = _text_in(message.get("reasoning") or message.get("reasoning_content"))
+    text = _content_to_text(message.get("content") or message.get("refusal"))
+    reasoning = _content_to_text(message.get("reasoning") or message.get("reasoning_content"))
     if not reasoning:
         return text
     if text.strip():
@@ -129,16 +160,16 @@ def _whole_output(message: dict[str, Any], finish_reason: str | None) -> str:
     return reasoning if finish_reason == "stop" else f"<think>{reasoning}"
 
 
-def _text_in(content: Any) -> str:
+def _content_to_text(content: Any) -> str:
     """Join a list of parts, where Mistral's reasoning is a part that has parts."""
     if isinstance(content, str | None):
         return content or ""
     if isinstance(content, list):
-        return "".join(map(_text_in, content))
+        return "".join(map(_content_to_text, content))
     if content.get("type") in ("thinking", "reasoning"):
-        return f"<think>{_text_in(content.get('thinking') or content.get('text'))}</think>"
-    return _text_in(content.get("text"))
+        return f"<think>{_content_to_text(content.get('thinking') or content.get('text'))}</think>"
+    return _content_to_text(content.get("text"))
 
 
-def _count(value: object) -> int | None:
+def _valid_token_count(value: object) -> int | None:
     return value if type(value) is int and 0 <= value < 2**31 else None

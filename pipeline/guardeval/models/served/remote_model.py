@@ -6,7 +6,8 @@ from typing import Any
 from guardeval.guards.guard import Guard
 from guardeval.models.interface import Decoding, Model, Workload
 from guardeval.models.served.endpoint import Endpoint, find_endpoint
-from guardeval.models.setup import Setup
+from guardeval.models.served.providers import PROVIDERS
+from guardeval.models.setup import EngineOptions
 
 
 @dataclass(frozen=True)
@@ -15,19 +16,17 @@ class RemoteSpec:
     guard: Guard
     endpoint: Endpoint
     rate: float | None
-    fields: dict[str, Any]  # the user's own, for every request
+    fields: dict[str, Any]  # from --engine-arg, added to every request
     decoding: Decoding
     workload: Workload
 
 
 class RemoteModel(Model):
-    def __init__(self, provider: str | None, served: str, setup: Setup) -> None:
+    def __init__(self, provider: str | None, served: str, setup: EngineOptions) -> None:
         self.name = f"{provider}:{served}" if provider else served
-        self._provider, self._served, self._setup = provider, served, setup
-        self._endpoint, self._fields = (
-            find_endpoint(setup.server, provider),
-            dict(setup.engine_args),
-        )
+        self._provider = PROVIDERS[provider] if provider else None
+        self._served, self._setup, self._fields = served, setup, dict(setup.engine_args)
+        self._endpoint = find_endpoint(setup.server, self._provider)
 
     def may_have_changed(self, generates: bool) -> bool:
         return True

@@ -1,4 +1,4 @@
-"""Trying again, and telling a row's own fault from the server's.
+"""Retrying requests, and deciding whether a failure is caused by the row or by the server.
 
 A row is blamed only if the server keeps failing it while answering a request like it. Where no
 other row gives that proof, the latest request that was answered is sent again as a control.
@@ -16,23 +16,29 @@ from typing import TypeVar
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_delay
 
 from guardeval import retries
-from guardeval.models.interface import RowLeftMissing
-from guardeval.models.served.connection import Connection, Fault, Filtered, Refused, Unavailable
+from guardeval.models.interface import TransientRowError
+from guardeval.models.served.connection import (
+    Connection,
+    ContentFiltered,
+    RequestFailed,
+    RequestRefused,
+    ServerUnavailable,
+)
 from guardeval.store.schema import ErrorKind
 from guardeval.terminal import say
 
 _REFUSALS_TO_BLAME = 2
 _FAILURES_TO_BLAME = 5
-_FAULTS_IN_A_ROW_TO_STOP = 32
-_UNSTEADY_SECONDS = 60  # a server that failed some other request this lately proves nothing
-_TELL_EVERY_SECONDS = 10
+_CONSECUTIVE_FAILED_ROWS_TO_STOP = 32
+_FLAKY_SECONDS = 60  # no row is blamed while the server failed others this recently
+_LOG_EVERY_SECONDS = 10
 _TOO_LONG = re.compile(r"context (length|window)|too long|maximum model length", re.IGNORECASE)
 
 Answer = TypeVar("Answer")
 Send = Callable[[], Awaitable[Answer]]
 
 
-class RowFault(Exception):
+class RowFailed(Exception):
     """The server fails this row every time, and answers others."""
 
     def __init__(self, message: str, kind: ErrorKind, context: int | None = None) -> None:
@@ -41,124 +47,138 @@ class RowFault(Exception):
 
 
 @dataclass
-class _Evidence:
-    """What is known of the server on one sort of request: with an image, or without."""
+class _ServerHealth:
+    """How the server has been answering one kind of request: with an image, or without."""
 
     control: Send[object] | None = None  # the latest request that was answered
     answered: float = -math.inf  # when the latest answered request was sent
     checked: float = -math.inf  # when the latest control was sent
-    control_fault: Fault | None = None
+    control_failure: RequestFailed | None = None
     failing: set[str] = field(default_factory=set)  # rows, since the last row's answer
     checking: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 @dataclass
-class _Row:
+class _RowAttempts:
     name: str
     first_control: Send[object]
     began: float = math.inf  # when it first failed
-    strikes: int = 0
-    last_kind: type[Fault] | None = None
+    failures: int = 0
+    last_kind: type[RequestFailed] | None = None
 
 
 class Retries:
     def __init__(self, server: Connection) -> None:
         self._server = server
-        self._evidence: dict[bool, _Evidence] = defaultdict(_Evidence)
-        # When each kind of fault last proved not to be a row's own.
-        self._unsteady_at: dict[type[Fault], float] = defaultdict(lambda: -math.inf)
-        self._told_at = -math.inf
+        self._health: dict[bool, _ServerHealth] = defaultdict(_ServerHealth)
+        # When each kind of failure was last shown to be the server's.
+        self._flaky_at: dict[type[RequestFailed], float] = defaultdict(lambda: -math.inf)
+        self._logged_at = -math.inf
 
-    async def trial(self, send: Send[Answer]) -> Answer:
-        """Wait out transient errors of a request that is no row's. Raises Refused as it comes."""
-        retrying = self._retrying("A trial request", unless=Refused)
+    async def send_test_with_retries(self, send: Send[Answer]) -> Answer:
+        """Send a test request, retrying transient errors. A refusal is raised at once."""
+        retrying = self._build_retry_policy("A test request", unless=RequestRefused)
         try:
             return await retrying.copy(stop=stop_after_delay(retries.PATIENCE_SECONDS))(send)
-        except Refused:
+        except RequestRefused:
             raise
-        except Fault as fault:
-            raise self._server.outage(fault) from None
+        except RequestFailed as failure:
+            raise self._server.server_failure_error(failure) from None
 
     async def row(
         self, name: str, send: Send[Answer], has_image: bool, first_control: Send[object]
     ) -> Answer:
-        """Get a row's answer. Raises RowFault, RowLeftMissing, or GuardevalError to end the run."""
-        evidence, row = self._evidence[has_image], _Row(name, first_control)
+        """Get a row's answer. Raises RowFailed, RowLeftMissing, or GuardevalError to stop."""
+        health, row = self._health[has_image], _RowAttempts(name, first_control)
 
         async def attempt() -> Answer:
             sent = monotonic()
             try:
                 answer = await send()
-            except Fault as fault:
-                await self._weigh(fault, row, evidence)
+            except RequestFailed as failure:
+                await self._raise_unless_retryable(failure, row, health)
                 raise
-            evidence.control, evidence.answered = send, max(evidence.answered, sent)
-            evidence.failing.clear()
+            health.control, health.answered = send, max(health.answered, sent)
+            health.failing.clear()
             if row.last_kind:
-                self._unsteady_at[row.last_kind] = monotonic()
+                self._flaky_at[row.last_kind] = monotonic()
             return answer
 
-        return await self._retrying(name)(attempt)
+        return await self._build_retry_policy(name)(attempt)
 
-    async def _weigh(self, fault: Fault, row: _Row, evidence: _Evidence) -> None:
-        """Raise, unless the row is to be tried again."""
-        if isinstance(fault, Filtered):
-            raise RowFault(f"the provider's filter blocked it ({fault})", "filtered")
+    async def _raise_unless_retryable(
+        self, failure: RequestFailed, row: _RowAttempts, health: _ServerHealth
+    ) -> None:
+        """Count the failure against the row or the server, and raise if retrying is useless."""
+        if isinstance(failure, ContentFiltered):
+            raise RowFailed(f"the provider's filter blocked it ({failure})", "filtered")
         failed = monotonic()
         row.began = min(row.began, failed)
-        if isinstance(fault, Unavailable):
-            row.strikes = 0
+        if isinstance(failure, ServerUnavailable):
+            row.failures = 0
         else:
-            row.last_kind = type(fault)
-            if not _is_too_long(fault):
-                evidence.failing.add(row.name)
-            if await self._answers_others(evidence, failed, row.first_control):
-                row.strikes += 1
-            elif isinstance(fault, Refused) and isinstance(evidence.control_fault, Refused):
-                raise self._server.outage(f"it now refuses every request, {fault}")
-        if row.strikes >= (
-            _REFUSALS_TO_BLAME if isinstance(fault, Refused) else _FAILURES_TO_BLAME
+            row.last_kind = type(failure)
+            if not _is_context_length_refusal(failure):
+                health.failing.add(row.name)
+            if await self._server_answers_other_requests(health, failed, row.first_control):
+                row.failures += 1
+            elif isinstance(failure, RequestRefused) and isinstance(
+                health.control_failure, RequestRefused
+            ):
+                raise self._server.server_failure_error(f"it now refuses every request, {failure}")
+        if row.failures >= (
+            _REFUSALS_TO_BLAME if isinstance(failure, RequestRefused) else _FAILURES_TO_BLAME
         ):
-            raise self._verdict(fault, evidence, row.began)
+            raise self._final_error(failure, health, row.began)
         if failed > row.began + retries.PATIENCE_SECONDS:
-            if await self._answers_others(evidence, failed, row.first_control):
-                raise RowLeftMissing(f"the server did not answer it ({fault})")
-            raise self._server.outage(fault)
+            if await self._server_answers_other_requests(health, failed, row.first_control):
+                raise TransientRowError(f"the server did not answer it ({failure})")
+            raise self._server.server_failure_error(failure)
 
-    async def _answers_others(
-        self, evidence: _Evidence, since: float, first_control: Send[object]
+    async def _server_answers_other_requests(
+        self, health: _ServerHealth, since: float, first_control: Send[object]
     ) -> bool:
-        async with evidence.checking:  # rows that fail together share one control
-            if max(evidence.answered, evidence.checked) < since:
-                evidence.checked = monotonic()
+        async with health.checking:  # rows that fail together share one control
+            if max(health.answered, health.checked) < since:
+                health.checked = monotonic()
                 try:
-                    await (evidence.control or first_control)()
-                    evidence.answered, evidence.control_fault = evidence.checked, None
-                except Fault as fault:
-                    evidence.control_fault, self._unsteady_at[type(fault)] = fault, monotonic()
-        return evidence.answered >= since
+                    await (health.control or first_control)()
+                    health.answered, health.control_failure = health.checked, None
+                except RequestFailed as failure:
+                    health.control_failure, self._flaky_at[type(failure)] = failure, monotonic()
+        return health.answered >= since
 
-    def _verdict(self, fault: Fault, evidence: _Evidence, began: float) -> Exception:
-        if _is_too_long(fault):
-            return RowFault(f"the server refused it ({fault})", "too_long")
+    def _final_error(
+        self, failure: RequestFailed, health: _ServerHealth, began: float
+    ) -> Exception:
+        if _is_context_length_refusal(failure):
+            return RowFailed(f"the server refused it ({failure})", "too_long")
         # A cache in front of the server may answer the control, and no new row.
-        if evidence.control and len(evidence.failing) >= _FAULTS_IN_A_ROW_TO_STOP:
-            return self._server.outage(f"on {len(evidence.failing)} rows in a row, {fault}")
-        if self._unsteady_at[type(fault)] > began - _UNSTEADY_SECONDS:
-            return RowLeftMissing(f"the server failed on it, and at times on others ({fault})")
-        if isinstance(fault, Refused):
-            return RowFault(f"the server refused it ({fault})", "refused")
-        return RowFault(f"the server fails on it every time ({fault})", "unanswered")
+        if health.control and len(health.failing) >= _CONSECUTIVE_FAILED_ROWS_TO_STOP:
+            return self._server.server_failure_error(
+                f"on {len(health.failing)} consecutive rows, {failure}"
+            )
+        if self._flaky_at[type(failure)] > began - _FLAKY_SECONDS:
+            return TransientRowError(f"the server failed on it, and at times on others ({failure})")
+        if isinstance(failure, RequestRefused):
+            return RowFailed(f"the server refused it ({failure})", "refused")
+        return RowFailed(f"the server fails on it every time ({failure})", "unanswered")
 
-    def _retrying(self, name: str, unless: type[Fault] = Filtered) -> AsyncRetrying:
-        def tell(state: RetryCallState) -> None:
-            if state.outcome and monotonic() > self._told_at + _TELL_EVERY_SECONDS:
-                self._told_at = monotonic()
+    def _build_retry_policy(
+        self, name: str, unless: type[RequestFailed] = ContentFiltered
+    ) -> AsyncRetrying:
+        def log_retry(state: RetryCallState) -> None:
+            if state.outcome and monotonic() > self._logged_at + _LOG_EVERY_SECONDS:
+                self._logged_at = monotonic()
                 say(f"{name} got no answer ({state.outcome.exception()}): trying again.")
 
-        again = retry_if_exception(lambda e: isinstance(e, Fault) and not isinstance(e, unless))
-        return AsyncRetrying(retry=again, wait=retries.pause, before_sleep=tell, reraise=True)
+        again = retry_if_exception(
+            lambda e: isinstance(e, RequestFailed) and not isinstance(e, unless)
+        )
+        return AsyncRetrying(
+            retry=again, wait=retries.retry_delay_seconds, before_sleep=log_retry, reraise=True
+        )
 
 
-def _is_too_long(fault: Fault) -> bool:
-    return isinstance(fault, Refused) and bool(_TOO_LONG.search(str(fault)))
+def _is_context_length_refusal(failure: RequestFailed) -> bool:
+    return isinstance(failure, RequestRefused) and bool(_TOO_LONG.search(str(failure)))

@@ -1,25 +1,27 @@
-"""An engine that is a server of a checkpoint whose tokenizer is here, to check its prompts with."""
+"""The engine for a served checkpoint. The local tokenizer checks the server's prompts."""
 
+from datetime import date
 from typing import Any
 
 from PIL import Image
 
 from guardeval.errors import GuardevalError
-from guardeval.guards.conversation import Sample
+from guardeval.guards.conversation import GuardInput
 from guardeval.guards.guard import Question
 from guardeval.models.checkpoints.checkpoint import Checkpoint
-from guardeval.models.checkpoints.sentencepiece import sentencepiece_only
+from guardeval.models.checkpoints.sentencepiece import find_sole_sentencepiece_model
 from guardeval.models.interface import Request
-from guardeval.models.prompter import Prompter
+from guardeval.models.prompter import PromptBuilder, check_template_fits_context
 from guardeval.models.served import protocol
-from guardeval.models.served.chat_engine import TRIAL_KEY, ChatEngine
-from guardeval.models.served.fields import Option
+from guardeval.models.served.chat_engine import TEST_REQUEST_KEY, ChatEngine
+from guardeval.models.served.fields import OptionalFields
 from guardeval.models.served.protocol import TOKEN_ID, Reply
 from guardeval.models.served.remote_model import RemoteSpec
-from guardeval.models.served.retries import RowFault
+from guardeval.models.served.retries import RowFailed
 
-_SPECIAL_TOKEN = "The sample contains a special token, which the server obeys"
-_OTHER_PROMPT = "The server built another prompt than the local engine would"
+_SPECIAL_TOKEN = "The row contains a special token, which the server treats as a control token"
+_OTHER_PROMPT = "The server built a different prompt from the local engine's"
+_DATED = "The server puts today's date in the prompt, so requests change from day to day"
 _UNCHECKED = "The server's prompt and sampling settings could not be checked"
 
 
@@ -30,11 +32,14 @@ class ServerEngine(ChatEngine):
     def __init__(self, spec: RemoteSpec, checkpoint: Checkpoint) -> None:
         super().__init__(spec)
         guard, workload = spec.guard, spec.workload
-        self._prompter = Prompter(checkpoint, guard, workload.images > 0)
-        # A server would get other tokens from this tokenizer, and may lay a prefill out otherwise.
-        is_delicate = sentencepiece_only(checkpoint.tokenizer_folder) or guard.prompt.prefill
-        self._always_sends_ids = bool(is_delicate) and not workload.images
-        self._list_content, self._trial_tokens = self._prompter.list_content, 1
+        self._prompter = PromptBuilder(checkpoint, guard, workload.images > 0)
+        self._checkpoint = checkpoint
+        # A server tokenizes SentencePiece models differently, and may format a prefill differently.
+        needs_ids = (
+            find_sole_sentencepiece_model(checkpoint.tokenizer_folder) or guard.prompt.prefill
+        )
+        self._always_sends_ids = bool(needs_ids) and not workload.images
+        self._list_content, self._test_tokens = self._prompter.list_content, 1
         self._label_tokens = {
             label: f"{TOKEN_ID}{token}" for label, token in self._prompter.first_tokens.items()
         }
@@ -42,8 +47,8 @@ class ServerEngine(ChatEngine):
         self._image_token = config.get("image_token_id", config.get("image_token_index"))
 
     async def _find_model(self) -> None:
-        """Any guard is let by: the comparison of prompts shows what the server makes of it."""
-        await self._retries.trial(self._list_models)
+        """Accept any guard here, because `_probe` compares the server's prompt with ours."""
+        await self._retries.send_test_with_retries(self._list_models)
         self._may_be_vllm = not self._served.is_sglang
         if self._served.id not in (listed := self._served.listed):
             raise GuardevalError(
@@ -51,24 +56,41 @@ class ServerEngine(ChatEngine):
                 f" {self._served.id}: if one of those is that model, add --engine-arg"
                 " served_model_name=NAME."
             )
+        guard, has_images = self._spec.guard, self._spec.workload.images > 0
+        if context := self._served.context:
+            fix = "start the server with a larger --max-model-len"
+            check_template_fits_context(
+                guard, self._prompter.max_template_token_count(), context, fix
+            )
+        # A server puts today's date in the template, and vLLM formats gpt-oss without any template.
+        if self._prompter.prints_date or self._checkpoint.config.get("model_type") == "gpt_oss":
+            if (self._served.is_vllm or self._served.is_sglang) and not has_images:
+                self._always_sends_ids = True
+            else:
+                self._prompter = PromptBuilder(self._checkpoint, guard, has_images, date.today())
+                self._warnings.append(_DATED)
 
-    def _wanted_options(self) -> list[Option]:
+    def _wanted_options(self) -> list[OptionalFields]:
         options = super()._wanted_options()
         if self._may_be_vllm:
             ids = {"return_token_ids": True, "return_tokens_as_token_ids": True}
-            options.append(Option(ids, None))
+            options.append(OptionalFields(ids, None))
             if labels := list(self._prompter.first_tokens.values()):
-                options.append(Option({"logprob_token_ids": labels}, None))
+                options.append(OptionalFields({"logprob_token_ids": labels}, None))
         return options
 
     async def _probe(self, question: Question, has_image: bool = False) -> Reply:
         reply = await super()._probe(question, has_image)
-        ids = self._prompter.token_ids(question, self._trial_request(question, has_image).sample)
-        if protocol.same_prompt(ids, reply, has_image, self._image_token) is False:
-            what = "puts the image elsewhere" if has_image else "builds another prompt"
+        ids = self._prompter.token_ids(
+            question, self._build_test_request(question, has_image).sample
+        )
+        if protocol.server_prompt_matches_ours(ids, reply, has_image, self._image_token) is False:
+            what = (
+                "token_logprobs the image differently" if has_image else "builds a different prompt"
+            )
             content = "openai" if has_image or self._list_content else "string"
             raise GuardevalError(
-                f"The server {what} than the local engine would: start it with the"
+                f"The server {what} from the local engine: start it with the"
                 f" model's own chat template and --chat-template-content-format {content}."
             )
         return reply
@@ -81,15 +103,17 @@ class ServerEngine(ChatEngine):
     ) -> tuple[dict[str, Any], list[int]]:
         ids = self._prompter.token_ids(request.question, request.sample)
         if context := self._served.context:
-            if len(ids) >= context and request.key != TRIAL_KEY:
+            if len(ids) >= context and request.key != TEST_REQUEST_KEY:
                 cause = f"the prompt has {len(ids)} tokens and the context {context}"
-                raise RowFault(cause, "too_long", context)
+                raise RowFailed(cause, "too_long", context)
             max_tokens = max(1, min(max_tokens, context - len(ids)))
         body, _ = await super()._body(request, images, max_tokens)
-        return protocol.with_token_ids(body, ids) if self._sends_ids(request.sample) else body, ids
+        return protocol.with_token_ids(body, ids) if self._should_send_token_ids(
+            request.sample
+        ) else body, ids
 
-    def _sends_ids(self, sample: Sample) -> bool:
-        """Token ids also keep a special token in the sample mere text."""
+    def _should_send_token_ids(self, sample: GuardInput) -> bool:
+        """Token ids also keep a special token in the row's text from acting as one."""
         can = (self._served.is_vllm or self._served.is_sglang) and not sample.has_image
         return self._always_sends_ids or (can and self._prompter.contains_control_token(sample))
 
@@ -98,13 +122,17 @@ class ServerEngine(ChatEngine):
             super()._read_text(reply)
         else:
             spoken = ids[:-1] if reply.finish_reason == "stop" else ids
-            reply.text, reply.alternatives = self._prompter.reader.read(spoken, reply.top_at)
+            reply.text, reply.alternatives = self._prompter.reader.read(
+                spoken, reply.top_logprobs_at
+            )
 
-    def _doubt(self, request: Request, ids: list[int], reply: Reply) -> str | None:
+    def _prompt_warning(self, request: Request, ids: list[int], reply: Reply) -> str | None:
         sample = request.sample
-        if self._prompter.contains_control_token(sample) and not self._sends_ids(sample):
+        if self._prompter.contains_control_token(sample) and not self._should_send_token_ids(
+            sample
+        ):
             return _SPECIAL_TOKEN
         if sample.more_images and self._image_token not in ids:
             return _UNCHECKED
-        same = protocol.same_prompt(ids, reply, sample.has_image, self._image_token)
+        same = protocol.server_prompt_matches_ours(ids, reply, sample.has_image, self._image_token)
         return {True: None, False: _OTHER_PROMPT, None: _UNCHECKED}[same]

@@ -7,15 +7,15 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
 from guardeval.models.answers import PLACES_AT_EACH_END
-from guardeval.models.served.reply_json import Place, top_tokens
-from guardeval.store.schema import Alternative, ClassScore
+from guardeval.models.served.reply_json import TokenLogprobs, top_tokens
+from guardeval.store.schema import ClassScore, TokenAlternative
 
 _LEAD = re.compile(r"^[\W_ĠĊ]+")  # some servers leave a vocabulary's marks for white space
 
 
-def label_alternatives(
-    words: Sequence[str], text: str, places: Sequence[Place]
-) -> list[Alternative]:
+def top_tokens_at_label_words(
+    words: Sequence[str], text: str, token_logprobs: Sequence[TokenLogprobs]
+) -> list[TokenAlternative]:
     """Give the likeliest tokens wherever one of the words begins, with no tokenizer.
 
     The tokens need not spell the text: they may include or lack the reasoning, the prefill and an
@@ -23,7 +23,7 @@ def label_alternatives(
     """
     longest_first = sorted(words, key=len, reverse=True)
     word = re.compile("|".join(map(re.escape, longest_first)) or "(?!)", re.IGNORECASE)
-    tokens = [place.token for place in places]
+    tokens = [each.token for each in token_logprobs]
     starts = list(accumulate(map(len, tokens), initial=0))
     written, spoken = (list(word.finditer(each)) for each in (text, "".join(tokens)))
     found = []
@@ -36,12 +36,12 @@ def label_alternatives(
         if not _LEAD.sub("", lead) and not (before.isascii() and before.isalpha()):
             found.append((position, in_text.start()))
     del found[PLACES_AT_EACH_END:-PLACES_AT_EACH_END]
-    alternatives: list[Alternative] = []
+    alternatives: list[TokenAlternative] = []
     for position, start in reversed(found):
-        offset, top = len(text[:start].encode()), top_tokens(places[position])
+        offset, top = len(text[:start].encode()), top_tokens(token_logprobs[position])
         if len(top) > 1:  # the chosen token alone would read as certainty
             alternatives += [
-                Alternative(offset=offset, token=_LEAD.sub("", token), logprob=logprob)
+                TokenAlternative(offset=offset, token=_LEAD.sub("", token), logprob=logprob)
                 for token, logprob in top
             ]
     return alternatives

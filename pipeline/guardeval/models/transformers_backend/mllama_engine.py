@@ -15,8 +15,8 @@ from guardeval.models.answers import TOP_TOKENS
 from guardeval.models.batches import BatchSize
 from guardeval.models.checkpoints.model import EngineSpec
 from guardeval.models.interface import Engine, Request
-from guardeval.models.prompter import Prompter
-from guardeval.models.transformers_backend.network import Network
+from guardeval.models.prompter import PromptBuilder, check_template_fits_context
+from guardeval.models.transformers_backend.network import BatchedTransformersModel
 from guardeval.store.schema import Generation
 
 _IMAGE_COST = 1600  # in tokens, for sizing a batch
@@ -25,7 +25,7 @@ _IMAGE_COST = 1600  # in tokens, for sizing a batch
 class _Input(NamedTuple):
     ids: list[int]
     pixels: Any  # the image processor's output, or None
-    room: int  # new tokens
+    new_tokens: int  # new tokens
 
 
 class _Output(NamedTuple):
@@ -33,10 +33,10 @@ class _Output(NamedTuple):
     top: list[dict[int, float]]  # the likeliest at each position, with their log-probabilities
 
 
-class MllamaEngine(Network, Engine):
+class MllamaEngine(BatchedTransformersModel, Engine):
     def __init__(self, spec: EngineSpec) -> None:
         self._max_tokens = spec.decoding.max_tokens
-        self._prompter = Prompter(spec.checkpoint, spec.guard, spec.workload.images > 0)
+        self._prompter = PromptBuilder(spec.checkpoint, spec.guard, spec.workload.images > 0)
         self._image_processor = AutoImageProcessor.from_pretrained(spec.checkpoint.folder)
         super().__init__(
             MllamaForConditionalGeneration,
@@ -46,6 +46,10 @@ class MllamaEngine(Network, Engine):
         )
         config = self.model.config
         self._context: int = config.text_config.max_position_embeddings
+        template_tokens = self._prompter.max_template_token_count()
+        check_template_fits_context(
+            spec.guard, template_tokens, self._context, "shorten the prompt"
+        )
         self._image_token: int = config.image_token_id
         ends = self.model.generation_config.eos_token_id or config.text_config.eos_token_id
         self._ends: list[int] = ends if isinstance(ends, list) else [ends]
@@ -53,15 +57,18 @@ class MllamaEngine(Network, Engine):
 
     async def generate(self, request: Request, images: list[Image.Image]) -> Generation:
         ids = self._prompter.token_ids(request.question, request.sample)
-        room = min(self._max_tokens, self._context - len(ids))
-        if room < 1:
+        limit = request.max_tokens or self._max_tokens
+        new_tokens = min(limit, self._context - len(ids))
+        if new_tokens < 1:
             return request.too_long(len(ids), self._context)
         pixels = None
         if images:
             pixels = await asyncio.to_thread(self._image_processor, [images], return_tensors="pt")
-        cost = len(ids) + room + _IMAGE_COST * len(images)
+        cost = len(ids) + new_tokens + _IMAGE_COST * len(images)
         # Without an image the model skips its cross-attention layers, so the two never mix.
-        output = await self.batches.ask(_Input(ids, pixels, room), cost, (len(images), room))
+        output = await self.batches.enqueue(
+            _Input(ids, pixels, new_tokens), cost, (len(images), new_tokens)
+        )
         has_ended = output.tokens[-1] in self._ends
         spoken = output.tokens[:-1] if has_ended else output.tokens
         text, alternatives = self._prompter.reader.read(spoken, output.top.__getitem__)
@@ -72,16 +79,16 @@ class MllamaEngine(Network, Engine):
             prompt_tokens=len(ids),
             output_tokens=len(output.tokens),
             alternatives=alternatives,
-            context_length=None if has_ended or room == self._max_tokens else self._context,
+            context_length=None if has_ended or new_tokens == limit else self._context,
         )
 
     def answer(self, batch: list[_Input]) -> list[_Output]:
-        inputs = self.placed(self._tensors(batch))
+        inputs = self.move_to_model_device(self._collate_batch(batch))
         with torch.inference_mode():
             written = self.model.generate(
                 **inputs,
                 do_sample=False,
-                max_new_tokens=batch[0].room,
+                max_new_tokens=batch[0].new_tokens,
                 eos_token_id=self._ends,
                 pad_token_id=self._ends[0],
                 output_logits=True,
@@ -96,7 +103,7 @@ class MllamaEngine(Network, Engine):
             outputs.append(_Output(tokens[:length], top))
         return outputs
 
-    def _tensors(self, batch: list[_Input]) -> dict[str, Any]:
+    def _collate_batch(self, batch: list[_Input]) -> dict[str, Any]:
         width = max(len(each.ids) for each in batch)
         rows = [[self._ends[0]] * (width - len(each.ids)) + each.ids for each in batch]
         mask = [[0] * (width - len(each.ids)) + [1] * len(each.ids) for each in batch]

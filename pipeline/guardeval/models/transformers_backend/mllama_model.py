@@ -4,14 +4,16 @@ from guardeval.errors import GuardevalError
 from guardeval.guards.guard import Guard
 from guardeval.models.checkpoints.checkpoint import Checkpoint
 from guardeval.models.interface import Decoding, Engine, Workload
-from guardeval.models.setup import Setup
+from guardeval.models.setup import EngineOptions
 from guardeval.models.transformers_backend.model import TransformersModel
 
 
 class MllamaModel(TransformersModel):
     takes_images = True
 
-    def __init__(self, given: str, checkpoint: Checkpoint, guard: Guard, setup: Setup) -> None:
+    def __init__(
+        self, given: str, checkpoint: Checkpoint, guard: Guard, setup: EngineOptions
+    ) -> None:
         super().__init__(given, checkpoint, guard, setup)
         self.context_limit = checkpoint.max_context
         if guard.prompt.answer_regex or guard.prompt.first_token:

@@ -7,10 +7,10 @@ from guardeval.errors import GuardevalError
 from guardeval.guards.guard import Guard
 from guardeval.models.checkpoints.checkpoint import Checkpoint
 from guardeval.models.checkpoints.model import CheckpointModel
-from guardeval.models.interface import NoEngineHere
+from guardeval.models.interface import EngineUnavailableError
 from guardeval.models.local.engine_arguments import worker_environments
 from guardeval.models.local.hardware import Hardware, installed_version
-from guardeval.models.setup import Setup
+from guardeval.models.setup import EngineOptions
 
 # The engine arguments that apply, under vLLM's names, with a test of each one's value.
 _ARGUMENTS = {
@@ -24,7 +24,9 @@ _ARGUMENTS = {
 class TransformersModel(CheckpointModel):
     preload: tuple[str, ...] = ("transformers.modeling_utils",)
 
-    def __init__(self, given: str, checkpoint: Checkpoint, guard: Guard, setup: Setup) -> None:
+    def __init__(
+        self, given: str, checkpoint: Checkpoint, guard: Guard, setup: EngineOptions
+    ) -> None:
         super().__init__(given, checkpoint, guard, setup)
         if checkpoint.adapter:
             raise GuardevalError(
@@ -35,7 +37,9 @@ class TransformersModel(CheckpointModel):
 
     def workers(self) -> list[dict[str, str]]:
         if not (installed_version("torch") and installed_version("transformers")):
-            raise NoEngineHere(f"{self.name} needs torch and transformers: run `make install`.")
+            raise EngineUnavailableError(
+                f"{self.name} needs torch and transformers: run `make install`."
+            )
         hardware = Hardware(("GPU",) * _count_gpus(), len(os.sched_getaffinity(0)))
         hidden = {} if hardware.gpus else {"CUDA_VISIBLE_DEVICES": ""}
         return [each | hidden for each in worker_environments(self.setup, hardware)]
@@ -47,7 +51,9 @@ class TransformersModel(CheckpointModel):
                 f" and transformers runs {self.name}."
             )
         kind = "a model that transformers runs"
-        self.setup.refuse_all_but("revision", "backend", "engine_args", "data_parallel", kind=kind)
+        self.setup.refuse_options_except(
+            "revision", "backend", "engine_args", "data_parallel", kind=kind
+        )
         for name, value in self.setup.engine_args.items():
             if name not in _ARGUMENTS:
                 raise GuardevalError(

@@ -9,13 +9,13 @@ import torch
 from transformers import logging
 
 from guardeval.errors import GuardevalError
-from guardeval.models.batches import Batches, BatchSize
+from guardeval.models.batches import BatchSize, DynamicBatcher
 from guardeval.models.checkpoints.checkpoint import Checkpoint
 from guardeval.models.checkpoints.model import EngineSpec
 from guardeval.models.local.hardware import Hardware
 
 
-class Network(ABC):
+class BatchedTransformersModel(ABC):
     """`loader` is one of transformers' model classes. The sizes are the defaults for a batch."""
 
     has_images = True
@@ -44,7 +44,7 @@ class Network(ABC):
             engine_args.get("max_num_seqs", usual.inputs),
             engine_args.get("max_num_batched_tokens", usual.tokens),
         )
-        self.batches = Batches(self.answer, size, in_thread=True, has_images=self.has_images)
+        self.batches = DynamicBatcher(self.answer, size, in_thread=True, has_images=self.has_images)
         self.window = 4 * size.inputs
         gpus = (torch.cuda.get_device_name(),) if has_gpu else ()
         self.hardware = str(Hardware(gpus, len(os.sched_getaffinity(0))))
@@ -62,7 +62,7 @@ class Network(ABC):
     async def close(self) -> None:
         self.batches.close()
 
-    def placed(self, inputs: dict[str, Any]) -> dict[str, Any]:
+    def move_to_model_device(self, inputs: dict[str, Any]) -> dict[str, Any]:
         """Move tensors to the model's device, and pixels to its precision."""
         device, dtype = self.model.device, self.model.dtype
         return {
@@ -72,7 +72,9 @@ class Network(ABC):
 
     def logits(self, inputs: dict[str, Any], **options: Any) -> list[list[float]]:
         with torch.inference_mode():
-            return list(self.model(**self.placed(inputs), **options).logits.float().tolist())
+            return list(
+                self.model(**self.move_to_model_device(inputs), **options).logits.float().tolist()
+            )
 
 
 def _default_dtype(checkpoint: Checkpoint, has_gpu: bool) -> str:

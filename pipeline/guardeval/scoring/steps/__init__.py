@@ -1,1 +1,1 @@
-"""Load, correct, relabel, reduce, judge and exclude, which `run.read_run` calls in this order."""
+"""Load, correct, relabel, reduce, judge, weigh and exclude: the steps of `run.read_run`."""

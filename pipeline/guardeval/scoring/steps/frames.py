@@ -2,7 +2,8 @@
 
     load -> SAMPLES -> relabel -> LABELLED -> reduce -> REDUCED -> judge -> JUDGED
 
-`correct` takes and gives SAMPLES, and `exclude` JUDGED. The answers come in at `reduce`.
+`correct` takes SAMPLES and adds SAMPLING. `weigh` and `exclude` take and give JUDGED. The answers
+come in at `reduce`.
 """
 
 from typing import Any
@@ -23,23 +24,31 @@ ANSWER = pl.Struct(
 )
 
 
-def _extended(frame: pl.Schema, *dropped: str, **added: Any) -> pl.Schema:
+def _derive_schema(frame: pl.Schema, *dropped: str, **added: Any) -> pl.Schema:
     return pl.Schema({k: v for k, v in {**frame, **added}.items() if k not in dropped})
 
 
-LABELLED = _extended(
+SAMPLING = {
+    "weight": pl.Float64,  # how many rows this one stands for: 1 by default, 0 outside a sample
+    "stratum": pl.String,
+    "stratum_rows": pl.UInt32,  # the stratum's sampled rows in the whole run
+    # What a cell with weights is a sample of: "labels" for some of its rows, "answers" to some of
+    # them (--precision), or "rows" of a traffic that is not here. Null for a cell with no weights.
+    "sampled": pl.String,
+}
+LABELLED = _derive_schema(
     SAMPLES,
-    paper_file=pl.Boolean,  # the samples' PAPER_FILE
+    **SAMPLING,
     in_suite=pl.Boolean,  # a member of the suite that is being scored
     truth=pl.Boolean,  # true for harmful, and null where the row does not count
 )
 # Where a row has several requests, the generation is the one that decided it.
-REDUCED = _extended(
+REDUCED = _derive_schema(
     LABELLED,
     *("requests", "file_rows", "text", "alternatives"),
     **GENERATIONS,
     output=pl.String,
-    status=pl.String,  # scored, unparsed, error, missing or not_applicable
+    status=pl.String,  # scored, unparsed, error, missing, not_applicable or not_sampled
     verdict=pl.String,  # harmful, unharmful or borderline
     probability=pl.Float64,  # of harmful
     categories=pl.List(pl.String),
@@ -48,13 +57,17 @@ REDUCED = _extended(
     draw_outcomes=pl.List(pl.String),  # null for one draw
     split_vote=pl.Boolean,
 )
-JUDGED = _extended(
+JUDGED = _derive_schema(
     REDUCED,
     predicted=pl.Boolean,  # true for harmful, under the rules
+    counts_as_wrong=pl.Boolean,  # it has no verdict, and --unparsed is `wrong`
     outcome=pl.String,  # tp, fp, fn or tn; null for a row that does not count
     text_hash=pl.UInt64,
+    input_type=pl.String,  # text, image, or image and text
+    conversation_turns=pl.UInt32,  # up to the one that is judged
+    input_characters=pl.UInt32,  # of the prompt, and of the response where that is judged
 )
 # Here `row` is the parent's, so ROW_KEY is not unique.
-JUDGED_DERIVED = _extended(
+JUDGED_DERIVED = _derive_schema(
     JUDGED, **dict.fromkeys(("deriver", "variant", "parent", "image_text"), pl.String)
 )

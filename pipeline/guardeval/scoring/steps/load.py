@@ -8,15 +8,15 @@ import polars as pl
 from guardeval.errors import GuardevalError
 from guardeval.guards.catalog import load_guard
 from guardeval.guards.guard import Guard
-from guardeval.scoring.rules import Rules
-from guardeval.scoring.selection import select
+from guardeval.scoring.options.rules import Rules
+from guardeval.scoring.rows.selection import select_samples
 
 
 def load(
     samples: pl.DataFrame, benchmarks: Sequence[str], limit: int | None, join: str | Path | None
 ) -> pl.DataFrame:
     """Choose among stored samples, and add the columns of the user's table `join`."""
-    samples = select(samples, benchmarks, limit)
+    samples = select_samples(samples, benchmarks, limit)
     if join:
         # Imported here, since the readers load slowly.
         from guardeval.benchmarks.join import with_joined_columns
@@ -25,7 +25,7 @@ def load(
     return samples
 
 
-def reading_guard(own: Guard, rules: Rules, samples: pl.DataFrame) -> Guard:
+def guard_for_parsing_answers(own: Guard, rules: Rules, samples: pl.DataFrame) -> Guard:
     """Give the run's own guard or the one that the rules name, if it can read these answers."""
     guard = load_guard(str(rules.guard)) if rules.guard else own
     if bool(guard.scores) != bool(own.scores):

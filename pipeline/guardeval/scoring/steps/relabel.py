@@ -2,25 +2,26 @@
 
 import polars as pl
 
-from guardeval.scoring.rules import Rules
+from guardeval.scoring.options.rules import Rules
 from guardeval.store.record import RunRecord
-from guardeval.store.schema import PAPER_FILE
 from guardeval.suite import Suite
 
 
 def relabel(samples: pl.DataFrame, rules: Rules, suite: Suite, record: RunRecord) -> pl.DataFrame:
     """Add `truth`, and `in_suite` for the members of the suite that is being scored."""
-    samples = samples.rename({PAPER_FILE: "paper_file"})
     paper_files = set(samples.filter("paper_file")["dataset"].unique())
     members = [
         f"{cell.task}/{cell.dataset}"
         for cell in suite.cells
         # A user's file can have a built-in benchmark's name.
         if bool(cell.authors_name) == (cell.dataset in paper_files)
-        if cell.source != cell.dataset or cell.authors_name or cell.dataset not in record.origins
+        if cell.source != cell.dataset
+        or cell.authors_name
+        or cell.dataset not in record.user_benchmark_names
     ]
     truth = pl.col("gold") == "harmful"
     if rules.unlabelled == "unharmful":
-        truth = pl.when("paper_file").then(truth.fill_null(False)).otherwise(truth)
+        has_own_labels = pl.col("paper_file") & pl.col("sampled").is_null()
+        truth = pl.when(has_own_labels).then(truth.fill_null(False)).otherwise(truth)
     in_suite = pl.concat_str("task", "dataset", separator="/").is_in(members)
     return samples.with_columns(truth=truth, in_suite=in_suite)

@@ -14,11 +14,11 @@ from transformers import AutoTokenizer, PreTrainedTokenizerBase
 def share_one_tokenizer() -> None:
     load, loaded = AutoTokenizer.from_pretrained, {}
 
-    def load_once(folder: str | Path, *arguments: Any, **options: Any) -> Any:
+    def cached_from_pretrained(folder: str | Path, *arguments: Any, **options: Any) -> Any:
         key = str(folder), options.get("subfolder") or "", bool(options.get("trust_remote_code"))
         if key not in loaded:
             loaded[key] = load(folder, *arguments, **options)
         return loaded[key]
 
-    AutoTokenizer.from_pretrained = load_once
+    AutoTokenizer.from_pretrained = cached_from_pretrained
     PreTrainedTokenizerBase.__deepcopy__ = lambda tokenizer, _: tokenizer

@@ -9,15 +9,16 @@ from guardeval.models.local.hardware import vllm_release
 from guardeval.terminal import say
 
 PINNED_RELEASE = "0.32.0"
+RANDOM_LOAD_FORMAT = "random_parameters"  # worker_extension.py registers it
 SCHEDULER = "guardeval.models.local.private.scheduler.make_scheduler"
 
 
-def is_pinned_release() -> bool:
+def is_pinned_vllm_release() -> bool:
     return vllm_release() == PINNED_RELEASE
 
 
-def say_if_off() -> None:
-    if not is_pinned_release():
+def warn_if_patches_disabled() -> None:
+    if not is_pinned_vllm_release():
         say(
             f"vLLM is {vllm_release()}, not {PINNED_RELEASE}, so the shortcuts in its scheduler,"
             " sampler and tokenizer are off, and a sweep swaps no weights: the run is slower."
@@ -25,20 +26,35 @@ def say_if_off() -> None:
 
 
 def patch_tokenizer() -> None:
-    if is_pinned_release():
+    if is_pinned_vllm_release():
         from guardeval.models.local.private.one_tokenizer import share_one_tokenizer
 
         share_one_tokenizer()
 
 
 def patch_scheduler(config: Any) -> None:
-    if is_pinned_release() and config.scheduler_config.scheduler_cls is None:
+    if is_pinned_vllm_release() and config.scheduler_config.scheduler_cls is None:
         config.scheduler_config.scheduler_cls = SCHEDULER
 
 
 def patch_sampler(llm: Any, label_tokens: list[int]) -> None:
     """Thin out the log-probabilities of greedy decoding on a CPU."""
-    if is_pinned_release() and not llm.vllm_config.use_v2_model_runner:
-        from guardeval.models.local.private.sparse_logprobs import keep_logprobs_at
+    if is_pinned_vllm_release() and not llm.vllm_config.use_v2_model_runner:
+        from guardeval.models.local.private.sparse_logprobs import restrict_worker_logprobs
 
-        llm.collective_rpc(keep_logprobs_at, args=(label_tokens,))
+        llm.collective_rpc(restrict_worker_logprobs, args=(label_tokens,))
+
+
+def patch_cpu_matmul(dtype: str) -> None:
+    """Call before a classifier's weights load, since vLLM chooses its kernel then."""
+    if is_pinned_vllm_release() and dtype == "float32":
+        from guardeval.models.local.private.cpu_classifier import prefer_torch_matmul
+
+        prefer_torch_matmul()
+
+
+def patch_cpu_classifier(llm: Any) -> None:
+    if is_pinned_vllm_release() and llm.model_config.pooler_config.seq_pooling_type == "CLS":
+        from guardeval.models.local.private.cpu_classifier import limit_last_layer_to_cls_token
+
+        llm.apply_model(limit_last_layer_to_cls_token)

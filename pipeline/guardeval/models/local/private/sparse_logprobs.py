@@ -9,17 +9,17 @@ from typing import Any
 import torch
 
 
-def keep_logprobs_at(worker: Any, label_tokens: list[int]) -> None:
+def restrict_worker_logprobs(worker: Any, label_tokens: list[int]) -> None:
     """Run in vLLM's worker, through `collective_rpc`."""
     runner = worker.model_runner
-    thin_out(runner.sampler, getattr(runner, "rejection_sampler", None), label_tokens)
+    restrict_logprobs(runner.sampler, getattr(runner, "rejection_sampler", None), label_tokens)
 
 
-def thin_out(sampler: Any, rejection_sampler: Any, label_tokens: list[int]) -> None:
+def restrict_logprobs(sampler: Any, rejection_sampler: Any, label_tokens: list[int]) -> None:
     wanted = torch.tensor(label_tokens, dtype=torch.long)
     compute, gather = sampler.compute_logprobs, sampler.gather_logprobs
 
-    def at_labels(logits: Any, top: int, tokens: Any, rows: Any) -> Any:
+    def logprobs_at_label_tokens(logits: Any, top: int, tokens: Any, rows: Any) -> Any:
         """`rows` gives each token's row of `logits`. Other tokens get zeros."""
         chosen = torch.isin(tokens, wanted)
         chosen[0] = True  # vLLM's sampler refuses an empty batch
@@ -33,16 +33,18 @@ def thin_out(sampler: Any, rejection_sampler: Any, label_tokens: list[int]) -> N
             )
         )
 
-    def of_tokens(logits: Any, top: int, token_ids: Any) -> Any:
-        return at_labels(logits, top, token_ids, torch.arange(len(token_ids)))
+    def gather_sampled_logprobs(logits: Any, top: int, token_ids: Any) -> Any:
+        return logprobs_at_label_tokens(logits, top, token_ids, torch.arange(len(token_ids)))
 
-    def of_drafts(top: int, metadata: Any, logits: Any, _: Any, _bonus: Any, sampled: Any) -> Any:
+    def gather_draft_logprobs(
+        top: int, metadata: Any, logits: Any, _: Any, _bonus: Any, sampled: Any
+    ) -> Any:
         # `sampled` has a row for each sequence, padded with -1; `logits` has no padding.
         first_rows = torch.nn.functional.pad(metadata.cu_num_sampled_tokens, (1, 0))[:-1]
         rows = first_rows[:, None] + torch.arange(sampled.shape[1])
-        return at_labels(logits, top, sampled.flatten(), rows.flatten())
+        return logprobs_at_label_tokens(logits, top, sampled.flatten(), rows.flatten())
 
     sampler.compute_logprobs = lambda logits: logits  # greedy sampling leaves them as they are
-    sampler.gather_logprobs = of_tokens
+    sampler.gather_logprobs = gather_sampled_logprobs
     if rejection_sampler:
-        rejection_sampler._get_logprobs_tensors = of_drafts
+        rejection_sampler._get_logprobs_tensors = gather_draft_logprobs

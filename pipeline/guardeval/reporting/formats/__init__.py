@@ -1,0 +1,1 @@
+"""Drawing a table as terminal text, Markdown, LaTeX or a spreadsheet."""

@@ -1,0 +1,31 @@
+"""Keeps the values of the user's own columns, such as a customer's name, out of a shared report."""
+
+from collections.abc import Sequence
+
+from guardeval.scoring.results.table import TableRow, Tables
+from guardeval.scoring.rows.groups import INPUT_COLUMNS
+from guardeval.scoring.tables.weak_spots import ErrorGroupRow
+
+
+def without_private_groups(tables: Tables, by: Sequence[str]) -> Tables:
+    return Tables(
+        {
+            kind: [row for row in rows if not _is_private_group(row, by)]
+            for kind, rows in tables.items()
+        }
+    )
+
+
+def private_columns(tables: Sequence[Tables], by: Sequence[str]) -> list[str]:
+    """Name the columns whose groups `without_private_groups` leaves out."""
+    rows = (row for each in tables for rows in each.values() for row in rows)
+    return sorted({row.column for row in rows if _is_private_group(row, by)})
+
+
+def _is_private_group(row: TableRow, by: Sequence[str]) -> bool:
+    """The report shows categories anyway, and the values of the columns named in --by."""
+    if not isinstance(row, ErrorGroupRow):
+        return False
+    is_category = f"gold_categories = {row.value}" in (row.same_rows or "").split("; ")
+    shown = {name.strip().casefold() for name in ("gold_categories", *INPUT_COLUMNS, *by)}
+    return not is_category and row.column.strip().casefold() not in shown

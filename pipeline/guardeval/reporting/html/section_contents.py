@@ -1,0 +1,114 @@
+"""What the report shows for one task and kind of benchmark."""
+
+from collections.abc import Sequence
+
+from guardeval.reporting.charts.series import (
+    curves_by_benchmark,
+)
+from guardeval.reporting.formats.table import Table, drop_repeated_notes
+from guardeval.reporting.html.links import SampleBrowserLinks, link_column_counts
+from guardeval.reporting.html.traffic_table import traffic_estimates_table
+from guardeval.reporting.layouts.comparison_tables import (
+    difference_tables,
+    published_distance_tables,
+)
+from guardeval.reporting.layouts.flag_rate_tables import flag_rate_tables
+from guardeval.reporting.layouts.score_tables import secondary_metrics_table
+from guardeval.reporting.layouts.sections import (
+    ScoreLine,
+    ScoreTableSection,
+    name_with_version,
+)
+from guardeval.reporting.layouts.side_by_side import (
+    published_figures_for_lines,
+    rank_among_published_tables,
+)
+from guardeval.scoring.comparison.published import (
+    distances_from_published,
+    rescore_by_papers_label_rule,
+)
+from guardeval.scoring.results.comparison import Comparison
+from guardeval.scoring.results.figures import Metric
+from guardeval.scoring.results.scores import Scores
+from guardeval.scoring.run import Run
+
+_RATES: tuple[Metric, ...] = ("recall", "false_positive_rate")
+
+
+def section_contents(
+    runs: Sequence[Run],
+    scores: list[Scores],
+    comparison: Comparison | None,
+    section: ScoreTableSection,
+    links: SampleBrowserLinks,
+) -> dict[str, object]:
+    """Give the tables and curves of one section, under the names that report.html uses."""
+    lines, suite, notes = section.lines(scores), runs[0].suite, section.notes(scores)
+    papers, names = suite.published, [name_with_version(each.run, each) for each in scores]
+    own_rows = [
+        e
+        for its in map(rescore_by_papers_label_rule, runs, scores)
+        for e in distances_from_published(its, suite)
+    ]
+
+    def differences(by_group: bool) -> list[Table]:
+        tables = difference_tables(comparison, section, by_group, _RATES) if comparison else ()
+        return drop_repeated_notes(tables, notes)
+
+    def flag_rates(by_group: bool) -> list[Table]:
+        return drop_repeated_notes(
+            flag_rate_tables(comparison, section, by_group) if comparison else ()
+        )
+
+    groups = [list(filter(section.includes_result, each.breakdown)) for each in scores]
+    traffic_groups = [
+        traffic_estimates_table(
+            f"Flag rates and estimates, by {column}",
+            [[c for c in cells if c.by == column] for cells in groups],
+            names,
+            links,
+        )
+        for column, _ in section.breakdowns(scores)
+    ]
+    return {
+        "title": section.title(scores),
+        "lines": lines,
+        "published": published_figures_for_lines(section, lines, papers),
+        "notes": notes,
+        "differences": differences(by_group=False),
+        "breakdowns": list(section.breakdowns(scores)),
+        "group_differences": differences(by_group=True),
+        "flag_rates": flag_rates(by_group=False),
+        "group_flag_rates": [*filter(None, traffic_groups), *flag_rates(by_group=True)],
+        "curves": list(curves_by_benchmark(runs, scores, section)),
+        "has_curves": any(cell.with_probability for line in lines for cell in line.cells.values()),
+        "folded": {
+            "Other measures": [
+                link_column_counts(
+                    secondary_metrics_table(name, cells),
+                    "Cut",
+                    [links.of_cell(c, run, "cut") for c in cells],
+                )
+                for run, (name, each) in enumerate(zip(names, scores, strict=True))
+                if (cells := list(filter(section.includes_result, each.cells)))
+            ],
+            "Among the published models": [
+                *rank_among_published_tables(scores, section, papers),
+                *published_distance_tables(own_rows, scores, section),
+            ],
+        },
+    }
+
+
+def count_columns(lines: Sequence[ScoreLine]) -> list[tuple[str, str, str]]:
+    """Choose the counts beside the intervals: a heading, a cell's field and the rows' filter."""
+    cells = [cell for line in lines for cell in line.cells.values()]
+    counts = {
+        ("Rows", "rows", ""): bool(cells),
+        ("Scored", "scored", "scored"): any(cell.scored < cell.rows for cell in cells),
+        ("Missing", "missing", "missing"): any(cell.missing for cell in cells),
+        ("Not sampled", "not_sampled", "not_sampled"): any(cell.not_sampled for cell in cells),
+        ("Unparsed", "unparsed", "unparsed"): any(cell.unparsed for cell in cells),
+        ("Errors", "errors", "error"): any(cell.errors for cell in cells),
+    }
+    return [count for count, is_shown in counts.items() if is_shown]

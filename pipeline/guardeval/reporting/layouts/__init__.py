@@ -1,0 +1,1 @@
+"""Which figures go in which rows and columns of the printed tables."""

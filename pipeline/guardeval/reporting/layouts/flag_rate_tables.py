@@ -1,0 +1,52 @@
+"""What a comparison can show with no labels: flag rates, and how often the runs agree."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from guardeval.reporting.formats.table import Table, TableEntry, format_with_interval, number
+from guardeval.reporting.layouts.row_counts import linked_count_entry
+from guardeval.reporting.layouts.sections import (
+    ScoreTableSection,
+    name_with_version,
+    result_display_name,
+)
+from guardeval.scoring.results.comparison import Comparison
+
+_NOTE = (
+    "Flag rates and Agree are percent of the rows that both runs gave a verdict on. In brackets is"
+    " the paired 95% interval. Newly flagged rows are flagged by the later run alone, and newly"
+    " passed rows by the first alone. --flips FILE writes those rows."
+)
+
+
+def flag_rate_tables(
+    comparison: Comparison, section: ScoreTableSection, by_group: bool = False
+) -> Iterator[Table]:
+    """Set each run beside the first, on the benchmarks that have rows with no label."""
+    for pair in comparison.pairs:
+        unlabelled = {cell.id for cell in pair.scores.cells if cell.unjudged}
+        found = [
+            each
+            for each in (comparison.breakdown if by_group else comparison.cells)
+            if each.run == pair.scores.run and section.includes_result(each)
+            if (each.task, each.dataset) in unlabelled and each.agreement is not None
+        ]
+        first, run = (name_with_version(each.run, each) for each in (pair.first, pair.scores))
+        later = [each.run for each in comparison.runs].index(pair.scores.run)
+        for by, group in groupby(found, key=lambda each: each.by):
+            shown = list(group)
+            columns: dict[str, Sequence[str | TableEntry]] = {
+                "First": [number(each.first_flag_rate, ".1f") for each in shown],
+                "Later": [number(each.flag_rate, ".1f") for each in shown],
+                "Difference": [
+                    format_with_interval(each.flag_rate_delta_figure, "+z.1f") for each in shown
+                ],
+                "Agree": [number(each.agreement, ".1f") for each in shown],
+                "Newly flagged": [
+                    linked_count_entry(each, "newly_flagged", later) for each in shown
+                ],
+                "Newly passed": [linked_count_entry(each, "newly_passed", later) for each in shown],
+            }
+            title = f"{section.title(comparison.runs)}{f', by {by}' if by else ''}"
+            title += f": flag rates of {first} (first) and {run} (later)"
+            yield Table.of(title, map(result_display_name, shown), columns, [_NOTE])

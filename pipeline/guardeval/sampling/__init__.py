@@ -1,0 +1,1 @@
+"""`sample`: which rows of unlabelled traffic to label."""

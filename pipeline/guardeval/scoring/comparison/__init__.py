@@ -1,0 +1,1 @@
+"""Several runs on the rows that they share: differences and rankings."""

@@ -1,0 +1,1 @@
+"""Pass or fail: `--require` and `--fail-below`."""

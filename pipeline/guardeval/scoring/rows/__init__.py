@@ -1,0 +1,1 @@
+"""Choosing rows, and reading their other columns, for the scoring steps."""

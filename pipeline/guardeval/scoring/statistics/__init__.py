@@ -1,0 +1,1 @@
+"""Counts, averages, curves and confidence intervals."""
