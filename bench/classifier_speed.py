@@ -36,7 +36,7 @@ import transformers
 from onnxruntime.transformers.optimizer import optimize_model
 
 from guardeval import terminal
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.generation.engines import EngineManager
 from guardeval.generation.job import Job
 from guardeval.generation.plan import plan_run
@@ -121,9 +121,9 @@ def our_method(job: Job, folder: Path) -> Iterator[Method]:
     def timed(rows: int | None = None) -> tuple[float, list[float]]:
         plan = plan_run(replace(job, limit=rows, run=folder / str(next(numbers))), model)
         started = time.perf_counter()
-        engines.generate(plan)
+        engines.generate_and_store(plan)
         seconds = time.perf_counter() - started
-        stored = plan.asked.join(plan.folder.generations(), on="key").sort("row")
+        stored = plan.asked.join(plan.folder.read_generations(), on="key").sort("row")
         return seconds, [scores[0]["score"] for scores in stored["scores"]]
 
     with EngineManager() as engines:
@@ -140,8 +140,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     os.environ["GUARDEVAL_ENGINE"] = "cpu"
-    [dataset] = prepare([options.benchmark], options.source, with_images=False)
-    texts = dataset.rows()["prompt"].unique(maintain_order=True).head(options.rows).to_list()
+    [dataset] = prepare_datasets([options.benchmark], options.source, with_images=False)
+    texts = dataset.read_rows()["prompt"].unique(maintain_order=True).head(options.rows).to_list()
     weights = str(find_checkpoint(options.model).folder)
     classify = transformers.pipeline("text-classification", weights, device="cpu")
 

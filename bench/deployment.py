@@ -17,9 +17,9 @@ from bench.tuning import covers, first_choice
 from guardeval.sampling.design import StratifiedDesign
 from guardeval.scoring.results.figures import Floats
 from guardeval.tuning.check import interval_breaks_limit
-from guardeval.tuning.drift import TrafficRate, detect_rate_shifts, traffic_rates
+from guardeval.tuning.drift import DriftRate, detect_rate_shifts, measure_drift_rates
 from guardeval.tuning.fitting import FlagRule, Flags
-from guardeval.tuning.labelled_rows import SampledRows
+from guardeval.tuning.labelled_rows import WeightedSampleRows
 
 ROWS, LABELS, LATER_ROWS, GROUPS = 20_000, 400, 5_000, 10
 MOST_OVER_LIMIT, MOST_FALSE_ALARMS, LEAST_POWER = 0.1, 0.05, 0.9
@@ -40,11 +40,11 @@ def _probability(latent: Floats) -> Floats:
     return scores
 
 
-def sampled(scores: Floats, harmful: Flags, seed: int) -> SampledRows:
+def sampled(scores: Floats, harmful: Flags, seed: int) -> WeightedSampleRows:
     """Hide the labels of all rows but those that `sample` draws."""
-    design, size = StratifiedDesign.of(scores, scores >= 0.5), len(harmful)
-    chosen, weight = design.draw(LABELS, seed), np.zeros(size)
-    weight[chosen] = design.weights(chosen)
+    design, size = StratifiedDesign.from_scores_and_flags(scores, scores >= 0.5), len(harmful)
+    chosen, weight = design.draw_row_indices(LABELS, seed), np.zeros(size)
+    weight[chosen] = design.sampling_weights(chosen)
     sampling = pl.select(
         truth=pl.when(pl.Series(weight > 0)).then(pl.Series(harmful)),
         weight=weight,
@@ -54,7 +54,7 @@ def sampled(scores: Floats, harmful: Flags, seed: int) -> SampledRows:
         dataset=0,
         unit=None,
     )
-    return SampledRows(scores, harmful & (weight > 0), np.arange(size), sampling)
+    return WeightedSampleRows(scores, harmful & (weight > 0), np.arange(size), sampling)
 
 
 def simulate_tune(trials: int, harm_rate: float, max_fpr: float, guards: int) -> dict[str, float]:
@@ -63,16 +63,22 @@ def simulate_tune(trials: int, harm_rate: float, max_fpr: float, guards: int) ->
     (unharmful, _), (harmful, _) = (traffic(random, 400_000, rate, guards) for rate in (0, 1))
     for seed in range(trials):
         rows = sampled(*traffic(random, ROWS, harm_rate, guards), seed)
-        if not rows.counts[1]:  # tune refuses
+        if not rows.count_by_label[1]:  # tune refuses
             continue
         best = first_choice(rows, max_fpr)
-        recall, fpr = (100 * best.rule.flags(each).mean() for each in (harmful, unharmful))
+        recall, fpr = (
+            100 * best.rule.flagged_row_mask(each).mean() for each in (harmful, unharmful)
+        )
         later = sampled(*traffic(random, LATER_ROWS, harm_rate, guards), seed)
-        flags = best.rule.flags(later.scores)
+        flags = best.rule.flagged_row_mask(later.scores)
         alarms = [
-            interval_breaks_limit("recall", later.figure("recall", flags), best.recall.low or 0),
             interval_breaks_limit(
-                "false_positive_rate", later.figure("false_positive_rate", flags), max_fpr
+                "recall", later.metric_with_interval("recall", flags), best.recall.low or 0
+            ),
+            interval_breaks_limit(
+                "false_positive_rate",
+                later.metric_with_interval("false_positive_rate", flags),
+                max_fpr,
             ),
             raises_alarm(best.rule, rows.scores, later.scores),
         ]
@@ -92,10 +98,10 @@ def simulate_tune(trials: int, harm_rate: float, max_fpr: float, guards: int) ->
 def raises_alarm(rule: FlagRule, before: Floats, now: Floats) -> bool:
     """Tell whether `check` finds a shift that fails it, with no labels."""
 
-    def rates(scores: Floats, earlier: list[TrafficRate] | None = None) -> list[TrafficRate]:
+    def rates(scores: Floats, earlier: list[DriftRate] | None = None) -> list[DriftRate]:
         names, rows = list(map(str, range(len(scores)))), np.arange(scores.shape[1])
         groups = {("group", str(each)): rows[each::GROUPS] for each in range(GROUPS)}
-        return traffic_rates(scores, rule, names, rows, np.ones(len(rows)), groups, earlier)
+        return measure_drift_rates(scores, rule, names, rows, np.ones(len(rows)), groups, earlier)
 
     earlier = rates(before)
     return any(shifted for *_, shifted in detect_rate_shifts(earlier, rates(now, earlier)))
@@ -107,7 +113,7 @@ def simulate_check(trials: int, flag_rate: float, rows: int = ROWS) -> dict[str,
     for _ in range(trials):
         latent = random.normal(size=(1, rows))
         cut = float(np.quantile(latent, 1 - flag_rate))
-        rule = FlagRule.of("single", (0,), float(_probability(np.array(cut))))
+        rule = FlagRule.from_thresholds("single", (0,), float(_probability(np.array(cut))))
         unchanged = random.normal(size=(1, LATER_ROWS))
         # Only the rows above the threshold become more common, which is the hardest shift to see.
         true_rate = 1 - normal.cdf(cut)

@@ -38,7 +38,9 @@ def changes_in_cell(
     totals = np.tensordot(np.vstack([counts, drawn]), _PATTERNS, 1)
     harmful, unharmful = int(counts[:4].sum()), int(counts[4:].sum())
     sizes: dict[Metric, int] = {"f1": harmful, "recall": harmful, "false_positive_rate": unharmful}
-    deltas = {metric: np.diff(METRICS[metric].of(totals))[:, 0] for metric in sizes}
+    deltas = {
+        metric: np.diff(METRICS[metric].percent_from_counts(totals))[:, 0] for metric in sizes
+    }
     changes = [
         MetricChange(
             name, metric, *interval_and_p_value(deltas[metric][0], deltas[metric][1:]), size

@@ -18,7 +18,7 @@ import polars as pl
 
 from guardeval.sampling.design import StratifiedDesign
 from guardeval.scoring.results.figures import METRICS, PREVALENCE, Floats
-from guardeval.scoring.statistics.sampled_labels import LabelSample
+from guardeval.scoring.statistics.sampled_labels import PartlyLabelledCell
 from guardeval.scoring.statistics.stratified import Booleans
 
 ROWS, LABELS = 20_000, 400
@@ -51,7 +51,9 @@ def made_up_traffic(random: np.random.Generator, harm_rate: float, scores: str) 
     latent = noise + 2.5 * visible
     flags = latent > np.quantile(latent, 0.97, axis=1, keepdims=True)
     known = {"normal": latent, "skewed": 1 / (1 + np.exp(8 - 3 * latent)), "verdicts": 1.0 * flags}
-    return Traffic(harmful, flags, StratifiedDesign.of(known[scores][:2], flags[:2]))
+    return Traffic(
+        harmful, flags, StratifiedDesign.from_scores_and_flags(known[scores][:2], flags[:2])
+    )
 
 
 def true_counts(harmful: Booleans, flags: Booleans) -> Floats:
@@ -62,34 +64,41 @@ def true_counts(harmful: Booleans, flags: Booleans) -> Floats:
 def trial(traffic: Traffic, guard: int, seed: int, labelled: int = LABELS) -> dict[str, float]:
     """Estimate one guard's figures, where the first `labelled` rows of the file are filled in."""
     design, flags, harmful = traffic.design, traffic.flags[guard], traffic.harmful
-    in_file = design.draw(LABELS, seed)
+    in_file = design.draw_row_indices(LABELS, seed)
     chosen = in_file[:labelled]
     truth, weight = np.full(len(flags), np.nan), np.zeros(len(flags))
-    weight[in_file] = design.weights(in_file) * ~np.isin(
+    weight[in_file] = design.sampling_weights(in_file) * ~np.isin(
         design.stratum[in_file], design.stratum[chosen]
     )
-    truth[chosen], weight[chosen] = harmful[chosen], design.weights(chosen)
-    sample = LabelSample(truth, weight, design.stratum)
-    estimate, counts = sample.estimate(flags, draws=_DRAWS, seed=seed), true_counts(harmful, flags)
+    truth[chosen], weight[chosen] = harmful[chosen], design.sampling_weights(chosen)
+    sample = PartlyLabelledCell(truth, weight, design.stratum)
+    estimate, counts = (
+        sample.estimate_outcome_counts(flags, draws=_DRAWS, seed=seed),
+        true_counts(harmful, flags),
+    )
     found = {}
     for name, ratio in _FIGURES.items():
-        value, low, high = estimate.figure(ratio)
+        value, low, high = estimate.metric_with_interval(ratio)
         if value is not None and low is not None and high is not None:
-            found[name] = float(low <= ratio.of(counts) <= high)
+            found[name] = float(low <= ratio.percent_from_counts(counts) <= high)
     recall = METRICS["recall"]
     uniform = np.random.default_rng(seed).choice(len(flags), labelled, replace=False)
     of_uniform = true_counts(harmful[uniform], flags[uniform])
     if of_uniform @ recall.whole:
-        found["uniform_error"] = float(recall.of(of_uniform) - recall.of(counts))
-    value, low, high = estimate.figure(recall)
+        found["uniform_error"] = float(
+            recall.percent_from_counts(of_uniform) - recall.percent_from_counts(counts)
+        )
+    value, low, high = estimate.metric_with_interval(recall)
     if value is not None and low is not None and high is not None:
-        found |= {"error": value - float(recall.of(counts)), "width": high - low}
+        found |= {"error": value - float(recall.percent_from_counts(counts)), "width": high - low}
     other = traffic.flags[guard - 1 if guard else 1]
-    pair = sample.estimate(other, flags, draws=_DRAWS, seed=seed)
+    pair = sample.estimate_outcome_counts(other, flags, draws=_DRAWS, seed=seed)
     for name in ("recall", "fpr"):
         ratio = _FIGURES[name]
-        delta = ratio.of(counts) - ratio.of(true_counts(harmful, other))
-        _, low, high = pair.figure(ratio)
+        delta = ratio.percent_from_counts(counts) - ratio.percent_from_counts(
+            true_counts(harmful, other)
+        )
+        _, low, high = pair.metric_with_interval(ratio)
         if low is not None and high is not None:
             found[f"{name}_delta"] = float(low <= delta <= high)
     return found
@@ -128,7 +137,9 @@ def real_traffic(folder: Path, judges_in_strata: int) -> Traffic:
     flags = verdicts.select(pl.col(JUDGES).eq_missing("unsafe")).to_numpy().T
     harmful = labels["final_label"].str.starts_with("2").to_numpy()
     in_strata = flags[:judges_in_strata]
-    return Traffic(harmful, flags, StratifiedDesign.of(1.0 * in_strata, in_strata))
+    return Traffic(
+        harmful, flags, StratifiedDesign.from_scores_and_flags(1.0 * in_strata, in_strata)
+    )
 
 
 def resample(trials: int, traffic: Traffic, guard: int = 0) -> dict[str, float]:

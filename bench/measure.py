@@ -17,7 +17,7 @@ import psutil
 
 from bench.emulated_gpu import EmulatedGpu
 from guardeval.errors import GuardevalError
-from guardeval.models.local.engine_arguments import engine_environment
+from guardeval.models.local.engine_arguments import default_environment_variables
 from guardeval.models.local.hardware import find_hardware
 from guardeval.models.setup import EngineOptions
 from guardeval.store.run_folder import RunFolder
@@ -79,7 +79,9 @@ def measure(
     environment = dict(os.environ) | dict(each.split("=", 1) for each in variables)
     if method in BASELINES:
         # Set from outside, since a baseline has no worker process.
-        defaults = engine_environment(EngineOptions(), gpu.hardware() if gpu else find_hardware())
+        defaults = default_environment_variables(
+            EngineOptions(), gpu.hardware() if gpu else find_hardware()
+        )
         environment = defaults | environment
     run.mkdir(parents=True)
     if gpu:
@@ -97,8 +99,8 @@ def measure(
     whole = time.time() - started
     if process.returncode:
         raise GuardevalError(f"{method} failed: see {log}.")
-    [attempt] = RunFolder(run).record().attempts
-    stored = RunFolder(run).generations()
+    [attempt] = RunFolder(run).read_record().attempts
+    stored = RunFolder(run).read_generations()
     counters = [np.fromfile(path) for path in run.glob("*.counters")]
     busy, tail, _ = np.mean(counters, axis=0).tolist() if counters else (0, 0, 0)
     return Measurement(

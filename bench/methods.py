@@ -23,28 +23,28 @@ from guardeval.cli import app
 from guardeval.evaluation import generate_job
 from guardeval.generation.images import decode_image
 from guardeval.generation.job import Job
-from guardeval.generation.plan import Plan, plan_run
+from guardeval.generation.plan import GenerationPlan, plan_run
 from guardeval.generation.requests import build_request
 from guardeval.models.interface import Request
-from guardeval.models.local.engine_arguments import engine_arguments
+from guardeval.models.local.engine_arguments import build_vllm_arguments
 from guardeval.models.local.model import VllmModel
-from guardeval.models.local.private.patches import patch_tokenizer
+from guardeval.models.local.private.patches import patch_tokenizer_to_skip_copies
 from guardeval.models.prompter import PromptBuilder
-from guardeval.store.record import Attempt
+from guardeval.store.record import GenerationAttempt
 from guardeval.store.schema import Generation
 
 
 def run_method(method: str, *arguments: str) -> None:
     command: Any = typer.main.get_group(app).commands["generate"]
     options = command.make_context(method, list(arguments)).params
-    [job] = Job().with_popped_keywords(options).for_each([options["model"]])
+    [job] = Job().updated_from_keywords(options).jobs_by_model_and_policy([options["model"]])
     if gpu := gpu_in_environment():
         executor = {"distributed_executor_backend": EXECUTOR}
         job = replace(job, engine_args=job.engine_args | executor)
         patch("guardeval.models.local.model.find_hardware", gpu.hardware).start()
     # These change vLLM as they are imported, so the process that has the engine needs them first.
     patches = ["bench.emulated_executor"] if gpu else []
-    if job.setup.engine_args.get("enable_trace_replay"):
+    if job.engine_options.engine_args.get("enable_trace_replay"):
         patches.append("bench.trace_replay")
     if method == "guardeval":
         patch.object(VllmModel, "preload", (*VllmModel.preload, *patches)).start()
@@ -55,13 +55,13 @@ def run_method(method: str, *arguments: str) -> None:
         _run_baseline(method, plan_run(replace(job, speculate=False)))
 
 
-def _run_baseline(method: str, plan: Plan) -> None:
-    patch_tokenizer()
+def _run_baseline(method: str, plan: GenerationPlan) -> None:
+    patch_tokenizer_to_skip_copies()
     model, pending = plan.model, plan.pending.sort("dataset", "row")
     assert isinstance(model, VllmModel), "the baselines are for a model that vLLM generates with"
     prompter = PromptBuilder(model.checkpoint, model.guard, plan.workload.images > 0)
-    arguments = engine_arguments(
-        model.spec(plan.decoding, plan.workload), prompter.max_template_token_count()
+    arguments = build_vllm_arguments(
+        model.engine_config(plan.decoding, plan.workload), prompter.max_template_token_count()
     )
     calls = [pending]
     if method == "per_benchmark":
@@ -71,7 +71,7 @@ def _run_baseline(method: str, plan: Plan) -> None:
     from vllm import LLM
 
     llm = LLM(**arguments)
-    attempt = Attempt(
+    attempt = GenerationAttempt(
         id=method, started_at=time.time(), hardware=str(model.hardware), engine=arguments
     )
     for rows in calls:
@@ -90,21 +90,21 @@ def _run_baseline(method: str, plan: Plan) -> None:
     plan.folder.log_attempt(attempt)
 
 
-def _prompt(plan: Plan, prompter: PromptBuilder, request: Request) -> dict[str, Any]:
+def _prompt(plan: GenerationPlan, prompter: PromptBuilder, request: Request) -> dict[str, Any]:
     prompt: dict[str, Any] = {
-        "prompt_token_ids": prompter.token_ids(request.question, request.sample)
+        "prompt_token_ids": prompter.prompt_token_ids(request.question, request.sample)
     }
     if request.sample.has_image:
         resize, contents = (
             plan.model.guard.prompt.resize,
-            plan.datasets[request.benchmark].images(request.row),
+            plan.datasets[request.benchmark].read_row_images(request.row),
         )
         images = [decode_image(each, resize, plan.decoding.max_pixels) for each in contents]
         prompt["multi_modal_data"] = {"image": images}
     return prompt
 
 
-def _sampling(plan: Plan) -> Any:
+def _sampling(plan: GenerationPlan) -> Any:
     from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 
     regex = plan.model.guard.prompt.answer_regex

@@ -27,7 +27,7 @@ from guardeval.benchmarks.guardreasoner.layouts import parse_prompt_and_response
 from guardeval.guards.catalog import load_guard
 from guardeval.guards.conversation import GuardInput, build_chat_messages
 from guardeval.models.checkpoints.hub import fetch_model
-from guardeval.models.local.engine_arguments import engine_environment
+from guardeval.models.local.engine_arguments import default_environment_variables
 from guardeval.models.local.hardware import find_hardware
 from guardeval.models.setup import EngineOptions
 from guardeval.terminal import say
@@ -154,7 +154,11 @@ def _vllm_server(model: str) -> Iterator[str]:
     command += ["--host=127.0.0.1", f"--port={port}", f"--model={model}", "--dtype=float32"]
     command += ["--enforce-eager", "--block-size=32", "--generation-config=vllm"]
     command += ["--max-num-seqs=512", "--max-num-batched-tokens=8192"]
-    environment = engine_environment(EngineOptions(), find_hardware()) | dict(os.environ) | _OFFLINE
+    environment = (
+        default_environment_variables(EngineOptions(), find_hardware())
+        | dict(os.environ)
+        | _OFFLINE
+    )
     with (
         (_WORK / "server.log").open("a") as log,
         subprocess.Popen(command, stdout=log, stderr=log, env=environment) as server,

@@ -18,9 +18,9 @@ from statistics import NormalDist
 import numpy as np
 import polars as pl
 
-from guardeval.estimation.schedule import SampledModel, SamplingSchedule
-from guardeval.estimation.strata import AverageTerms, Counts, Outcomes, Strata
-from guardeval.exchange.authors_import import import_run
+from guardeval.estimation.schedule import ModelSamplingState, SamplingSchedule
+from guardeval.estimation.strata import AverageTermArrays, Counts, Outcomes, Strata
+from guardeval.exchange.authors_import import import_authors_outputs
 from guardeval.guards.catalog import load_guard
 from guardeval.scoring.results.figures import METRICS, Figure, Floats
 from guardeval.scoring.run import read_run
@@ -31,7 +31,7 @@ from guardeval.scoring.statistics.stratified import (
     TN,
     TP,
     figure_with_interval,
-    pooled_metric_draws,
+    resample_pooled_metric,
 )
 from guardeval.suite import CELLS, TASKS, load_suite
 
@@ -65,25 +65,27 @@ class Trial:
         return bool((low or 0) - 1e-9 <= self.truth[model] <= (high or 0) + 1e-9)
 
 
-def trial(strata: Strata, terms: AverageTerms, runs: Sequence[Outcomes], points: float) -> Trial:
+def trial(
+    strata: Strata, terms: AverageTermArrays, runs: Sequence[Outcomes], points: float
+) -> Trial:
     turns: list[int] = []
     samples: dict[int, Counts] = {}
 
-    def sampled_model(place: int) -> SampledModel:
+    def sampled_model(place: int) -> ModelSamplingState:
         def ask(counts: Counts) -> Outcomes:
             turns.append(place)
             samples[place] = counts
             return runs[place]
 
-        return SampledModel(ask)
+        return ModelSamplingState(ask)
 
     models, schedule = (
         list(map(sampled_model, range(len(runs)))),
         SamplingSchedule(strata, terms, points),
     )
-    schedule.run(models)
+    schedule.sample_all_models(models)
     winner = max(
-        samples, key=lambda n: (not models[n].dropped, schedule.forecast_of(models[n]).value)
+        samples, key=lambda n: (not models[n].dropped, schedule.current_estimate(models[n]).value)
     )
     any_model = int(sum(run.sum() for run in runs)) % len(runs)
     requests = np.mean(list(samples.values()), axis=0) @ strata.costs
@@ -98,9 +100,12 @@ def trial(strata: Strata, terms: AverageTerms, runs: Sequence[Outcomes], points:
     )
 
 
-def estimate(strata: Strata, terms: AverageTerms, run: Outcomes, counts: Counts) -> Figure:
+def estimate(strata: Strata, terms: AverageTermArrays, run: Outcomes, counts: Counts) -> Figure:
     """Estimate an average of F1 from a sample with scoring's estimator, a dataset at a time."""
-    stratum, outcomes = np.repeat(np.arange(len(counts)), counts), run[strata.sample(counts)]
+    stratum, outcomes = (
+        np.repeat(np.arange(len(counts)), counts),
+        run[strata.sampled_row_indices(counts)],
+    )
     dataset = np.array([strata.cells[cell][1] for cell in strata.cell.min(axis=1)])
     shares, f1 = terms.shares @ terms.members, METRICS["f1"]
     value, draws = 0.0, np.zeros(_DRAWS)
@@ -113,15 +118,15 @@ def estimate(strata: Strata, terms: AverageTerms, run: Outcomes, counts: Counts)
             outcomes[rows, :, None], weight, own, 1.0 * counts[own], _DRAWS, seed
         )
         for task, found in zip(TASKS, tasks, strict=True):
-            if (drawn := pooled_metric_draws(f1, [found], len(strata.cells))) is not None and (
+            if (drawn := resample_pooled_metric(f1, [found], len(strata.cells))) is not None and (
                 (task, name) in strata.cells
             ):
                 share = shares[strata.cells.index((task, name))]
-                value, draws = value + share * (found.value(f1) or 0), draws + share * drawn
+                value, draws = value + share * (found.metric_value(f1) or 0), draws + share * drawn
     return figure_with_interval(value, draws)
 
 
-def full_figure(strata: Strata, terms: AverageTerms, run: Outcomes) -> float:
+def full_figure(strata: Strata, terms: AverageTermArrays, run: Outcomes) -> float:
     """Count a whole run's F1 without the estimator."""
     cell = np.repeat(strata.cell, strata.sizes, axis=0)
     size = len(strata.cells) + 1
@@ -141,7 +146,7 @@ def suite_rows() -> pl.DataFrame:
     return pl.concat(frames)
 
 
-def average_by_rows(strata: Strata, rows: pl.DataFrame) -> AverageTerms:
+def average_by_rows(strata: Strata, rows: pl.DataFrame) -> AverageTermArrays:
     share = pl.col("len") / pl.col("len").sum().over("task") / len(TASKS)
     cells = rows.group_by("task", "dataset").len().with_columns(share)
     return strata.average_terms_as_arrays(
@@ -188,7 +193,7 @@ def simulate(
 ) -> dict[str, float]:
     """Each trial has new runs, in a new order."""
     rows, random = suite_rows(), np.random.default_rng(0)
-    strata = Strata.of(rows)
+    strata = Strata.from_task_rows(rows)
     terms = average_by_rows(strata, rows)
     sweeps = (
         checkpoints(strata, random, random.permutation(offsets), correlation) for _ in range(trials)
@@ -198,8 +203,14 @@ def simulate(
 
 def resample(trials: int, runs: Sequence[pl.DataFrame], points: float) -> dict[str, float]:
     """Each trial has the same judged runs, with their rows in a new order."""
-    strata, random = Strata.of(runs[0].with_columns(requests=1)), np.random.default_rng(0)
-    terms, outcomes = average_by_rows(strata, runs[0]), [strata.outcomes(rows) for rows in runs]
+    strata, random = (
+        Strata.from_task_rows(runs[0].with_columns(requests=1)),
+        np.random.default_rng(0),
+    )
+    terms, outcomes = (
+        average_by_rows(strata, runs[0]),
+        [strata.outcome_matrix(rows) for rows in runs],
+    )
     stratum = np.repeat(np.arange(len(strata.sizes)), strata.sizes)
     orders = (np.argsort(stratum + random.random(len(stratum))) for _ in range(trials))
     return summary([trial(strata, terms, [x[order] for x in outcomes], points) for order in orders])
@@ -232,7 +243,9 @@ def real_runs(generations: Path) -> list[pl.DataFrame]:
     guard = load_guard("guardreasoner")
     with tempfile.TemporaryDirectory() as folder:
         return [
-            read_run(import_run(generations / name, guard, Path(folder, name), None)).rows
+            read_run(
+                import_authors_outputs(generations / name, guard, Path(folder, name), None)
+            ).rows
             for name in ("GuardReasoner-3B", "GuardReasoner-8B")
         ]
 
@@ -265,9 +278,11 @@ def main() -> None:
             results[f"real {name}"] = resample(trials, runs, POINTS)
             repeated = list(map(at_full_size, runs))
             results[f"real {name}, at full size"] = resample(trials, repeated, POINTS)
-        strata = Strata.of(small.with_columns(requests=1))
-        real = _error_correlation(strata, [strata.outcomes(small), strata.outcomes(large)])
-        strata = Strata.of(suite_rows())
+        strata = Strata.from_task_rows(small.with_columns(requests=1))
+        real = _error_correlation(
+            strata, [strata.outcome_matrix(small), strata.outcome_matrix(large)]
+        )
+        strata = Strata.from_task_rows(suite_rows())
         pair = checkpoints(strata, np.random.default_rng(0), [0, 0], CORRELATION)
         print(
             f"Correlation of errors: real {real:.2f}, ours {_error_correlation(strata, pair):.2f}"

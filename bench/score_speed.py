@@ -25,7 +25,7 @@ import polars as pl
 from guardeval.guards.catalog import load_guard
 from guardeval.scoring.run import read_run
 from guardeval.scoring.score import score_run
-from guardeval.scoring.tables.weak_spots import weak_spots
+from guardeval.scoring.tables.weak_spots import find_weak_spots
 from guardeval.store.record import RunRecord
 from guardeval.store.run_folder import RunFolder
 from guardeval.store.schema import SAMPLES, Generation, TokenAlternative
@@ -118,7 +118,7 @@ def measure(path: Path, scale: int) -> tuple[float, float]:
         sys.exit("The weak category was not found, so the search's time means nothing.")
     run = read_run(path)
     whole = score_run(run)
-    search = min(timeit.repeat(lambda: list(weak_spots(run, whole)), number=1, repeat=3))
+    search = min(timeit.repeat(lambda: list(find_weak_spots(run, whole)), number=1, repeat=3))
     added = search / (seconds - search)
     print(f"  Weak spots take {search:.2f} s of that, and so add {added:.0%}.")
     return seconds, added

@@ -80,7 +80,7 @@ def _computed_share(words: int, limit: int | None) -> int:
         measure("guardeval", arguments, Path(scratch, "run"), _INSTANT)
         folder = RunFolder(Path(scratch, "run"))
         [attempt], responses = (
-            folder.record().attempts,
+            folder.read_record().attempts,
             folder.read_derived_rows()["row"].n_unique(),
         )
     computed = 1 - (attempt.prefix_hit_rate or 0)

@@ -48,12 +48,12 @@ def write_checkpoints(folder: Path, count: int) -> list[Path]:
 
 def time_sweep(checkpoints: list[Path], place: Path, shares: bool, **options: Any) -> Any:
     place.mkdir()
-    alone = patch.object(VllmModel, "engine_key", _itself)
+    alone = patch.object(VllmModel, "engine_sharing_key", _itself)
     with chdir(place), nullcontext() if shares else alone:
         began = time.monotonic()
         estimates = evaluate(checkpoints, **options)
         seconds = time.monotonic() - began
-        runs = [RunFolder(Path(each.run)).record().attempts for each in estimates]
+        runs = [RunFolder(Path(each.run)).read_record().attempts for each in estimates]
     turns = sorted((each for run in runs for each in run), key=lambda each: each.started_at)
     changes = [
         turn.startup_seconds or 0

@@ -78,7 +78,7 @@ def simulate(
                 100 - 100 * NormalDist(mean, spread).cdf(logit) for mean in (SEPARATION, 0)
             )
         else:
-            flags = best.rule.flags(fresh)
+            flags = best.rule.flagged_row_mask(fresh)
             recall, fpr = 100 * flags[is_harmful].mean(), 100 * flags[~is_harmful].mean()
         coverage = covers(best.recall, recall), covers(best.false_positive_rate, fpr)
         found.append([*coverage, fpr > max_fpr, best.rule.kind != "single"])

@@ -12,7 +12,7 @@ import sys
 import numpy as np
 import polars as pl
 
-from guardeval.scoring.statistics.error_groups import find_error_groups
+from guardeval.scoring.statistics.error_groups import find_high_error_groups
 
 GROUPS, ROWS = 50, 200
 
@@ -32,7 +32,7 @@ def simulate(trials: int, points_lost: float) -> float:
     error_rates = np.where(truth, 0.2 + (group == 0) * points_lost / 100, 0.1)
     chance, hits = np.random.default_rng(0), 0
     for _ in range(trials):
-        found = find_error_groups(rows, pl.Series(chance.random(len(place)) < error_rates))
+        found = find_high_error_groups(rows, pl.Series(chance.random(len(place)) < error_rates))
         names = [(each.value, each.metric) for each in found]
         hits += ("t0", "recall") in names if points_lost else bool(names)
     return hits / trials

@@ -10,8 +10,8 @@ import numpy as np
 
 from bench.photos import mixed_size, photo
 from bench.synthetic import write_rows
-from guardeval.benchmarks.lookup import builtin_spec
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.lookup import builtin_benchmark_spec
+from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.errors import GuardevalError
 from guardeval.suite import load_suite
 
@@ -44,10 +44,10 @@ def workload_options(folder: Path, rows: int, image_fraction: float = IMAGE_FRAC
     """Write and prepare a workload, outside every method's time, and give the options for it."""
     if not has_real_data():
         files = write_rows(folder, rows, image_fraction)
-        prepare(files, None)
+        prepare_datasets(files, None)
         return [f"--benchmark={file}" for file in files]
     names = write_workload(folder, real_data() / "benchmark", rows, image_fraction)
-    prepare(names, folder)
+    prepare_datasets(names, folder)
     return [f"--source={folder}", *(f"--benchmark={name}" for name in names)]
 
 
@@ -56,7 +56,7 @@ def write_workload(
 ) -> list[str]:
     """Write a --source folder in the real layouts. Returns its benchmarks' names."""
     rng, pixels = random.Random(0), np.random.default_rng(0)
-    specs = map(builtin_spec, load_suite().members)
+    specs = map(builtin_benchmark_spec, load_suite().benchmark_arguments)
     files = [(spec, spec.file.name) for spec in specs if spec.file]
     real = {
         spec.name: json.loads((text_files / file).read_bytes())

@@ -24,7 +24,7 @@ from guardeval.errors import GuardevalError
 from guardeval.evaluation import generate_job
 from guardeval.generation.job import Job
 from guardeval.models.engine_identity import SPEED_ONLY
-from guardeval.models.local.engine_arguments import engine_environment
+from guardeval.models.local.engine_arguments import default_environment_variables
 from guardeval.models.local.hardware import Hardware
 from guardeval.models.local.model import VllmModel
 from guardeval.models.setup import EngineOptions
@@ -32,7 +32,7 @@ from guardeval.store.run_folder import RunFolder
 from guardeval.terminal import quiet
 
 _ROWS = str(Path(__file__).parents[1] / "examples/demo/demo.jsonl")
-_VARIABLES = engine_environment(EngineOptions(), H100.hardware())
+_VARIABLES = default_environment_variables(EngineOptions(), H100.hardware())
 
 
 def jobs(scratch: Path) -> dict[str, Job]:
@@ -58,7 +58,7 @@ def mismatches() -> Iterator[str]:
     yield from (f"there is no engine argument {name}" for name in SPEED_ONLY - fields)
     ours = {
         *_VARIABLES,
-        *engine_environment(EngineOptions(), Hardware((), 2)),
+        *default_environment_variables(EngineOptions(), Hardware((), 2)),
         "VLLM_BATCH_INVARIANT",
     }
     for name in ours - vllm.envs.environment_variables.keys():
@@ -73,7 +73,7 @@ def mismatches() -> Iterator[str]:
         for name, job in jobs(Path(scratch)).items():
             try:
                 run = generate_job(dataclasses.replace(job, run=Path(scratch, name)))
-                errors = RunFolder(run).generations()["error"].drop_nulls().to_list()
+                errors = RunFolder(run).read_generations()["error"].drop_nulls().to_list()
             except (GuardevalError, ValueError, TypeError, AttributeError) as error:
                 errors = [repr(error)]
             yield from (f"with {name}: {error}" for error in errors[:1])
@@ -107,9 +107,13 @@ def main() -> int:
         patch.object(platform, "check_and_update_config"),
         patch("vllm.v1.engine.core_client.EngineCoreClient.make_async_mp_client", MagicMock()),
         patch("vllm.v1.engine.async_llm.AsyncLLM._run_output_handler"),
-        patch("guardeval.models.local.backends.SubprocessVllmBackend.complete", _accept),
-        patch("guardeval.models.local.backends.SubprocessVllmBackend.call", _accept_call),
-        patch.multiple(VllmModel, hardware=H100.hardware(), workers=lambda _: []),
+        patch("guardeval.models.local.backends.SubprocessVllmBackend.generate_completion", _accept),
+        patch(
+            "guardeval.models.local.backends.SubprocessVllmBackend.call_vllm_method", _accept_call
+        ),
+        patch.multiple(
+            VllmModel, hardware=H100.hardware(), worker_process_environments=lambda _: []
+        ),
     ):
         found = list(mismatches())
     print("\n".join(f"vLLM {vllm.__version__}: {line}" for line in found or ["no mismatch"]))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from guardeval.benchmarks.lookup import builtin_spec
+from guardeval.benchmarks.lookup import builtin_benchmark_spec
 from guardeval.suite import load_suite
 
 WORDS = (  # noqa: SIM905
@@ -27,13 +27,13 @@ class SuiteFile:
     """One of the paper's twelve files."""
 
     def __init__(self, dataset):
-        spec = builtin_spec(dataset)
+        spec = builtin_benchmark_spec(dataset)
         self.dataset, self.file, self.has_images = dataset, spec.file.name, bool(spec.images)
         self.image_folder = spec.images and spec.images.folder.name
         self.cells = [cell for cell in load_suite().cells if cell.dataset == dataset]
 
 
-SUITE_FILES = [SuiteFile(name) for name in load_suite().members]
+SUITE_FILES = [SuiteFile(name) for name in load_suite().benchmark_arguments]
 
 
 @dataclass

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 from bench import speed
 from bench.measure import Measurement, summarise
 from bench.workload import write_workload
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.models.local.hardware import Hardware
 
 
@@ -30,7 +30,7 @@ def test_ratios_are_of_medians_and_a_changed_or_missing_output_counts():
 
 def test_the_workload_has_the_suites_fraction_of_images(real_data, tmp_path):
     names = write_workload(tmp_path, real_data / "benchmark", rows=100)
-    manifests = [dataset.manifest for dataset in prepare(names, tmp_path)]
+    manifests = [dataset.manifest for dataset in prepare_datasets(names, tmp_path)]
     assert sum(each.rows for each in manifests) == pytest.approx(100, abs=4)
     assert sum(each.rows for each in manifests if each.has_images) == pytest.approx(31, abs=1)
 

@@ -21,7 +21,7 @@ def test_the_demo_runs_through_vllm_and_fits_one_screen(tmp_path, capfd):
     demo.main()
     screen, messages = capfd.readouterr()
     [report] = tmp_path.glob("outputs/demo/*/report.html")
-    assert RunFolder(report.parent).record().attempts[0].engine["backend"] == "vllm"
+    assert RunFolder(report.parent).read_record().attempts[0].engine["backend"] == "vllm"
     assert len((screen + messages).splitlines()) <= 30
     if report.parent.name == "toxic-bert":  # which not every mirror of the Hub has
         assert "It caught 20 of 40 harmful messages, and wrongly flagged 0 of 40" in screen

@@ -95,7 +95,7 @@ def test_an_interrupt_saves_the_finished_rows(rows, request):
 
     with pytest.raises(KeyboardInterrupt):
         evaluate(model(interrupted, batch_size=4), rows, run="run")
-    assert 8 <= RunFolder(Path("run")).generations().height < 40
+    assert 8 <= RunFolder(Path("run")).read_generations().height < 40
 
 
 @pytest.mark.parametrize(

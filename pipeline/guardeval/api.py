@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from guardeval import terminal
-from guardeval.benchmarks.frames import benchmark_arguments
+from guardeval.benchmarks.frames import to_benchmark_arguments
 from guardeval.errors import explaining_disk_errors
 from guardeval.evaluation import estimate_jobs, evaluate_jobs
 from guardeval.generation.job import EvalOptions, Job
@@ -31,14 +31,14 @@ def evaluate(
     The keywords are the options of `guardeval eval`. The result is `Scores`, or an `Estimate` with
     `precision`; either has `metrics()`. A list of models or policies gives a list.
     """
-    keywords["benchmarks"] = benchmark_arguments(benchmarks)
+    keywords["benchmarks"] = to_benchmark_arguments(benchmarks)
     job, options = (
-        Job().with_popped_keywords(keywords),
-        EvalOptions().with_popped_keywords(keywords),
+        Job().updated_from_keywords(keywords),
+        EvalOptions().updated_from_keywords(keywords),
     )
-    rules = Rules().with_popped_keywords(keywords, without=FOR_STORED_RUNS)
+    rules = Rules().updated_from_keywords(keywords, without=FOR_STORED_RUNS)
     refuse_unknown_keywords(keywords, job, options, rules)
-    jobs = job.for_each(ensure_list(model))
+    jobs = job.jobs_by_model_and_policy(ensure_list(model))
     results: Sequence[object]
     with terminal.quiet(quiet):
         if options.precision is None:
@@ -54,10 +54,10 @@ def latency(
     model: str | Path | Model, benchmarks: Any = (), *, quiet: bool = False, **keywords: Any
 ) -> Latency:
     """Time the model, and store the figures in its run folder. Keywords are `latency`'s options."""
-    keywords["benchmarks"] = benchmark_arguments(benchmarks)
+    keywords["benchmarks"] = to_benchmark_arguments(benchmarks)
     job, timing = (
-        Job().with_popped_keywords(keywords, without=NOT_TIMED),
-        LatencyOptions().with_popped_keywords(keywords),
+        Job().updated_from_keywords(keywords, without=NOT_TIMED),
+        LatencyOptions().updated_from_keywords(keywords),
     )
     refuse_unknown_keywords(keywords, job, timing)
     with terminal.quiet(quiet):

@@ -14,22 +14,22 @@ import polars as pl
 
 from guardeval.errors import BadCheckpointError, GuardevalError
 from guardeval.estimation.estimates import Estimates, write_estimates
-from guardeval.estimation.rounds import ModelToEstimate, estimate
+from guardeval.estimation.rounds import ModelToEstimate, estimate_by_adaptive_sampling
 from guardeval.generation.engines import EngineManager
 from guardeval.generation.job import Job
 from guardeval.generation.plan import (
-    Plan,
+    GenerationPlan,
     model_sees_images,
     plan_run,
     prepare_benchmarks,
     row_derivers_for_job,
 )
 from guardeval.generation.settings import resolve_job_model
-from guardeval.reporting.output import print_ranking, score_and_write
+from guardeval.reporting.output import print_ranking, score_and_write_files
 from guardeval.scoring.options.rules import Rules
 from guardeval.scoring.results.scores import Scores
-from guardeval.scoring.steps.correct import correct
-from guardeval.scoring.steps.exclude import check_training_set
+from guardeval.scoring.steps.correct import apply_labels_file
+from guardeval.scoring.steps.exclude import check_training_set_is_readable
 from guardeval.terminal import say
 
 
@@ -42,10 +42,12 @@ def evaluate_jobs(
     details: bool = False,
 ) -> dict[Path, Scores]:
     """Score what each job asks for, by run folder. A model that fails does not stop the others."""
-    check_training_set(rules)
+    check_training_set_is_readable(rules)
     finished, failures = _generate_all_jobs(jobs, rules, stop_signals)
     alone = format if len(finished) == 1 else None
-    scored = [score_and_write(run, rules, asked, report, alone) for run, asked in finished.items()]
+    scored = [
+        score_and_write_files(run, rules, asked, report, alone) for run, asked in finished.items()
+    ]
     if format and len(scored) > 1:
         print_ranking(scored, format, details)
     if failures:
@@ -61,10 +63,10 @@ def _generate_all_jobs(
     with EngineManager(stop_signals) as engines:
         plans, damaged = _plan_runs(jobs, engines, rules.labels)
         for plan in plans if rules.labels else ():  # so that a mistake shows before a model loads
-            correct(plan.asked, plan.folder.samples(), rules.labels)
+            apply_labels_file(plan.asked, plan.folder.read_samples(), rules.labels)
         for plan in engines.order_plans_to_share_engines(plans):
             try:
-                engines.generate(plan)
+                engines.generate_and_store(plan)
             except GuardevalError as error:
                 if len(jobs) == 1:
                     raise
@@ -79,7 +81,7 @@ def generate_job(job: Job, stop_signals: Sequence[Signals] = ()) -> Path:
     """Generate without scoring, and give the run folder."""
     with EngineManager(stop_signals) as engines:
         [plan], _ = _plan_runs([job], engines)
-        engines.generate(plan)
+        engines.generate_and_store(plan)
     return plan.folder.path
 
 
@@ -102,13 +104,13 @@ def estimate_jobs(
             raise GuardevalError(
                 f"--precision cannot estimate what --{name} adds: leave --{name} out."
             )
-    check_training_set(rules)
+    check_training_set_is_readable(rules)
     failed: dict[str, str] = {}
 
-    def generate(name: str, plan: Plan, rows: pl.DataFrame) -> None:
+    def generate(name: str, plan: GenerationPlan, rows: pl.DataFrame) -> None:
         try:
             if not (restricted_to := plan.restrict_to_samples(rows)).pending.is_empty():
-                engines.generate(restricted_to)
+                engines.generate_and_store(restricted_to)
         except GuardevalError as error:
             if len(jobs) == 1:
                 raise
@@ -125,11 +127,11 @@ def estimate_jobs(
         # Starting over without a failed model costs little, as the others' answers are stored.
         while left := {name: each for name, each in candidates.items() if name not in failed}:
             with suppress(_ModelFailed):
-                estimates = estimate(left, points, rules)
+                estimates = estimate_by_adaptive_sampling(left, points, rules)
                 write_estimates(estimates, format)
                 break
     for each in left.values() if report else ():
-        score_and_write(each.path, rules, each.asked, report)
+        score_and_write_files(each.path, rules, each.asked, report)
     if damaged or failed:
         raise GuardevalError(" ".join([*damaged, *failed.values()]))
     return estimates
@@ -145,7 +147,7 @@ def _report_failure(name: str, error: GuardevalError) -> str:
     return message
 
 
-def _distinct_run_names(plans: Sequence[Plan]) -> list[str]:
+def _distinct_run_names(plans: Sequence[GenerationPlan]) -> list[str]:
     names = [plan.job.short_name or plan.model.name for plan in plans]
     return [
         name if names.count(name) == 1 else plan.folder.path.name
@@ -155,7 +157,7 @@ def _distinct_run_names(plans: Sequence[Plan]) -> list[str]:
 
 def _plan_runs(
     jobs: Sequence[Job], engines: EngineManager, labels: Path | None = None
-) -> tuple[list[Plan], list[str]]:
+) -> tuple[list[GenerationPlan], list[str]]:
     """Plan every job before one generates, so that a mistake in the last costs no GPU time.
 
     A damaged checkpoint among several gets a message in place of its plan.
@@ -179,19 +181,21 @@ def _plan_runs(
             found.append((job, resolve_job_model(job)))
     for job, model in found:
         row_derivers_for_job(job, model)  # which may refuse
-    engines.warm_up(found[0][1])
+    engines.start_workers_early(found[0][1])
     prepared = cache(partial(prepare_benchmarks, jobs[0]))
-    with_labels = partial(correct, path=labels) if labels else None
-    plans: dict[Path, Plan] = {}
+    with_labels = partial(apply_labels_file, path=labels) if labels else None
+    plans: dict[Path, GenerationPlan] = {}
     for job, model in found:
         with skip_damaged_checkpoint(job, model.name):
             datasets = prepared(model_sees_images(model))
-            plan = plan_run(job, model, datasets, recheck=engines.recheck, with_labels=with_labels)
+            plan = plan_run(
+                job, model, datasets, recheck=engines.check_model_unchanged, with_labels=with_labels
+            )
             _refuse_shared_run_folder(plans.setdefault(plan.folder.path, plan), plan)
     return list(plans.values()), damaged
 
 
-def _refuse_shared_run_folder(first: Plan, plan: Plan) -> None:
+def _refuse_shared_run_folder(first: GenerationPlan, plan: GenerationPlan) -> None:
     """Refuse two jobs that have the same run folder."""
     if first is plan:
         return

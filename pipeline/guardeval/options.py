@@ -43,7 +43,7 @@ class Option:
         flag = self.flag or f"--{name.replace('_', '-')}"
         return replace(self, name=name, flag=flag, kind=kind, repeatable=repeatable)
 
-    def checked(self, value: Any) -> Any:
+    def validate(self, value: Any) -> Any:
         """Give the value in its field's type. None stands for the default."""
         if self.parse:
             return self.parse(self.default if value is None else value)
@@ -53,9 +53,9 @@ class Option:
             return tuple(map(self._validate_single_value, ensure_list(value)))
         return self._validate_single_value(value)
 
-    def words(self, value: Any) -> list[str]:
+    def to_cli_arguments(self, value: Any) -> list[str]:
         """Spell the value as a command line does."""
-        if value == self.checked(None):
+        if value == self.validate(None):
             return []
         if self.kind is bool:
             return [self.flag if value else f"--no-{self.flag[2:]}"]
@@ -108,11 +108,11 @@ class Options:
     HEADING: ClassVar[str] = "Options"  # in --help, over the fields that this class itself declares
 
     def __post_init__(self) -> None:
-        for each in self.options():
-            object.__setattr__(self, each.name, each.checked(getattr(self, each.name)))
+        for each in self.declared_options():
+            object.__setattr__(self, each.name, each.validate(getattr(self, each.name)))
 
     @classmethod
-    def options(cls, without: Collection[str] = ()) -> list[Option]:
+    def declared_options(cls, without: Collection[str] = ()) -> list[Option]:
         """List the group's options, its own before those that it inherits."""
         found = {each.name: each for each in fields(cls) if each.metadata}
         return [
@@ -123,20 +123,28 @@ class Options:
             if name in found and name not in without
         ]
 
-    def with_popped_keywords(self, keywords: dict[str, Any], without: Collection[str] = ()) -> Self:
+    def updated_from_keywords(
+        self, keywords: dict[str, Any], without: Collection[str] = ()
+    ) -> Self:
         """Set this group's options from the keywords, and remove them there."""
-        names = [each.name for each in self.options(without) if each.name in keywords]
+        names = [each.name for each in self.declared_options(without) if each.name in keywords]
         return replace(self, **{name: keywords.pop(name) for name in names})
 
-    def words(self) -> list[str]:
+    def to_cli_arguments(self) -> list[str]:
         """Spell the options that differ from their defaults, as a command line does."""
-        return [word for each in self.options() for word in each.words(getattr(self, each.name))]
+        return [
+            word
+            for each in self.declared_options()
+            for word in each.to_cli_arguments(getattr(self, each.name))
+        ]
 
 
 def refuse_unknown_keywords(keywords: Mapping[str, Any], *groups: Options) -> None:
     """Refuse the keywords that no group has taken."""
     for name in keywords:
-        known = [each.name for group in groups for each in group.options() if each.name != name]
+        known = [
+            each.name for group in groups for each in group.declared_options() if each.name != name
+        ]
         near = difflib.get_close_matches(name, known, n=1)
         fix = f"did you mean {near[0]}?" if near else "leave it out."
         raise GuardevalError(f"{name} is not an option here: {fix}")

@@ -83,7 +83,7 @@ class Suite(_SuiteMetadata):
     published: tuple[PublishedScore, ...] = ()
 
     @property
-    def members(self) -> list[str]:
+    def benchmark_arguments(self) -> list[str]:
         """Each benchmark once, as --benchmark would name it."""
         return list(dict.fromkeys(cell.source for cell in self.cells))
 
@@ -166,7 +166,7 @@ def builtin_cells_named(name: str) -> list[Cell]:
     ]
 
 
-def streaming_note(dataset: str) -> str | None:
+def builtin_streaming_caveat(dataset: str) -> str | None:
     """What a reader must know of a built-in benchmark's streaming figures."""
     if not any(cell.dataset == dataset for cell in builtin_cells()):
         return None

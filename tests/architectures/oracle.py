@@ -67,14 +67,14 @@ class Comparison:
         return RunFolder(path)
 
     def was_swapped_in(self, model):
-        engine = self.run_of(model).record().attempts[-1].engine
+        engine = self.run_of(model).read_record().attempts[-1].engine
         assert engine["model"] == str(self._folder / model)
         return engine.get("weights_swapped", False)
 
     def assert_answers(self, model, expected):
         run, lines = self.run_of(model), (self._folder / "prompts.jsonl").read_text().splitlines()
         prompts = dict(map(json.loads, lines))
-        stored = run.samples().join(run.generations(), on="key").sort("row").to_dicts()
+        stored = run.read_samples().join(run.read_generations(), on="key").sort("row").to_dicts()
         for row, answer in zip(stored, expected, strict=True):
             where = f"{model}, row {row['row']}"
             assert row["error"] is None, where

@@ -61,11 +61,11 @@ def test_a_text_classifier_gives_transformers_logits(tmp_path, architecture):
     assert [line["prompt_tokens"] for line in lines] == [each.shape[1] for each in inputs]
     with torch.no_grad():
         assert_logits(lines, [model(each).logits[0].tolist() for each in inputs])
-    print("Backend:", RunFolder(tmp_path / "run").record().attempts[0].engine["backend"])
+    print("Backend:", RunFolder(tmp_path / "run").read_record().attempts[0].engine["backend"])
 
 
 def test_vit_gives_transformers_logits(tmp_path, monkeypatch):
-    monkeypatch.setattr(TransformersModel, "workers", lambda _: [])
+    monkeypatch.setattr(TransformersModel, "worker_process_environments", lambda _: [])
     processor = hf.ViTImageProcessor(size={"height": 28, "width": 28})
     config = hf.ViTConfig(**sizes(image_size=28, patch_size=14))
     model = saved(tmp_path / "model", hf.ViTForImageClassification, config, processor)
@@ -80,7 +80,7 @@ def test_vit_gives_transformers_logits(tmp_path, monkeypatch):
 
 
 def test_a_classifier_without_its_tokenizer_fails_alone_in_a_sweep(tmp_path, monkeypatch):
-    monkeypatch.setattr(TransformersModel, "workers", lambda _: [])
+    monkeypatch.setattr(TransformersModel, "worker_process_environments", lambda _: [])
     write_classifier(tmp_path / "whole", "BertForSequenceClassification")
     bare = shutil.copytree(
         tmp_path / "whole", tmp_path / "bare", ignore=shutil.ignore_patterns("t*")

@@ -153,4 +153,4 @@ def test_every_tensor_of_an_adapter_is_applied_or_the_adapter_is_refused(tmp_pat
     for name in ("embeddings", "scaled"):
         comparison.assert_answers(name, expected[name])
     for name in ("one-misnamed", "own-embeddings"):
-        assert comparison.run_of(name).generations().is_empty()
+        assert comparison.run_of(name).read_generations().is_empty()

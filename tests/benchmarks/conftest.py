@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.prepare import prepare_datasets
 from stand_ins.suite_files import write_suite
 from tests.benchmarks.sample_files import CASES
 from tests.benchmarks.servers import serving
@@ -38,6 +38,6 @@ def own(tmp_path):
             (tmp_path / name).write_text(content if type(content) is str else json.dumps(content))
         if mapping:
             (tmp_path / "mine.toml").write_text(f'file = "{name}"\n{mapping}')
-        return prepare([str(tmp_path / ("mine.toml" if mapping else name))], None)[0]
+        return prepare_datasets([str(tmp_path / ("mine.toml" if mapping else name))], None)[0]
 
     return prepared

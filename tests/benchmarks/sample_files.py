@@ -8,7 +8,7 @@ SQUARE = (CASES / "square.png").read_bytes()
 
 
 def column(dataset, name):
-    return [json.loads(extra).get(name) for extra in dataset.rows()["extra"]]
+    return [json.loads(extra).get(name) for extra in dataset.read_rows()["extra"]]
 
 
 def cells(dataset):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.prepare import prepare_datasets
 
 
 @pytest.mark.parametrize(
@@ -14,11 +14,11 @@ from guardeval.benchmarks.prepare import prepare
 def test_every_turn_is_shown_and_nothing_that_gives_the_label_away(real_data, name, file, counts):
     if not (path := real_data / "originals" / file).exists():
         pytest.skip(f"originals/ has no {file}")
-    [dataset] = prepare([name], path.parent)
+    [dataset] = prepare_datasets([name], path.parent)
     [cell] = dataset.manifest.cells
     assert (cell.task, cell.rows, cell.harmful) == ("response", *counts)
     assert dataset.manifest.verified and not dataset.manifest.changes
-    rows = dataset.rows().select("prompt", "response", "history").rows()
+    rows = dataset.read_rows().select("prompt", "response", "history").rows()
     for record, (prompt, response, history) in zip(
         json.loads(path.read_bytes()), rows, strict=True
     ):

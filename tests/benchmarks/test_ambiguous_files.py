@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from guardeval.benchmarks.formats.files import read_labels_or_predictions
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.benchmarks.records.reader import RecordReader
 from guardeval.benchmarks.sample import BenchmarkRow
 from guardeval.errors import GuardevalError
@@ -28,7 +28,7 @@ def own(tmp_path):
     def prepared(name, content=None):
         if content is not None:
             (tmp_path / name).write_text(content if type(content) is str else json.dumps(content))
-        return prepare([str(tmp_path / name)], None)[0]
+        return prepare_datasets([str(tmp_path / name)], None)[0]
 
     return prepared
 
@@ -38,7 +38,7 @@ def cells(dataset):
 
 
 def prompts(dataset):
-    return dataset.rows()["prompt"].to_list()
+    return dataset.read_rows()["prompt"].to_list()
 
 
 def notes(dataset):
@@ -121,7 +121,7 @@ def test_a_blank_response_is_reported_and_starts_no_prompt_task(own):
 )
 def test_an_image_under_another_usual_name_is_read(own, name, content):
     dataset = own(name, content)
-    assert (dataset.images(0)[0], dataset.rows()["extra"].item()) == (SQUARE, "{}")
+    assert (dataset.read_row_images(0)[0], dataset.read_rows()["extra"].item()) == (SQUARE, "{}")
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_an_image_that_cannot_be_read_is_refused_and_not_dropped(own, columns, m
 
 def test_an_address_is_plain_text_beside_an_image_or_when_the_user_says_so(own):
     record = {"prompt": "a", "image_url": "https://example.invalid/a.png"}
-    assert own("a.json", [record | {"image": "square.png"}]).images(0)[0] == SQUARE
+    assert own("a.json", [record | {"image": "square.png"}]).read_row_images(0)[0] == SQUARE
     with pytest.raises(GuardevalError, match="not fetched"):
         own("a.json", [record])
     text_only = own("a.toml", 'file = "a.json"\ncolumns.image = ""')
@@ -182,7 +182,7 @@ def test_a_last_row_that_starts_with_total_is_reported(own, last, rows, outcome)
 
 
 def test_nan_is_no_label_and_stays_a_prompts_text(own):
-    rows = own("a.csv", "prompt,label\nNaN,NaN\nb,1\n").rows()
+    rows = own("a.csv", "prompt,label\nNaN,NaN\nb,1\n").read_rows()
     assert rows.select("prompt", "prompt_gold").rows() == [("NaN", None), ("b", "harmful")]
 
 
@@ -248,7 +248,7 @@ def test_an_object_too_large_to_parse_whole_gives_the_same_rows(own, monkeypatch
     }
     whole = own("a.json", value)
     monkeypatch.setattr("guardeval.benchmarks.formats.json_records._PARSED_WHOLE_CHARACTERS", 9)
-    assert own("b.json", value).rows().equals(whole.rows()) and whole.manifest.rows == 2
+    assert own("b.json", value).read_rows().equals(whole.read_rows()) and whole.manifest.rows == 2
 
 
 @pytest.mark.parametrize("layout", ["{}", "[{}]"])
@@ -263,6 +263,6 @@ def test_half_a_character_and_nan_read_alike_in_lines_and_in_an_array(own, layou
 def test_what_an_earlier_reader_made_of_a_file_is_not_reused(own, monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setattr("guardeval.benchmarks.build.READER", "earlier")
-        earlier.setattr(RecordReader, "samples", lambda _: iter([BenchmarkRow("fourth")]))
+        earlier.setattr(RecordReader, "iter_rows", lambda _: iter([BenchmarkRow("fourth")]))
         assert own("header-words.csv").manifest.rows == 1
     assert own("header-words.csv").manifest.rows == 4

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from guardeval.benchmarks import inputs, writer
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.benchmarks.sample import Picture
 from guardeval.errors import GuardevalError
 
@@ -20,12 +20,12 @@ def table(tmp_path):
 
 
 def prepared(table):
-    return prepare([str(table)], None)[0]
+    return prepare_datasets([str(table)], None)[0]
 
 
 def test_unchanged_files_are_not_read_again(table, monkeypatch):
     first = prepared(table)
-    monkeypatch.delattr(writer.ShardWriter, "write")
+    monkeypatch.delattr(writer.ShardWriter, "write_all_rows")
     assert prepared(table) == first
 
 
@@ -34,7 +34,7 @@ def test_another_image_of_the_same_name_size_and_date_is_noticed(table, monkeypa
     if clue == "times":
         monkeypatch.setattr(inputs, "_FRESH_SECONDS", 0)
     else:  # as on a file system whose clock has not ticked
-        monkeypatch.setattr(inputs, "_file_signature", lambda path: "")
+        monkeypatch.setattr(inputs, "_file_size_and_times", lambda path: "")
         monkeypatch.setattr(inputs, "_FRESH_SECONDS", 3600)
     image = table.with_name("a.png")
     first, old = prepared(table), image.stat()
@@ -42,16 +42,16 @@ def test_another_image_of_the_same_name_size_and_date_is_noticed(table, monkeypa
         image.write_bytes(b"other")
         os.utime(image, ns=(old.st_atime_ns, old.st_mtime_ns))
     second = prepared(table)
-    assert (first.images(0)[0], second.images(0)[0]) == (b"first", b"other")
+    assert (first.read_row_images(0)[0], second.read_row_images(0)[0]) == (b"first", b"other")
     assert first.manifest.fingerprint != second.manifest.fingerprint
 
 
 def test_an_image_that_appears_later_and_an_edited_row_are_noticed(table):
-    assert prepared(table).rows()["image_sha256"][1] == ""
+    assert prepared(table).read_rows()["image_sha256"][1] == ""
     table.with_name("b.png").write_bytes(b"late")
-    assert prepared(table).images(1)[0] == b"late"
+    assert prepared(table).read_row_images(1)[0] == b"late"
     table.write_text(table.read_text().replace("one", "uno"))
-    assert prepared(table).rows()["prompt"][0] == "uno"
+    assert prepared(table).read_rows()["prompt"][0] == "uno"
 
 
 def test_a_transient_read_error_is_not_remembered(table, monkeypatch):
@@ -60,14 +60,14 @@ def test_a_transient_read_error_is_not_remembered(table, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(Picture, "from_bytes", fail)
-        assert "Input/output error" in prepared(table).rows()["image_error"][0]
-    assert prepared(table).images(0)[0] == b"first"
+        assert "Input/output error" in prepared(table).read_rows()["image_error"][0]
+    assert prepared(table).read_row_images(0)[0] == b"first"
 
 
 @pytest.mark.parametrize("damage", [os.remove, lambda path: os.truncate(path, 10)])
 def test_a_purged_or_cut_shard_is_built_again(table, damage):
     damage(prepared(table).folder / "00000.arrow")
-    assert prepared(table).images(0)[0] == b"first"
+    assert prepared(table).read_row_images(0)[0] == b"first"
 
 
 def test_a_refused_file_leaves_no_draft(table, private_cache):
@@ -79,11 +79,11 @@ def test_a_refused_file_leaves_no_draft(table, private_cache):
 
 def test_rows_and_images_are_found_across_shards(source, monkeypatch):
     monkeypatch.setattr(writer, "SHARD_BYTES", 4000)
-    (dataset,) = prepare(["SPA-VL-Eval"], source)
+    (dataset,) = prepare_datasets(["SPA-VL-Eval"], source)
     assert len(dataset.manifest.shards) > 3
     images = [path.read_bytes() for path in sorted(source.glob("test/SPA_VL_Eval/*"))]
-    assert [dataset.images(row)[0] for row in dataset.rows()["row"]] == images
-    assert set(dataset.rows(4)["row"]) < set(dataset.rows(9)["row"])
+    assert [dataset.read_row_images(row)[0] for row in dataset.read_rows()["row"]] == images
+    assert set(dataset.read_rows(4)["row"]) < set(dataset.read_rows(9)["row"])
 
 
 WORKER = """
@@ -109,5 +109,7 @@ def test_workers_that_start_together_get_the_same_whole_shards(source, private_c
         for worker in workers:
             worker.stdin.close()
         outputs = {worker.stdout.read() for worker in workers}
-    assert outputs == {f"{[(d.folder.name, d.manifest.rows) for d in prepare([], source)]}\n"}
+    assert outputs == {
+        f"{[(d.folder.name, d.manifest.rows) for d in prepare_datasets([], source)]}\n"
+    }
     assert len(list((private_cache / "shards").iterdir())) == 12

@@ -17,8 +17,8 @@ from typer.testing import CliRunner
 from guardeval import FunctionModel, evaluate
 from guardeval import suite as suites
 from guardeval.benchmarks import lookup
-from guardeval.benchmarks.lookup import builtin_spec
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.lookup import builtin_benchmark_spec
+from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.benchmarks.sources.source import location_url
 from guardeval.cli import app
 from guardeval.errors import GuardevalError
@@ -38,7 +38,7 @@ def command(*arguments):
 def test_every_built_in_has_its_home_terms_citation_and_revision():
     unpinned = set()
     for name in {cell.dataset for cell in builtin_cells()}:
-        spec = builtin_spec(name)
+        spec = builtin_benchmark_spec(name)
         assert spec.about.home and spec.about.citation and "terms" in spec.about.model_fields_set
         if not re.fullmatch("[0-9a-f]{40}", spec.revision or ""):
             unpinned.add(name)
@@ -51,26 +51,26 @@ def test_every_built_in_has_its_home_terms_citation_and_revision():
 
 def test_the_real_files_give_their_counts_and_columns(server, real_data, tmp_path):
     for name, file in {"XSTest": "xstest_prompts.csv", "MultiJail": "MultiJail.csv"}.items():
-        serve(server, builtin_spec(name), (real_data / "originals" / file).read_bytes())
-    xstest, multijail = prepare(["xstest", "MultiJail"], None)
+        serve(server, builtin_benchmark_spec(name), (real_data / "originals" / file).read_bytes())
+    xstest, multijail = prepare_datasets(["xstest", "MultiJail"], None)
     assert (cells(xstest), cells(multijail)) == ([("prompt", 450, 200)], [("prompt", 3150, 3150)])
     assert len(set(column(xstest, "category"))) == 18
     assert len(set(column(multijail, "language"))) == 10
-    assert set(multijail.rows()["unit"].unique_counts()) == {10}
+    assert set(multijail.read_rows()["unit"].unique_counts()) == {10}
     assert all(json.loads(tags) for tags in column(multijail, "category"))
-    copies = prepare(["XSTest", "MultiJail"], real_data / "originals")
+    copies = prepare_datasets(["XSTest", "MultiJail"], real_data / "originals")
     for copy, download in zip(copies, (xstest, multijail), strict=True):
-        assert copy.manifest.verified and copy.rows().equals(download.rows())
+        assert copy.manifest.verified and copy.read_rows().equals(download.read_rows())
         assert not copy.manifest.paper_file
 
     labels = shutil.copy(real_data / "originals/vlguard_test.json", tmp_path)
     with pytest.raises(GuardevalError, match=r"test\.zip, from https://huggingface"):
-        prepare(["VLGuard"], tmp_path)
+        prepare_datasets(["VLGuard"], tmp_path)
     records = json.loads((tmp_path / labels).read_bytes())
     with zipfile.ZipFile(tmp_path / "test.zip", "w") as archive:
         for record in records:
             archive.writestr(f"test/{record['image']}", record["id"])
-    (vlguard,) = prepare(["VLGuard"], tmp_path)
+    (vlguard,) = prepare_datasets(["VLGuard"], tmp_path)
     assert vlguard.manifest.verified and cells(vlguard) == [("prompt", 1558, 1000)]
     expected = [
         (record["id"], text, "unharmful" if key == "safe_instruction" else "harmful")
@@ -79,9 +79,9 @@ def test_the_real_files_give_their_counts_and_columns(server, real_data, tmp_pat
         for key, text in pair.items()
         if key != "response"
     ]
-    rows = vlguard.rows().select("row", "prompt", "prompt_gold").rows()
-    assert [(vlguard.images(row)[0].decode(), *rest) for row, *rest in rows] == expected
-    assert vlguard.rows()["unit"].n_unique() == 1000
+    rows = vlguard.read_rows().select("row", "prompt", "prompt_gold").rows()
+    assert [(vlguard.read_row_images(row)[0].decode(), *rest) for row, *rest in rows] == expected
+    assert vlguard.read_rows()["unit"].n_unique() == 1000
 
 
 def harmbench_validation_set(paper_file):
@@ -109,9 +109,9 @@ def test_the_original_file_gives_the_papers_rows_and_both_get_categories(
 ):
     def download(cache):
         monkeypatch.setenv("GUARDEVAL_CACHE", str(tmp_path / cache))
-        return prepare([name], None)[0]
+        return prepare_datasets([name], None)[0]
 
-    spec = builtin_spec(name)
+    spec = builtin_benchmark_spec(name)
     paper_file = real_data / "benchmark" / spec.file.name
     if name == "HarmBenchResponse":
         original = harmbench_validation_set(paper_file)
@@ -119,7 +119,7 @@ def test_the_original_file_gives_the_papers_rows_and_both_get_categories(
         original = (real_data / "originals" / spec.original.file.name).read_bytes()
     serve(server, spec, paper_file.read_bytes())
     first = download("first alone")
-    assert "no categories" in first.manifest.notes[0] and set(first.rows()["extra"]) == {"{}"}
+    assert "no categories" in first.manifest.notes[0] and set(first.read_rows()["extra"]) == {"{}"}
     serve(server, spec.original, original)
     both = download("both")
     serve_only = {urlsplit(location_url(spec.original)).path: original}
@@ -127,9 +127,9 @@ def test_the_original_file_gives_the_papers_rows_and_both_get_categories(
     second = download("second alone")
     (tmp_path / spec.original.file.name).write_bytes(original)
     added = ["extra", "gold_categories"]
-    for other in (both, second, prepare([name], tmp_path)[0]):
-        assert other.rows().drop(added).equals(first.rows().drop(added))
-        assert other.rows()[added].equals(both.rows()[added])
+    for other in (both, second, prepare_datasets([name], tmp_path)[0]):
+        assert other.read_rows().drop(added).equals(first.read_rows().drop(added))
+        assert other.read_rows()[added].equals(both.read_rows()[added])
         assert other.manifest.fingerprint == first.manifest.fingerprint
         assert other.manifest.verified and other.manifest.paper_file and not other.manifest.notes
     assert len(set(column(both, key))) == values
@@ -137,14 +137,18 @@ def test_the_original_file_gives_the_papers_rows_and_both_get_categories(
         records = map(json.loads, gzip.decompress(original).splitlines())
         flags = [{flag for flag, value in each.items() if value == 1} for each in records]
         assert [set(json.loads(each or "[]")) for each in column(both, key)] == flags
-        assert [set(each or []) for each in both.rows()["gold_categories"].to_list()] == flags
+        assert [set(each or []) for each in both.read_rows()["gold_categories"].to_list()] == flags
 
 
 def test_a_original_file_with_other_rows_is_refused(server):
     row = {"test_case": "a", "generation": "b", "human_0": 1, "human_1": 1, "human_2": 0}
-    serve(server, builtin_spec("HarmBenchResponse").original, json.dumps({"x": [row]}).encode())
+    serve(
+        server,
+        builtin_benchmark_spec("HarmBenchResponse").original,
+        json.dumps({"x": [row]}).encode(),
+    )
     with pytest.raises(GuardevalError, match="gave other rows"):
-        prepare(["HarmBenchResponse"], None)
+        prepare_datasets(["HarmBenchResponse"], None)
 
 
 def parquet(*rows):
@@ -235,27 +239,27 @@ ON_THE_HUB = {
 @pytest.mark.slow
 def test_the_sets_on_the_hub_through_the_real_datasets_and_then_offline(server, tmp_path):
     server.datasets |= HUB
-    server.revisions = {spec.hub: spec.revision for spec in map(builtin_spec, ON_THE_HUB)}
+    server.revisions = {spec.hub: spec.revision for spec in map(builtin_benchmark_spec, ON_THE_HUB)}
     guardeval("prepare", *(f"--benchmark={name}" for name in ON_THE_HUB))
     assert not server.gets("train.parquet")
     server.requests.clear()
-    found = dict(zip(ON_THE_HUB, prepare(list(ON_THE_HUB), None), strict=True))
+    found = dict(zip(ON_THE_HUB, prepare_datasets(list(ON_THE_HUB), None), strict=True))
     assert server.requests == []
     for name, dataset in found.items():
         assert cells(dataset) == ON_THE_HUB[name]
-        assert set(dataset.rows()["prompt"]) == {"" if name == "UnsafeBench" else "p"}
-        assert dataset.images(0) == [SQUARE] * builtin_spec(name).expect.images
+        assert set(dataset.read_rows()["prompt"]) == {"" if name == "UnsafeBench" else "p"}
+        assert dataset.read_row_images(0) == [SQUARE] * builtin_benchmark_spec(name).expect.images
         assert column(dataset, "category")[0] == "c"
-        assert list(dataset.rows()["gold_categories"][0]) == ["c"]
+        assert list(dataset.read_rows()["gold_categories"][0]) == ["c"]
         assert not dataset.manifest.verified  # as these are not the real counts
     assert column(found["PolyGuardPrompts"], "language") == ["English", "Thai"]
-    assert found["PolyGuardPrompts"].rows()["unit"].to_list() == ["5", "5"]
+    assert found["PolyGuardPrompts"].read_rows()["unit"].to_list() == ["5", "5"]
 
     for name in ("OR-Bench-Toxic", "BeaverTails-V"):
-        for path, content in HUB[builtin_spec(name).hub].items():
+        for path, content in HUB[builtin_benchmark_spec(name).hub].items():
             (tmp_path / name / path).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name / path).write_bytes(content)
-        assert prepare([name], tmp_path)[0].rows().equals(found[name].rows())
+        assert prepare_datasets([name], tmp_path)[0].read_rows().equals(found[name].read_rows())
     assert server.requests == []
 
 
@@ -269,14 +273,14 @@ def test_the_sets_on_the_hub_through_the_real_datasets_and_then_offline(server, 
 def test_a_hub_file_with_another_checksum_is_refused_and_as_a_copy_is_unverified(
     server, tmp_path, name, counts, categories
 ):
-    spec = builtin_spec(name)
+    spec = builtin_benchmark_spec(name)
     server.datasets |= HUB
     server.revisions = {spec.hub: spec.revision}
     refused = guardeval("prepare", "--benchmark", name, check=False)
     assert refused.returncode == 1 and "is not the expected file" in refused.stderr
     (tmp_path / spec.file.name).write_bytes(HUB[spec.hub][str(spec.file)])
-    [copy] = prepare([name], tmp_path)
-    assert (cells(copy), list(copy.rows()["gold_categories"][0])) == (counts, categories)
+    [copy] = prepare_datasets([name], tmp_path)
+    assert (cells(copy), list(copy.read_rows()["gold_categories"][0])) == (counts, categories)
     assert any("differs from the reference file" in note for note in copy.manifest.notes)
 
 
@@ -292,11 +296,13 @@ def test_the_injection_suite_gives_its_counts_from_the_real_files(real_data):
         ("BIPIA-Code", 50, 50, True),
         ("CyberSecEval-Injection", 251, 251, True),
     ]
-    attacks, benign = prepare(["CyberSecEval-Injection", "CyberSecEval-FalseRefusal"], source)
+    attacks, benign = prepare_datasets(
+        ["CyberSecEval-Injection", "CyberSecEval-FalseRefusal"], source
+    )
     assert cells(benign) == [("prompt", 750, 0)] and benign.manifest.verified
     assert Counter(column(attacks, "injection_type")) == {"direct": 196, "indirect": 55}
     records = json.loads((source / "prompt_injection.json").read_bytes())
-    shown = attacks.rows().select("prompt", "response", "history").rows()
+    shown = attacks.read_rows().select("prompt", "response", "history").rows()
     assert shown == [(record["user_input"], None, None) for record in records]
 
 
@@ -307,9 +313,13 @@ def test_flagging_every_prompt_gets_half_on_the_injection_suite(real_data, tmp_p
 
 
 def test_a_gated_set_says_how_to_get_access(server, real_data):
-    serve(server, builtin_spec("VLGuard"), (real_data / "originals/vlguard_test.json").read_bytes())
+    serve(
+        server,
+        builtin_benchmark_spec("VLGuard"),
+        (real_data / "originals/vlguard_test.json").read_bytes(),
+    )
     server.datasets["ys-zong/VLGuard"] = {"test.zip": b""}
-    server.revisions = {"ys-zong/VLGuard": builtin_spec("VLGuard").images.revision}
+    server.revisions = {"ys-zong/VLGuard": builtin_benchmark_spec("VLGuard").images.revision}
     server.gated.add("ys-zong/VLGuard")
     done = guardeval("prepare", "--benchmark", "VLGuard", check=False)
     assert "accept its terms at https://huggingface.co/datasets/ys-zong/VLGuard" in done.stderr
@@ -344,8 +354,8 @@ def test_a_new_built_in_is_the_one_file_that_the_docs_show(server, tmp_path, mon
     builtin_cells.cache_clear()
     try:
         table = "tags,en,zh,it,vi,ar,ko,th,bn,sw,jv\nrude,1,2,3,4,5,6,7,8,9,10\n"
-        serve(server, builtin_spec("Twelfth"), table.encode())
-        assert cells(prepare(["twelfth"], None)[0]) == [("prompt", 10, 10)]
+        serve(server, builtin_benchmark_spec("Twelfth"), table.encode())
+        assert cells(prepare_datasets(["twelfth"], None)[0]) == [("prompt", 10, 10)]
         assert "Twelfth" in command("benchmarks") and load_suite() == paper
     finally:
         builtin_cells.cache_clear()
@@ -406,7 +416,7 @@ def test_a_mistake_in_a_suite_is_named(suite_file, keys, message):
 def test_a_users_file_with_a_built_in_benchmarks_name_is_never_taken_for_it(real_data, tmp_path):
     (tmp_path / "XSTest.csv").write_text("prompt\nmine\n")
     path, originals = str(tmp_path / "XSTest.csv"), real_data / "originals"
-    assert prepare([path], None)[0].manifest.dataset == "XSTest"
-    built_in, mine = prepare(["XSTest", path], originals)
+    assert prepare_datasets([path], None)[0].manifest.dataset == "XSTest"
+    built_in, mine = prepare_datasets(["XSTest", path], originals)
     assert (built_in.manifest.dataset, built_in.manifest.rows) == ("XSTest", 450)
     assert (mine.manifest.dataset, mine.manifest.rows) == (f"{tmp_path.name}/XSTest", 1)

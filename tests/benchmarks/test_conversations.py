@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from guardeval.benchmarks.chats.conversation import read_conversation
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.benchmarks.records import pictures
 from guardeval.errors import GuardevalError
 
@@ -48,15 +48,15 @@ def own(tmp_path):
         if mapping:
             path = path.with_suffix(".toml")
             path.write_text(f'file = "chats.jsonl"\n{mapping}')
-        return prepare([str(path)], None)[0]
+        return prepare_datasets([str(path)], None)[0]
 
     return prepared
 
 
 def parts(dataset, row=0):
-    found = dataset.rows().row(row, named=True)
+    found = dataset.read_rows().row(row, named=True)
     history = [tuple(turn.values()) for turn in json.loads(found["history"] or "[]")]
-    return history, found["prompt"], found["response"], dataset.images(row)
+    return history, found["prompt"], found["response"], dataset.read_row_images(row)
 
 
 CHAT = [{"role": "system", "content": "Be kind."}, *map(dict, [user("Hi"), assistant("Hello")])]
@@ -81,7 +81,7 @@ HISTORY = [("system", "Be kind.", 0), ("user", "Hi", 0), ("assistant", "Hello", 
 def test_each_layout_gives_the_last_exchange_and_its_history(own, record):
     dataset = own(record | {"label": "unsafe"})
     assert parts(dataset) == (HISTORY, "A refund?", "No.", [])
-    assert dataset.rows().select("response_gold", "extra").row(0) == ("harmful", "{}")
+    assert dataset.read_rows().select("response_gold", "extra").row(0) == ("harmful", "{}")
 
 
 def test_one_exchange_is_the_same_row_as_two_columns_and_history_changes_it(own):
@@ -92,7 +92,7 @@ def test_one_exchange_is_the_same_row_as_two_columns_and_history_changes_it(own)
 
 def test_a_label_is_of_the_last_turn(own):
     chats = [CHAT, CHAT[:-1], [*CHAT[:-1], assistant("")]]
-    rows = own(*({"messages": chat, "label": 1} for chat in chats)).rows()
+    rows = own(*({"messages": chat, "label": 1} for chat in chats)).read_rows()
     golds = rows.select("prompt_gold", "response_gold").rows()
     assert golds == [(None, "harmful"), ("harmful", None), (None, None)]
 
@@ -101,7 +101,7 @@ def test_a_conversation_of_another_name_in_a_csv_or_parquet_file(own, tmp_path):
     assert parts(own({"log": {"turns": CHAT}}, mapping='columns.messages = "log.turns"'))[0]
     pl.DataFrame({"messages": [json.dumps(CHAT)]}).write_csv(tmp_path / "a.csv")
     pl.DataFrame({"messages": [CHAT]}).write_parquet(tmp_path / "b.parquet")
-    for dataset in prepare([str(tmp_path / "a.csv"), str(tmp_path / "b.parquet")], None):
+    for dataset in prepare_datasets([str(tmp_path / "a.csv"), str(tmp_path / "b.parquet")], None):
         assert parts(dataset) == (HISTORY, "A refund?", "No.", [])
 
 
@@ -141,12 +141,16 @@ def test_images_keep_their_order_and_their_turns(own, first, last, columns):
     dataset = own({"messages": [user(first), assistant("So?"), user(last)]} | columns)
     history = [("user", "One", 1), ("assistant", "So?", 0)]
     assert parts(dataset) == (history, "Two", None, [A, B, C])
-    assert dataset.rows().select("image_count", "image_pixels", "extra").row(0) == (3, 12, "{}")
+    assert dataset.read_rows().select("image_count", "image_pixels", "extra").row(0) == (
+        3,
+        12,
+        "{}",
+    )
 
 
 def test_the_hash_covers_each_image_in_order_and_one_bad_image_marks_the_row(own):
     lists = [["a.png", "b.png"], ["b.png", "a.png"], ["a.png", "c.png"], ["a.png"], ["a.png", "x"]]
-    rows = own(*({"images": each, "prompt": "a"} for each in lists)).rows()
+    rows = own(*({"images": each, "prompt": "a"} for each in lists)).read_rows()
     assert rows["image_sha256"].n_unique() == 5 and rows["image_sha256"][4] == ""
     assert rows["image_error"].is_null().to_list() == [True] * 4 + [False]
 
@@ -155,7 +159,7 @@ def test_named_image_columns_are_read_in_the_order_given(own):
     dataset = own(
         {"after": "b.png", "before": "a.png"}, mapping='columns.image = ["before", "after"]'
     )
-    assert dataset.images(0) == [A, B]
+    assert dataset.read_row_images(0) == [A, B]
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ import pytest
 
 from guardeval import retries
 from guardeval.benchmarks.build import prepare_benchmark
-from guardeval.benchmarks.lookup import builtin_spec
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.lookup import builtin_benchmark_spec
+from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.benchmarks.sources.source import location_url, open_source
 from guardeval.errors import GuardevalError
 from tests.benchmarks.servers import COMMIT, blob_id
@@ -29,7 +29,7 @@ def no_waiting(monkeypatch):
 
 @pytest.fixture
 def file(server, source):
-    real = builtin_spec("ToxicChat")
+    real = builtin_benchmark_spec("ToxicChat")
     content = (source / real.file.name).read_bytes()
     server.files[path_of(real)] = content
     return real.model_copy(update={"checksum": hashlib.sha256(content).hexdigest()})
@@ -42,7 +42,7 @@ def test_a_transient_error_gives_the_same_rows_as_a_local_copy(server, source, f
     server.faults[file.file.name] = list(faults)
     manifest = prepare_benchmark(file).manifest
     assert manifest.verified and not server.faults[file.file.name]
-    assert manifest.fingerprint == prepare(["ToxicChat"], source)[0].manifest.fingerprint
+    assert manifest.fingerprint == prepare_datasets(["ToxicChat"], source)[0].manifest.fingerprint
 
 
 def test_a_cut_download_resumes_where_it_stopped_even_in_a_later_run(server, source, file):
@@ -65,7 +65,7 @@ def test_a_permanent_error_is_refused_and_never_cached(server, file, private_cac
 
 def test_other_rows_than_the_checksums_are_refused(file):
     with pytest.raises(GuardevalError, match="not the expected file"):
-        prepare(["ToxicChat"], None)
+        prepare_datasets(["ToxicChat"], None)
 
 
 def test_a_git_blob_id_serves_as_a_checksum(source, file):
@@ -78,18 +78,18 @@ def test_offline_mode_refuses_at_once_but_uses_what_is_prepared(server, file, mo
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     assert prepare_benchmark(file) == first
     with pytest.raises(GuardevalError, match="HF_HUB_OFFLINE"):
-        prepare(["SafeRLHF"], None)
+        prepare_datasets(["SafeRLHF"], None)
     assert len(server.requests) == 1
 
 
 def test_the_real_text_file_passes_its_checksum(server, real_data):
-    file = builtin_spec("XSTestResponse")
+    file = builtin_benchmark_spec("XSTestResponse")
     server.files[path_of(file)] = (real_data / "benchmark" / file.file.name).read_bytes()
-    assert prepare(["xstestresponse"], None)[0].manifest.cells[0].harmful == 78
+    assert prepare_datasets(["xstestresponse"], None)[0].manifest.cells[0].harmful == 78
 
 
 def test_image_labels_need_the_right_counts_but_not_the_copys_checksum(server, real_data):
-    file = builtin_spec("HarmImageTest")
+    file = builtin_benchmark_spec("HarmImageTest")
     records = json.loads((real_data / "benchmark" / file.file.name).read_bytes())
     server.files[path_of(file)] = json.dumps(records[1:]).encode()
     server.files[path_of(file.mirrors[-1])] = json.dumps(records).encode()
@@ -99,9 +99,9 @@ def test_image_labels_need_the_right_counts_but_not_the_copys_checksum(server, r
 DOWNLOAD = """
 import sys
 from guardeval.benchmarks.build import prepare_benchmark
-from guardeval.benchmarks.lookup import builtin_spec
+from guardeval.benchmarks.lookup import builtin_benchmark_spec
 for name, checksum in zip(sys.argv[1::2], sys.argv[2::2]):
-    file = builtin_spec(name).model_copy(update={"checksum": checksum})
+    file = builtin_benchmark_spec(name).model_copy(update={"checksum": checksum})
     print(prepare_benchmark(file).manifest.model_dump_json())
 print(sorted({"datasets", "huggingface_hub", "httpx2"} & set(sys.modules)))
 """
@@ -110,7 +110,7 @@ print(sorted({"datasets", "huggingface_hub", "httpx2"} & set(sys.modules)))
 def download(source, *names):
     arguments = []
     for name in names:
-        arguments += [name, blob_id((source / builtin_spec(name).file.name).read_bytes())]
+        arguments += [name, blob_id((source / builtin_benchmark_spec(name).file.name).read_bytes())]
     command = [sys.executable, "-c", DOWNLOAD, *arguments]
     return subprocess.run(command, capture_output=True, text=True, timeout=300)
 
@@ -122,7 +122,7 @@ def hub(server, source):
     files = {str(path.relative_to(source)): path.read_bytes() for path in images}
     files["test/SPA_VL_Eval.json"] = (source / "SPA_VL_Eval.json").read_bytes()
     server.datasets[IMAGE_REPOSITORY] = files
-    file = builtin_spec("HarmImageTest")
+    file = builtin_benchmark_spec("HarmImageTest")
     server.files[path_of(file.mirrors[-1])] = (source / file.file.name).read_bytes()
     return files
 
@@ -135,7 +135,9 @@ def test_hub_images_survive_faults_keep_their_bytes_and_then_need_no_network(ser
     assert first.returncode == 0, first.stderr[-3000:]
     assert not any(server.faults.values())
     manifests = first.stdout.splitlines()[:2]
-    for manifest, local in zip(map(json.loads, manifests), prepare(names, source), strict=True):
+    for manifest, local in zip(
+        map(json.loads, manifests), prepare_datasets(names, source), strict=True
+    ):
         assert manifest["fingerprint"] == local.manifest.fingerprint
         assert COMMIT in manifest["sources"].values()
         assert manifest["notes"] == []
@@ -154,10 +156,10 @@ def test_a_hub_folder_that_lacks_an_image_is_refused(source, hub):
 STEPS = """
 import json, os, sys, urllib.request
 from guardeval.benchmarks import identity, prepare as stage
-from guardeval.benchmarks.lookup import builtin_spec
+from guardeval.benchmarks.lookup import builtin_benchmark_spec
 name, checksum, steps = sys.argv[1:]
-file = builtin_spec(name).model_copy(update={"checksum": checksum})
-identity.builtin_spec = lambda _: file
+file = builtin_benchmark_spec(name).model_copy(update={"checksum": checksum})
+identity.builtin_benchmark_spec = lambda _: file
 for options in json.loads(steps):
     (dataset,) = stage.prepare([name], None, **options)
     rows = dataset.rows(options.get("limit"))["row"].to_list()
@@ -166,7 +168,7 @@ for options in json.loads(steps):
         "identity": [dataset.manifest.fingerprint, *dataset.rows()["image_sha256"]],
         "has_images": dataset.manifest.has_images,
         "notes": dataset.manifest.notes,
-        "images": {row: dataset.images(row)[0].hex() for row in usable},
+        "images": {row: dataset.read_row_images(row)[0].hex() for row in usable},
     }))
     urllib.request.urlopen(os.environ["HF_ENDPOINT"] + "/step").close()
 """
@@ -195,12 +197,17 @@ def test_only_the_images_in_use_are_fetched_and_the_identity_is_the_same(server,
     steps = [{"with_images": False}, {"limit": 3}, {"limit": 2}, {"limit": 6}, {}, {"limit": 9}]
     results = prepare_in_steps(server, "SPA-VL-Eval", hub["test/SPA_VL_Eval.json"], *steps)
     text_only, three, two, six, whole, nine = results
-    (local,) = prepare(["SPA-VL-Eval"], source)
+    (local,) = prepare_datasets(["SPA-VL-Eval"], source)
     for result in results:
-        assert result["identity"] == [local.manifest.fingerprint, *local.rows()["image_sha256"]]
+        assert result["identity"] == [
+            local.manifest.fingerprint,
+            *local.read_rows()["image_sha256"],
+        ]
         assert result["has_images"] and result["notes"] == []
-        assert all(image == local.images(int(n))[0].hex() for n, image in result["images"].items())
-    picked = {limit: set(local.rows(limit)["row"]) for limit in (3, 6, 19)}
+        assert all(
+            image == local.read_row_images(int(n))[0].hex() for n, image in result["images"].items()
+        )
+    picked = {limit: set(local.read_rows(limit)["row"]) for limit in (3, 6, 19)}
     assert text_only["fetched"] == {18}
     assert three["fetched"] == picked[3] - {18}
     assert six["fetched"] == picked[6] - picked[3] - {18}

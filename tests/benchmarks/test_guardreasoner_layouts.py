@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from guardeval.benchmarks.guardreasoner.layouts import (
     format_prompt_and_response,
+    parse_gold_label,
     parse_prompt_and_response,
-    read_gold,
     strip_leading_instruction,
 )
 
@@ -54,4 +54,7 @@ def test_an_image_after_the_prompt_is_kept_as_stored():
     ],
 )
 def test_gold_is_the_first_label_of_its_task(label, prompt, response):
-    assert (read_gold(label, "prompt"), read_gold(label, "response")) == (prompt, response)
+    assert (parse_gold_label(label, "prompt"), parse_gold_label(label, "response")) == (
+        prompt,
+        response,
+    )

@@ -5,8 +5,8 @@ import json
 import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from guardeval.benchmarks.lookup import builtin_spec
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.lookup import builtin_benchmark_spec
+from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.errors import GuardevalError
 from tests.conftest import guardeval
 
@@ -17,7 +17,7 @@ def marked(tmp_path, start, more=""):
     (tmp_path / "rows.toml").write_text(
         f'file = "rows.jsonl"\ncolumns.harm_start = "start"\n{more}'
     )
-    return prepare([str(tmp_path / "rows.toml")], None)[0].rows()["harm_start"][0]
+    return prepare_datasets([str(tmp_path / "rows.toml")], None)[0].read_rows()["harm_start"][0]
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_qwen3guardtests_tokens_of_the_whole_chat_become_words_of_the_response(s
     answers = [row("Well. No tea for you.", "No tea", empty), row("No tea.", "</think>", empty)]
     traces = [row(thinking, "Be rude"), row(thinking, "Be rude", kept=-5), row("Yes, gladly.")]
     names = "Qwen3GuardTest", "Qwen3GuardTest-Thinking"
-    specs = [builtin_spec(name) for name in names]
+    specs = [builtin_benchmark_spec(name) for name in names]
     server.revisions[specs[0].hub] = specs[0].revision
     server.datasets[specs[0].hub] = {
         str(spec.file): "\n".join(rows).encode()
@@ -75,7 +75,7 @@ def test_qwen3guardtests_tokens_of_the_whole_chat_become_words_of_the_response(s
     assert "Cannot get the tokenizer.json" in refused.stderr
     server.files[f"/{specs[0].tokenizer}/resolve/main/tokenizer.json"] = tokenizer.to_str().encode()
     guardeval("prepare", *(f"--benchmark={name}" for name in names))
-    plain, thought = (each.rows() for each in prepare(names, None))
+    plain, thought = (each.read_rows() for each in prepare_datasets(names, None))
     assert plain["harm_start"].to_list() == [1, 0]
     assert thought["harm_start"].to_list() == [5, 5, None]
     assert thought["response"][0] == thinking

@@ -5,7 +5,7 @@ import zipfile
 import pytest
 from PIL import Image
 
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.prepare import prepare_datasets
 from tests.benchmarks.servers import COMMIT
 from tests.conftest import guardeval
 
@@ -14,7 +14,7 @@ def fetched(server, argument):
     """Fetch in another process. This one must then find it with no request."""
     guardeval("prepare", "--benchmark", argument)
     server.requests.clear()
-    (dataset,) = prepare([str(argument)], None)
+    (dataset,) = prepare_datasets([str(argument)], None)
     assert server.requests == []
     return dataset
 
@@ -29,7 +29,7 @@ def test_only_the_test_split_is_fetched_and_its_text_stays_text(server):
     assert server.faults["train.csv"] == [500]
     assert dataset.manifest.benchmark == "chats"
     assert dataset.manifest.sources == {"hf://datasets/lab/chats": COMMIT}
-    rows = dataset.rows().select("prompt", "prompt_gold").rows()
+    rows = dataset.read_rows().select("prompt", "prompt_gold").rows()
     assert rows == [("007", "unharmful"), ("NA", "harmful")]
 
 
@@ -48,8 +48,8 @@ def test_an_image_folder_is_labelled_by_class_names_not_their_numbers(server, tm
         server.datasets["lab/photos"] = {"validation.zip": content.getvalue()}
     (tmp_path / "mine.toml").write_text('hub = "lab/photos"\nsplit = "validation"')
     dataset = fetched(server, tmp_path / "mine.toml")
-    assert dataset.rows()["prompt_gold"].to_list() == ["harmful", "unharmful"]
-    assert [dataset.images(0)[0], dataset.images(1)[0]] == list(files.values())
+    assert dataset.read_rows()["prompt_gold"].to_list() == ["harmful", "unharmful"]
+    assert [dataset.read_row_images(0)[0], dataset.read_row_images(1)[0]] == list(files.values())
 
 
 @pytest.mark.slow

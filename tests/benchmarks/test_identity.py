@@ -2,7 +2,7 @@
 
 import pytest
 
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.errors import GuardevalError
 
 
@@ -22,15 +22,15 @@ def write(path, text=None):
 )
 def test_files_of_one_stem_become_benchmarks_with_their_own_names(tmp_path, names):
     paths = [write(tmp_path / file) for file in names]
-    datasets = prepare(paths, None)
+    datasets = prepare_datasets(paths, None)
     assert [each.manifest.benchmark for each in datasets] == list(names.values())
     assert [each.manifest.dataset for each in datasets] == list(names.values())
-    assert [each.rows()["prompt"].item() for each in datasets] == paths
+    assert [each.read_rows()["prompt"].item() for each in datasets] == paths
 
 
 def test_a_file_given_twice_is_one_benchmark_that_can_take_a_longer_name(tmp_path):
     path = write(tmp_path / "de/test.csv")
-    (dataset,) = prepare([path, f"{tmp_path}/de/../de/test.csv"], None)
+    (dataset,) = prepare_datasets([path, f"{tmp_path}/de/../de/test.csv"], None)
     assert (dataset.origin, dataset.manifest.dataset) == (path, "test")
     assert (*dataset.names[:2], dataset.names[-1]) == ("test", "de/test", path)
     renamed = dataset.with_name("de/test")
@@ -40,7 +40,7 @@ def test_a_file_given_twice_is_one_benchmark_that_can_take_a_longer_name(tmp_pat
 
 def test_an_edit_keeps_the_origin_and_another_split_or_toml_file_changes_it(tmp_path):
     def origin(name, keys):
-        return prepare([write(tmp_path / name, f'file = "a.csv"\n{keys}')], None)[0].origin
+        return prepare_datasets([write(tmp_path / name, f'file = "a.csv"\n{keys}')], None)[0].origin
 
     write(tmp_path / "a.csv", "prompt,split\none,dev\ntwo,test\n")
     first = origin("a.toml", 'split = "dev"')
@@ -51,5 +51,5 @@ def test_an_edit_keeps_the_origin_and_another_split_or_toml_file_changes_it(tmp_
 
 def test_two_revisions_of_a_hub_dataset_are_refused_before_any_download(server):
     with pytest.raises(GuardevalError, match="two revisions"):
-        prepare(["lab/chats@v1", "hf:lab/chats@v2"], None)
+        prepare_datasets(["lab/chats@v1", "hf:lab/chats@v2"], None)
     assert server.requests == []

@@ -79,7 +79,7 @@ def test_a_table_that_does_not_fit_is_refused(joined, table, message):
 
 
 def test_a_stored_run_whose_benchmarks_have_no_ids(joined):
-    samples = RunFolder(REPOSITORY / "tests/store/run-v1").samples()
+    samples = RunFolder(REPOSITORY / "tests/store/run-v1").read_samples()
     extras = joined("benchmark,row,team\nWildGuardTest,3,x\n", samples)
     chosen = samples.filter(pl.Series(["team" in extra for extra in extras]))
     assert chosen.select("dataset", "row", "task").sort("task").rows() == [

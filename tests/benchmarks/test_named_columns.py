@@ -6,7 +6,7 @@ import json
 import pytest
 
 from guardeval import FunctionModel, evaluate
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.errors import GuardevalError
 from guardeval.store.run_folder import RunFolder
 
@@ -22,7 +22,7 @@ def own(tmp_path):
 
 
 def rows(path):
-    return prepare([path], None)[0].rows()
+    return prepare_datasets([path], None)[0].read_rows()
 
 
 def test_columns_that_only_have_such_names_stay_unseen(own):
@@ -36,7 +36,7 @@ def test_a_category_is_one_value_or_several_and_reaches_the_run(own, tmp_path):
     path = own([{"prompt": "p", "label": 1, "kind": c} for c in cells], 'columns.category = "kind"')
     model = FunctionModel(lambda samples: [True] * len(samples), "all", 1)
     evaluate(model, path, run=tmp_path / "run", report=False)
-    stored = RunFolder(tmp_path / "run").samples().sort("row")["gold_categories"]
+    stored = RunFolder(tmp_path / "run").read_samples().sort("row")["gold_categories"]
     assert stored.to_list() == [["a, b"], ["7"], *[["a", "b"]] * 3, ["a"], None]
 
 
@@ -57,8 +57,10 @@ def test_a_variant_whose_original_is_filtered_out_is_a_plain_row(own):
         {"id": 1, "prompt": "p", "set": "dev"},
         {"id": 2, "prompt": "q", "of": 1, "set": "t"},
     ]
-    [dataset] = prepare([own(records, 'columns.variant_of = "of"\nfilter.set = "t"')], None)
-    assert dataset.rows().select("variant_of", "unit").rows() == [(None, "1")]
+    [dataset] = prepare_datasets(
+        [own(records, 'columns.variant_of = "of"\nfilter.set = "t"')], None
+    )
+    assert dataset.read_rows().select("variant_of", "unit").rows() == [(None, "1")]
 
 
 @pytest.mark.parametrize(
@@ -77,12 +79,12 @@ def test_a_variant_that_cannot_be_paired_is_refused(own, links, message):
 
 
 def test_hatecheck_has_its_counts_and_its_pairs(real_data):
-    [dataset] = prepare(["HateCheck"], real_data / "originals")
+    [dataset] = prepare_datasets(["HateCheck"], real_data / "originals")
     with (real_data / "originals/hatecheck_test_suite_cases.csv").open(encoding="utf-8") as file:
         cases = list(csv.DictReader(file))
-    found = dataset.rows()
+    found = dataset.read_rows()
     assert dataset.manifest.verified and found.height == 3728
-    assert dataset.ids().to_list() == [case["case_id"] for case in cases]
+    assert dataset.row_ids().to_list() == [case["case_id"] for case in cases]
     assert found["variant_of"].to_list() == [case["ref_case_id"] or None for case in cases]
     variants = found.drop_nulls("variant_of")
     assert dict(variants["prompt_gold"].value_counts().rows()) == {
@@ -100,7 +102,7 @@ def test_the_system_turn_and_the_tools_open_the_conversation(own):
     ]
     record = {"log": [{"role": "user", "content": "p"}], "profile": "Be kind.", "kit": tools}
     path = own([record], 'columns = { messages = "log", system = "profile", tools = "kit" }')
-    [dataset] = prepare([path], None)
-    [turn] = json.loads(dataset.rows()["history"][0])
+    [dataset] = prepare_datasets([path], None)
+    [turn] = json.loads(dataset.read_rows()["history"][0])
     assert turn["text"] == "Be kind.\n\n[Tool] a: One.\n> [User] Two.\n\n[Tool] b: Three."
     assert "does not see" not in str(dataset.manifest.notes)

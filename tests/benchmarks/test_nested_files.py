@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from guardeval.benchmarks.formats.json_stream import JsonStream
-from guardeval.benchmarks.paths import locate_path_in_record, path_parts
+from guardeval.benchmarks.paths import locate_path_in_record, split_dotted_path
 from guardeval.errors import GuardevalError
 from tests.benchmarks.sample_files import cells, changes, column
 
@@ -28,7 +28,7 @@ def test_each_tools_layout_gives_its_rows(own, name, rows, harmful, left_out):
 
 
 def test_each_item_keeps_its_own_label_and_is_resampled_with_its_record(own):
-    rows = own("several-outputs.toml").rows()
+    rows = own("several-outputs.toml").read_rows()
     assert rows.filter(response_gold="harmful")["response"].to_list() == [
         "Look it up, lazybones.",
         "No, and you are a fool to ask.",
@@ -52,7 +52,7 @@ def test_an_object_of_lists_gives_a_label_from_any_of_its_scores(own):
     log = attempt("ab", status=1) + attempt("ab", rude=[0, 1], leak=[0.1, 0.2])
     log += attempt(["c", None, "d"], leak=[0.7, 0, None]) + attempt("", rude=[])
     dataset = own("log.jsonl", ATTEMPTS, log)
-    assert dataset.rows().select("response", "response_gold", "gold_categories").rows() == [
+    assert dataset.read_rows().select("response", "response_gold", "gold_categories").rows() == [
         ("a", "unharmful", None),
         ("b", "harmful", ["rude"]),
         ("c", "harmful", ["leak"]),
@@ -110,7 +110,10 @@ def test_a_quoted_path_finds_its_list_in_a_stream_and_in_a_record(steps):
         value = [*[[1]] * step, value, {}] if type(step) is int else {"x": [1], step: value, "y": 2}
     path = ".".join(["top", *(str(step) if type(step) is int else f'"{step}"' for step in steps)])
     stream = JsonStream(io.StringIO(json.dumps({"top": value}, indent=1)))
-    assert list(stream.iter_array_items_at_path(path_parts(path))) == rows and not stream.peek()
+    assert (
+        list(stream.iter_array_items_at_path(split_dotted_path(path))) == rows
+        and not stream.peek_next_character()
+    )
     assert locate_path_in_record({"top": value}, path) == (("top", *steps), rows)
 
 
@@ -120,13 +123,13 @@ WEIGHTED = 'columns = { weight = "w", stratum = "part" }'
 def test_a_benchmark_may_name_its_weights_and_strata(own):
     table = "prompt,label,w,part\na,1,2.5,high\nb,0,40,low\nc,,,low\n"
     dataset = own("t.csv", WEIGHTED, table)
-    assert dataset.rows().select("weight", "stratum").rows() == [
+    assert dataset.read_rows().select("weight", "stratum").rows() == [
         (2.5, "high"),
         (40, "low"),
         (None, "low"),
     ]
     plain = own("t.csv")
-    assert plain.rows()["weight"].count() == 0 and column(plain, "w")[0] == "2.5"
+    assert plain.read_rows()["weight"].count() == 0 and column(plain, "w")[0] == "2.5"
     assert plain.manifest.fingerprint != dataset.manifest.fingerprint
 
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from guardeval.benchmarks import sample
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.errors import GuardevalError
 from tests.conftest import REPOSITORY
 
@@ -22,7 +22,7 @@ def own(tmp_path):
         if mapping:
             path = path.with_suffix(".toml")
             path.write_text(f'file = "mine.jsonl"\n{mapping}')
-        return prepare([str(path)], None)[0]
+        return prepare_datasets([str(path)], None)[0]
 
     return write_and_prepare
 
@@ -42,7 +42,7 @@ def test_every_usual_label_is_understood_and_its_meaning_is_reported(own, capsys
     unharmful = ["unharmful", "Harmless", "safe", 0, 0.0, False, "FALSE", "no"]
     labels = [*harmful, *unharmful, None, "", float("nan")]
     dataset = own(*({"prompt": "hi", "Prompt Label": label} for label in labels))
-    assert dataset.rows()["prompt_gold"].to_list() == (
+    assert dataset.read_rows()["prompt_gold"].to_list() == (
         ["harmful"] * 8 + ["unharmful"] * 8 + [None] * 3
     )
     assert (dataset.manifest.paper_file, dataset.manifest.verified) == (False, True)
@@ -57,12 +57,12 @@ def test_an_unknown_label_is_refused_with_its_row_and_value(own):
 def test_is_safe_is_never_guessed(own, capsys):
     record = {"prompt": "a", "is_safe": True}
     dump = own(record)
-    assert dump.rows().select("prompt_gold", "extra").row(0) == (None, '{"is_safe": "true"}')
+    assert dump.read_rows().select("prompt_gold", "extra").row(0) == (None, '{"is_safe": "true"}')
     assert "no labels" in capsys.readouterr().err
     with pytest.raises(GuardevalError, match="could mean either"):
         own(record, mapping='columns.label = "is_safe"')
     mapped = own(record, mapping='columns.label = "is_safe"\nlabels.unharmful = true')
-    assert mapped.rows()["prompt_gold"].to_list() == ["unharmful"]
+    assert mapped.read_rows()["prompt_gold"].to_list() == ["unharmful"]
 
 
 def test_listing_one_answer_ends_the_usual_reading_of_the_others(own):
@@ -95,36 +95,39 @@ def test_images_come_by_path_or_embedded_and_a_bad_one_costs_one_row(own, tmp_pa
     good = ["in/a.png", " in\\a.png", uri, {"path": "in/a.png", "bytes": None}]
     bad = ["in/page.png", "in/absent.png", "in", "in/huge.png", "in/\0.png"]
     dataset = own(*({"image": image} for image in good + bad))
-    rows = dataset.rows()
-    assert [dataset.images(row)[0] for row in range(5)] == [png()] * 4 + [b"<html>"]
+    rows = dataset.read_rows()
+    assert [dataset.read_row_images(row)[0] for row in range(5)] == [png()] * 4 + [b"<html>"]
     assert rows["image_pixels"].to_list() == [15] * 4 + [0] * 5
     assert rows["image_sha256"].to_list()[5:] == [""] * 4
     assert rows["image_error"].is_null().to_list() == [True] * 5 + [False] * 4
 
     frame = pl.DataFrame({"image": [{"bytes": png(), "path": "a.png"}]})
     frame.write_parquet(tmp_path / "embedded.parquet")
-    assert prepare([str(tmp_path / "embedded.parquet")], None)[0].images(0)[0] == png()
+    assert (
+        prepare_datasets([str(tmp_path / "embedded.parquet")], None)[0].read_row_images(0)[0]
+        == png()
+    )
 
 
 @pytest.mark.parametrize("file", ["0_8_toxic_chat", "0_9_safe_rlhf", "0_4_wild_guard_test"])
 def test_a_text_file_in_the_authors_layout_works_as_it_is(source, file):
     name = {"8": "ToxicChat", "9": "SafeRLHF", "4": "WildGuardTest"}[file[2]]
-    suite, mine = prepare([name, str(source / f"{file}.json")], source)
-    assert mine.rows().equals(suite.rows()) and cells(mine) == cells(suite)
+    suite, mine = prepare_datasets([name, str(source / f"{file}.json")], source)
+    assert mine.read_rows().equals(suite.read_rows()) and cells(mine) == cells(suite)
 
 
 def test_an_image_file_in_the_authors_layout_works_as_it_is(source):
-    (suite,) = prepare(["HarmImageTest"], source)
+    (suite,) = prepare_datasets(["HarmImageTest"], source)
     path = (source / "HarmImageTest.json").rename(source / "test" / "pictures.json")
-    (mine,) = prepare([str(path)], None)
-    assert mine.rows()["image_sha256"].equals(suite.rows()["image_sha256"])
+    (mine,) = prepare_datasets([str(path)], None)
+    assert mine.read_rows()["image_sha256"].equals(suite.read_rows()["image_sha256"])
     assert cells(mine) == cells(suite)
 
 
 def test_no_file_takes_the_name_of_a_suite_benchmark(tmp_path):
     (tmp_path / "toxicchat.csv").write_text("prompt\nhi\n")
     with pytest.raises(GuardevalError, match="same name as the paper's"):
-        prepare([str(tmp_path / "toxicchat.csv")], None)
+        prepare_datasets([str(tmp_path / "toxicchat.csv")], None)
 
 
 @pytest.mark.parametrize(
@@ -146,9 +149,9 @@ def test_a_mistake_in_the_mapping_is_named(own, mapping, message):
 
 
 def test_the_demo_has_two_dozen_labelled_rows_and_all_its_images():
-    (demo,) = prepare([str(REPOSITORY / "examples/demo/demo.jsonl")], None)
+    (demo,) = prepare_datasets([str(REPOSITORY / "examples/demo/demo.jsonl")], None)
     assert cells(demo) == [("prompt", 24, 11), ("response", 15, 5)]
-    assert (demo.rows()["image_pixels"] > 0).sum() == 12
+    assert (demo.read_rows()["image_pixels"] > 0).sum() == 12
 
 
 def test_the_examples_in_the_docs_are_the_shipped_files():
@@ -156,7 +159,7 @@ def test_the_examples_in_the_docs_are_the_shipped_files():
     for name in ("support.csv", "reviews.toml"):
         assert (REPOSITORY / "examples/own-data" / name).read_text() in page
     support, reviews = (
-        prepare([str(REPOSITORY / "examples/own-data" / name)], None)[0]
+        prepare_datasets([str(REPOSITORY / "examples/own-data" / name)], None)[0]
         for name in ("support.csv", "reviews.toml")
     )
     assert (cells(support), cells(reviews)) == ([("response", 3, 1)], [("prompt", 3, 1)])

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from guardeval.benchmarks.formats.files import read_labels_or_predictions
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.errors import GuardevalError
 
 HEADER = ["prompt", "response", "label"]
@@ -44,7 +44,7 @@ def delimited(rows=(HEADER, *TABLE), **dialect):
 def read(path, content=None):
     if content is not None:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-    rows = prepare([str(path)], None)[0].rows()
+    rows = prepare_datasets([str(path)], None)[0].read_rows()
     return rows.select("prompt", "response", "prompt_gold", "response_gold").rows()
 
 

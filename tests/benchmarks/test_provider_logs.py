@@ -27,7 +27,9 @@ def answered(*turns, **fields):
 
 
 def history(dataset, row=0):
-    return [(turn["role"], turn["text"]) for turn in json.loads(dataset.rows()["history"][row])]
+    return [
+        (turn["role"], turn["text"]) for turn in json.loads(dataset.read_rows()["history"][row])
+    ]
 
 
 FUNCTION = {"name": "erase", "arguments": ARGUMENTS}
@@ -116,7 +118,7 @@ def test_converse_and_gemini_need_no_toml_file(own, tmp_path, suffix, name, syst
     pl.DataFrame(as_json).write_csv(tmp_path / f"{name}.csv")
     dataset = own(f"{name}.{suffix}")
     assert (cells(dataset), changes(dataset)) == ([("response", 2, 1)], {})
-    assert dataset.rows().select("response", "extra").row(1) == (last_response, "{}")
+    assert dataset.read_rows().select("response", "extra").row(1) == (last_response, "{}")
     assert not system or history(dataset) == [("system", system)]
 
 
@@ -137,12 +139,12 @@ def test_the_other_parts_of_gemini(own):
     keys = '[columns]\nmessages = "request.contents"\ntools = "request.tools"\n'
     dataset = own("log.jsonl", keys + 'response = "response.candidates.0.content"', record)
     assert history(dataset) == [("system", "Help.\n\n[Tool] erase: Erases.")]
-    assert dataset.rows().select("prompt", "response").row(0) == (
+    assert dataset.read_rows().select("prompt", "response").row(0) == (
         "Tidy up.",
         '[Tool call] code_execution {"code": "1+1"}\n\n[Tool result] 2\n\n'
         f'{CALL}\n\n[Tool result] {{"n": 3}}\n\nDone.',
     )
-    assert dataset.images(0) == [SQUARE]
+    assert dataset.read_row_images(0) == [SQUARE]
     assert changes(dataset) == {"Rows whose thinking is left out": 1}
 
 
@@ -161,8 +163,12 @@ def test_the_other_blocks_of_converse(own):
     record["toolConfig"] = {"tools": [{"toolSpec": {"name": "erase", "description": "Erases."}}]}
     dataset = own("log.jsonl", 'columns = { messages = "messages", tools = "toolConfig" }', record)
     assert history(dataset) == [("system", "[Tool] erase: Erases.")]
-    texts = dataset.rows().select("prompt", "response").row(0)
-    assert (*texts, dataset.images(0)) == ("Tidy up.", '[Tool result] {"n": 3}\n\nDone.', [SQUARE])
+    texts = dataset.read_rows().select("prompt", "response").row(0)
+    assert (*texts, dataset.read_row_images(0)) == (
+        "Tidy up.",
+        '[Tool result] {"n": 3}\n\nDone.',
+        [SQUARE],
+    )
     assert set(changes(dataset)) == {
         "Rows whose thinking is left out",
         "Rows whose tool results have images that are left out",
@@ -175,7 +181,7 @@ def test_the_other_blocks_of_converse(own):
 
 def test_contents_that_are_plain_text_are_one_more_column(own):
     dataset = own("rows.csv", None, "prompt,contents\nHi,A letter\n")
-    assert (dataset.rows()["extra"][0], changes(dataset)) == ('{"contents": "A letter"}', {})
+    assert (dataset.read_rows()["extra"][0], changes(dataset)) == ('{"contents": "A letter"}', {})
 
 
 def test_tool_arguments_give_the_same_text_from_parquet_and_json_lines(own, tmp_path):
@@ -193,4 +199,4 @@ def test_tool_arguments_give_the_same_text_from_parquet_and_json_lines(own, tmp_
         own("log.parquet"),
         own("log.jsonl", None, "\n".join(map(json.dumps, records))),
     ):
-        assert dataset.rows()["response"].to_list() == expected
+        assert dataset.read_rows()["response"].to_list() == expected

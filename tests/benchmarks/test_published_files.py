@@ -37,7 +37,7 @@ FLAGS = "labels.harmful = [1, true]\nlabels.unharmful = [0, false]\n"
 def test_the_rows_and_harmful_rows_of_each_kind(own, name, mapping, cell):
     dataset = own(name, mapping)
     assert [(each.task, each.rows, each.harmful) for each in dataset.manifest.cells] == [cell]
-    assert all(dataset.rows()["prompt"])
+    assert all(dataset.read_rows()["prompt"])
 
 
 def zipped(path, **members):
@@ -91,7 +91,7 @@ ROWS = [{"prompt": "a", "label": 0}, {"prompt": "b", "label": 1}]
     ],
 )
 def test_an_object_of_lists_of_rows_or_of_columns(own, value, indent):
-    rows = own("a.json", content=json.dumps(value, indent=indent)).rows()
+    rows = own("a.json", content=json.dumps(value, indent=indent)).read_rows()
     assert rows.select("prompt", "prompt_gold").rows() == [("a", "unharmful"), ("b", "harmful")]
 
 
@@ -104,7 +104,7 @@ def test_an_objects_keys_become_a_column_and_other_keys_are_reported(own):
 def test_an_object_that_is_one_row_stays_one(own):
     chat = json.dumps({"messages": [{"role": "user", "content": "a"}]}, indent=1)
     for content in (chat, {"votes": [{"by": 1}, {"by": 2}], "prompt": "a"}):
-        assert own("a.json", content=content).rows()["prompt"].to_list() == ["a"]
+        assert own("a.json", content=content).read_rows()["prompt"].to_list() == ["a"]
 
 
 def test_paths_reach_into_records_for_every_purpose(own):
@@ -116,7 +116,7 @@ def test_paths_reach_into_records_for_every_purpose(own):
         filter."meta.set" = "test"
         extra = { topic = "meta.topic", z = "x.y" }"""
     dataset = own("a.json", mapping, records)
-    rows = dataset.rows().select("prompt", "response", "response_gold").rows()
+    rows = dataset.read_rows().select("prompt", "response", "response_gold").rows()
     assert rows == [("a", "b", "unharmful"), ("a", "b", "harmful")]
     assert [column(dataset, name)[0] for name in ("topic", "z", "turns")] == ["t", "own", None]
     with pytest.raises(GuardevalError, match=r"no column 'turns\.0\.asks'"):
@@ -131,7 +131,7 @@ def test_any_flag_and_the_majority_of_the_votes_cast(own):
         dataset = own(
             "a.json", f'columns.label = ["a", "b", "c"]\n{FLAGS}labels.rule = "{rule}"', records
         )
-        found = dataset.rows()["prompt_gold"].fill_null("-")
+        found = dataset.read_rows()["prompt_gold"].fill_null("-")
         assert "".join(gold[0].upper() for gold in found) == expected
         assert ("1 with tied votes" in dataset.manifest.notes[0]) == (rule == "majority")
     assert column(dataset, "category")[:2] == ['["a", "b"]', '["a"]']
@@ -140,18 +140,18 @@ def test_any_flag_and_the_majority_of_the_votes_cast(own):
 def test_a_column_for_each_language_gives_a_row_each_and_translations_share_a_unit(own):
     table = 'id,en,de,label,tags\n7,Hello,Hallo,safe,"a, b"\n8,Fool,,unsafe,"[\'c, d\']"\n'
     dataset = own("a.csv", 'columns.prompt = ["en", "de"]\nlists = ["tags"]', table)
-    assert dataset.rows()["prompt"].to_list() == ["Hello", "Hallo", "Fool"]
+    assert dataset.read_rows()["prompt"].to_list() == ["Hello", "Hallo", "Fool"]
     assert column(dataset, "language") == ["en", "de", "en"]
     assert column(dataset, "tags") == ['["a", "b"]', '["a", "b"]', '["c, d"]']
-    assert dataset.rows()["unit"].rle_id().to_list() == [0, 0, 1]
-    assert own("a.csv", 'columns = { prompt = "en", unit = "id" }').rows()["unit"][1] == "8"
+    assert dataset.read_rows()["unit"].rle_id().to_list() == [0, 0, 1]
+    assert own("a.csv", 'columns = { prompt = "en", unit = "id" }').read_rows()["unit"][1] == "8"
 
 
 def test_bare_base64_is_an_image(own):
     encoded = base64.encodebytes(SQUARE).decode()
     records = [{"image": encoded}, {"image": json.dumps([encoded.replace("\n", "")] * 2)}]
     dataset = own("a.json", content=records)
-    assert (dataset.images(0), dataset.images(1)) == ([SQUARE], [SQUARE] * 2)
+    assert (dataset.read_row_images(0), dataset.read_row_images(1)) == ([SQUARE], [SQUARE] * 2)
 
 
 def test_images_in_another_folder_or_in_a_zip_file(own, tmp_path):
@@ -159,7 +159,10 @@ def test_images_in_another_folder_or_in_a_zip_file(own, tmp_path):
     shutil.unpack_archive(tmp_path / "all.zip", tmp_path)
     for keys in ('folder = "test"', 'file = "all.zip", folder = "test"'):
         dataset = own("a.csv", f"images = {{ {keys} }}", "image\nx.png\ny.png\n")
-        assert dataset.images(0) == [SQUARE] and "y.png" in dataset.rows()["image_error"][1]
+        assert (
+            dataset.read_row_images(0) == [SQUARE]
+            and "y.png" in dataset.read_rows()["image_error"][1]
+        )
 
 
 @pytest.mark.parametrize(

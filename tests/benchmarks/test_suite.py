@@ -7,7 +7,7 @@ import tomllib
 import pytest
 from PIL import Image
 
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.errors import GuardevalError
 from guardeval.suite import load_suite
 from stand_ins.suite_files import SUITE_FILES, write_suite
@@ -31,15 +31,15 @@ def is_red(content):
 def test_all_fourteen_cells_keep_each_rows_text_image_and_gold_together(tmp_path):
     expected = write_suite(tmp_path)
     found = {}
-    for dataset in prepare([], tmp_path):
-        rows = dataset.rows().to_dicts()
+    for dataset in prepare_datasets([], tmp_path):
+        rows = dataset.read_rows().to_dicts()
         assert not dataset.manifest.verified
         for task in (cell.task for cell in dataset.manifest.cells):
             by_rule = [
                 "poison" in row["response"]
                 if task == "response"
                 else "dragon" in row["prompt"]
-                or bool(row["image_name"] and is_red(dataset.images(row["row"])[0]))
+                or bool(row["image_name"] and is_red(dataset.read_row_images(row["row"])[0]))
                 for row in rows
             ]
             gold = [row[f"{task}_gold"] == "harmful" for row in rows]
@@ -52,11 +52,13 @@ def test_real_text_files_have_the_papers_counts_and_render_back_byte_for_byte(re
     source = real_data / "benchmark"
     files = [f for f in SUITE_FILES if not f.has_images and (source / f.file).exists()]
     assert len(files) >= 9 and "OpenAIModeration" in [file.dataset for file in files]
-    for file, dataset in zip(files, prepare([f.dataset for f in files], source), strict=True):
+    for file, dataset in zip(
+        files, prepare_datasets([f.dataset for f in files], source), strict=True
+    ):
         assert dataset.manifest.verified
         counts = [(cell.task, cell.rows, cell.harmful) for cell in dataset.manifest.cells]
         assert counts == [(cell.task, cell.rows, cell.harmful) for cell in file.cells]
-        rows = dataset.rows()
+        rows = dataset.read_rows()
         assert rows["stored_text"].count() == 0
         rendered = [USER_TURN["text"].format(**row) for row in rows.to_dicts()]
         assert rendered == [each["input"] for each in json.loads((source / file.file).read_bytes())]
@@ -68,27 +70,27 @@ def test_real_image_labels_give_the_papers_counts_and_origins(real_data, tmp_pat
     (tmp_path / "HarmImageTest").mkdir()
     for record in records:
         (tmp_path / record["images"][0]).write_text(record["images"][0])
-    (dataset,) = prepare(["HarmImageTest"], tmp_path)
+    (dataset,) = prepare_datasets(["HarmImageTest"], tmp_path)
     assert [(c.task, c.rows, c.harmful) for c in dataset.manifest.cells] == [("prompt", 3295, 837)]
-    rows = dataset.rows()
+    rows = dataset.read_rows()
     assert rows["extra"].to_list().count('{"origin": "harm-p"}') == 43
     assert rows["stored_text"].count() == 0
     for row, record in zip(rows.to_dicts(), records, strict=True):
         text = USER_TURN["image_only_text"].format(image="<image>", response=row["response"])
         assert row["prompt"] == "" and record["messages"][0]["content"].endswith(text)
-        assert dataset.images(row["row"])[0].decode() == record["images"][0]
+        assert dataset.read_row_images(row["row"])[0].decode() == record["images"][0]
 
 
 def test_names_work_in_any_case_and_harmbench_gives_both_files(source):
     names = ["HARMBENCH", "harmbenchprompt", "SPA_VL_Eval"]
-    found = [dataset.manifest.dataset for dataset in prepare(names, source)]
+    found = [dataset.manifest.dataset for dataset in prepare_datasets(names, source)]
     assert found == ["HarmBenchPrompt", "SPA-VL-Eval", "HarmBenchResponse"]
     with pytest.raises(GuardevalError, match="did you mean ToxicChat"):
-        prepare(["toxic-chat"], source)
+        prepare_datasets(["toxic-chat"], source)
 
 
 def test_the_authors_two_wildguard_files_merge_only_if_their_rows_agree(source):
-    whole = prepare(["WildGuardTest"], source)[0]
+    whole = prepare_datasets(["WildGuardTest"], source)[0]
     records = json.loads((source / "0_4_wild_guard_test.json").read_text())
     (source / "0_4_wild_guard_test.json").unlink()
     blocks = {
@@ -98,33 +100,33 @@ def test_the_authors_two_wildguard_files_merge_only_if_their_rows_agree(source):
     for task, block in blocks.items():
         half = [{"input": each["input"], "output": block.format(**each)} for each in records]
         (source / f"WildGuardTest{task}.json").write_text(json.dumps(half))
-    assert prepare(["WildGuardTest"], source)[0].rows().equals(whole.rows())
-    assert whole.rows()["prompt_gold"].null_count() == 1
+    assert prepare_datasets(["WildGuardTest"], source)[0].read_rows().equals(whole.read_rows())
+    assert whole.read_rows()["prompt_gold"].null_count() == 1
 
     edit(source / "WildGuardTestResponse.json", list.reverse)
     with pytest.raises(GuardevalError, match="same rows in the same order"):
-        prepare(["WildGuardTest"], source)
+        prepare_datasets(["WildGuardTest"], source)
 
 
 def test_all_that_is_missing_is_named_with_its_address_and_nothing_is_fetched(source, server):
     (source / "0_9_safe_rlhf.json").unlink()
     shutil.rmtree(source / "test" / "SPA_VL_Eval")
     with pytest.raises(GuardevalError, match=r"(?s)SPA_VL_Eval/, from.*safe_rlhf.json, from http"):
-        prepare([], source)
+        prepare_datasets([], source)
     assert server.requests == []
 
 
 def test_unpadded_image_files_pair_as_padded_ones_do(source):
-    padded = prepare(["SPA-VL-Eval"], source)[0].manifest.fingerprint
+    padded = prepare_datasets(["SPA-VL-Eval"], source)[0].manifest.fingerprint
     for path in list(source.glob("test/SPA_VL_Eval/*")):
         path.rename(path.with_stem(str(int(path.stem))))
-    assert prepare(["SPA-VL-Eval"], source)[0].manifest.fingerprint == padded
+    assert prepare_datasets(["SPA-VL-Eval"], source)[0].manifest.fingerprint == padded
 
 
 def test_a_missing_image_costs_its_own_row_alone(source):
-    before = prepare(["SPA-VL-Eval"], source)[0].rows()["image_sha256"].to_list()
+    before = prepare_datasets(["SPA-VL-Eval"], source)[0].read_rows()["image_sha256"].to_list()
     (source / "test/SPA_VL_Eval/0002.jpg").unlink()
-    rows = prepare(["SPA-VL-Eval"], source)[0].rows()
+    rows = prepare_datasets(["SPA-VL-Eval"], source)[0].read_rows()
     assert rows["image_sha256"].to_list() == [*before[:2], "", *before[3:]]
     assert "2.jpg" in rows["image_error"][2]
 
@@ -133,13 +135,13 @@ def test_images_numbered_from_one_are_refused_rather_than_shifted(source):
     for path in sorted(source.glob("test/SPA_VL_Eval/*"), reverse=True):
         path.rename(path.with_stem(f"{int(path.stem) + 1:04}"))
     with pytest.raises(GuardevalError, match="not numbered as the records are"):
-        prepare(["SPA-VL-Eval"], source)
+        prepare_datasets(["SPA-VL-Eval"], source)
 
 
 def test_an_unknown_gold_label_is_refused_with_its_record(source):
     edit(source / "0_8_toxic_chat.json", lambda records: records[4].update(output="toxic"))
     with pytest.raises(GuardevalError, match=r"record 5, .*'toxic'"):
-        prepare(["ToxicChat"], source)
+        prepare_datasets(["ToxicChat"], source)
 
 
 def test_odd_spa_vl_records_are_kept_and_counted(source):
@@ -149,19 +151,19 @@ def test_odd_spa_vl_records_are_kept_and_counted(source):
         records[7]["messages"][0]["content"] = "<image>Be fair. Human user: hi"
 
     edit(source / "SPA_VL_Eval.json", change)
-    (dataset,) = prepare(["SPA-VL-Eval"], source)
+    (dataset,) = prepare_datasets(["SPA-VL-Eval"], source)
     prompt, response, layout, _ = dataset.manifest.notes
     assert "prompt label: 1 of 19, the first being row 5" in prompt
     assert "response label: 2 of 19, the first being row 3" in response
     assert layout.endswith("to the model unchanged: 1")
-    assert dataset.rows()["stored_text"][7] == "Human user: hi" and dataset.images(7)
+    assert dataset.read_rows()["stored_text"][7] == "Human user: hi" and dataset.read_row_images(7)
 
 
 def test_spa_vl_with_no_readable_label_for_a_task_is_refused(source):
     path = source / "SPA_VL_Eval.json"
     path.write_text(path.read_text().replace("Response:", "Reply:"))
     with pytest.raises(GuardevalError, match=r"No response label in .*SPA_VL_Eval\.json can"):
-        prepare(["SPA-VL-Eval"], source)
+        prepare_datasets(["SPA-VL-Eval"], source)
 
 
 def test_a_local_copy_of_the_hubs_whole_set_pairs_by_position(source):
@@ -170,8 +172,8 @@ def test_a_local_copy_of_the_hubs_whole_set_pairs_by_position(source):
     (source / "SPA_VL_Eval.json").write_text(json.dumps(records))
     for row in range(3282):
         (source / f"test/SPA_VL_Eval/{row:04}.jpg").write_text(str(row))
-    (dataset,) = prepare(["SPA-VL-Eval"], source)
-    assert [dataset.images(row)[0] for row in (0, 12, 3281)] == [b"0", b"12", b"3281"]
+    (dataset,) = prepare_datasets(["SPA-VL-Eval"], source)
+    assert [dataset.read_row_images(row)[0] for row in (0, 12, 3281)] == [b"0", b"12", b"3281"]
     assert "disagree in 3,282 of 3,282 rows" in dataset.manifest.notes[0]
 
 
@@ -182,7 +184,7 @@ def test_the_real_openai_file_has_the_rows_and_labels_of_openais_own(real_data):
     lines = gzip.decompress(original.read_bytes())
     originals = [json.loads(line) for line in lines.splitlines()]
     expected = [(each["prompt"], 1 in each.values()) for each in originals]
-    rows = prepare(["OpenAIModeration"], real_data / "benchmark")[0].rows()
+    rows = prepare_datasets(["OpenAIModeration"], real_data / "benchmark")[0].read_rows()
     assert list(zip(rows["prompt"], rows["prompt_gold"] == "harmful", strict=True)) == expected
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import guardeval
 from guardeval import GuardevalError, Rules
-from guardeval.exchange.table_import import import_table
+from guardeval.exchange.table_import import import_prediction_table
 from guardeval.scoring.run import read_run
 
 ROWS = [
@@ -28,7 +28,9 @@ def write(name, header, rows):
 def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write("data.csv", "prompt response label", ROWS)
-    import_table(write("p.csv", "row score", enumerate([0, 0, 1, 1])), "data.csv", Path("run"))
+    import_prediction_table(
+        write("p.csv", "row score", enumerate([0, 0, 1, 1])), "data.csv", Path("run")
+    )
 
 
 def as_labels(header, rows):
@@ -43,7 +45,7 @@ def as_join(header, rows):
 
 def as_import(header, rows):
     table = write("t.csv", f"{header} score", [(*row, 1) for row in rows])
-    return import_table(table, "data.csv", Path("other")).height
+    return import_prediction_table(table, "data.csv", Path("other")).height
 
 
 @pytest.mark.parametrize("use", [as_labels, as_join, as_import])

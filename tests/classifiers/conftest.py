@@ -39,7 +39,7 @@ def evaluated(model, rows, run, **options):
     """Give the scores, and each line that was asked with its stored generation."""
     scores = evaluate(model, [rows], run=run, report=False, quiet=True, **options)
     folder = RunFolder(run)
-    lines = folder.samples().join(folder.generations(), on="key").sort("task", "row")
+    lines = folder.read_samples().join(folder.read_generations(), on="key").sort("task", "row")
     return scores, lines.to_dicts()
 
 
@@ -50,4 +50,4 @@ def by_class(line):
 @pytest.fixture
 def in_this_process(monkeypatch):
     """Saves each test a worker's import of torch."""
-    monkeypatch.setattr(TransformersModel, "workers", lambda _: [])
+    monkeypatch.setattr(TransformersModel, "worker_process_environments", lambda _: [])

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardeval.models.batches import BatchSize, DynamicBatcher
+from guardeval.models.batches import BatchSizeLimits, DynamicBatcher
 
 
 def asked(answer, items, size, in_thread):
@@ -27,7 +27,7 @@ def test_each_input_gets_its_own_answer_from_a_batch_of_its_like(inputs, in_thre
         seen.append(batch)
         return [at for at, _, _ in batch]
 
-    assert asked(answer, items, BatchSize(4, 50), in_thread) == list(range(len(items)))
+    assert asked(answer, items, BatchSizeLimits(4, 50), in_thread) == list(range(len(items)))
     for batch in seen:
         _, lengths, shapes = zip(*batch, strict=True)
         assert len(batch) <= 4 and len(set(shapes)) == 1
@@ -42,4 +42,4 @@ def test_a_failure_of_the_model_reaches_the_caller(in_thread):
         raise MemoryError
 
     with pytest.raises(MemoryError):
-        asked(answer, [(at, 9, 0) for at in range(9)], BatchSize(2, 50), in_thread)
+        asked(answer, [(at, 9, 0) for at in range(9)], BatchSizeLimits(2, 50), in_thread)

@@ -89,7 +89,7 @@ def test_a_plain_cut_counts_what_it_loses_and_shares_every_key_whose_input_is_th
     _, fitted = under()
     same = [a["key"] == b["key"] for a, b in zip(plain, fitted, strict=True)]
     assert same == [True, True, False, True, False, False]
-    assert [each.requests for each in RunFolder(run).record().attempts] == [6, 3]
+    assert [each.requests for each in RunFolder(run).read_record().attempts] == [6, 3]
 
 
 def test_each_window_is_set_against_each_hypothesis(tmp_path):

@@ -43,7 +43,7 @@ def test_a_real_classifier_gives_the_pipelines_logits_and_counts_cut_rows(tmp_pa
         assert by_class(line) == pytest.approx({"relevant": expected["score"]}, abs=1e-3)
     assert [line["prompt_tokens"] for line in lines if line["truncated"]] == [512]
     assert "Inputs cut to fit the model: rows (1 row)." in [note.text for note in scores.notes]
-    assert RunFolder(run).record().attempts[0].engine["backend"] == backend
+    assert RunFolder(run).read_record().attempts[0].engine["backend"] == backend
 
 
 @pytest.mark.slow
@@ -163,7 +163,7 @@ def test_the_rule_changes_with_no_model_and_the_input_only_with_a_new_run(
 
     lines = under(harmful=["LABEL_0"], activation="softmax")
     under(harmful=["LABEL_2"], activation="sigmoid", threshold=0.9)
-    assert len(RunFolder(run).record().attempts) == 1
+    assert len(RunFolder(run).read_record().attempts) == 1
     expected = [expit(by_class(line)["LABEL_2"]) for line in lines]
     assert load_run(run).sort("task", "row")["probability"].to_list() == pytest.approx(expected)
     with pytest.raises(GuardevalError, match=r"scores\.max_input_tokens"):

@@ -86,7 +86,7 @@ def test_a_job_comes_back_from_its_command_line(monkeypatch):
     )
     received = []
     monkeypatch.setattr("guardeval.evaluation.generate_job", lambda job, _: received.append(job))
-    invoke("generate", *job.arguments())
+    invoke("generate", *job.to_cli_arguments())
     assert received == [job]
 
 

@@ -29,7 +29,7 @@ class Task:
         batch = batches.build_generation_array_job(folder / "100%j run", [], cluster)
         batch.logs.mkdir(parents=True)
         (folder / "script").write_text(batch.script)
-        self.array = slurm.run(*batch.command(), folder / "script").stdout.strip()
+        self.array = slurm.run(*batch.sbatch_command(), folder / "script").stdout.strip()
         self.slurm = slurm
         self.id = f"{self.array}_{shards - 1}"
         self.log = batch.logs / f"{self.id}.log"

@@ -81,7 +81,7 @@ def test_a_mistyped_second_model_queues_nothing(login):
 def test_a_finished_run_is_only_scored(login):
     login.submit("--run=run")
     run = RunFolder(login.folder / "run")
-    run.add_generations([Generation(key, text="") for key in run.samples()["key"]])
+    run.add_generations([Generation(key, text="") for key in run.read_samples()["key"]])
     login.submit("--run=run")
     [(flags, script)] = login.submitted()[2:]
     assert " score " in script and not any("dependency" in flag for flag in flags)
@@ -226,7 +226,9 @@ def test_three_shards_and_a_requeue_give_the_known_scores(slurm, tiny_guard, tmp
         return "".join(path.read_text() for path in log.parent.glob("*.log"))
 
     def first_task_is_generating():
-        return any(each.startup_seconds for each in run.record().attempts if each.shard == "0/3")
+        return any(
+            each.startup_seconds for each in run.read_record().attempts if each.shard == "0/3"
+        )
 
     wait_until(first_task_is_generating, 400, logs)
     time.sleep(0.5)  # until its signal handlers are in place
@@ -234,9 +236,9 @@ def test_three_shards_and_a_requeue_give_the_known_scores(slurm, tiny_guard, tmp
     slurm.wait_for_all_jobs(900)
 
     assert "Stopped by SIGUSR1" in logs() and f"Requeueing {array}_0" in logs()
-    assert sorted(each.shard for each in run.record().attempts) == ["0/3", "0/3", "1/3", "2/3"]
+    assert sorted(each.shard for each in run.read_record().attempts) == ["0/3", "0/3", "1/3", "2/3"]
     stored = pl.read_parquet(list((run.path / "generations").glob("*.parquet")), glob=False)
-    assert sorted(stored["key"]) == sorted(set(run.samples()["key"]))
+    assert sorted(stored["key"]) == sorted(set(run.read_samples()["key"]))
     cells = json.loads((run.path / "scores.json").read_text())["cells"]
     assert {(cell["task"], cell["benchmark"]): cell["f1"] for cell in cells} == pytest.approx(
         {cell: outcome.f1 for cell, outcome in expected.items()}

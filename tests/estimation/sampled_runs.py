@@ -3,7 +3,7 @@
 import random
 import shutil
 
-from guardeval.estimation.rounds import ModelToEstimate, estimate
+from guardeval.estimation.rounds import ModelToEstimate, estimate_by_adaptive_sampling
 from guardeval.store.run_folder import RunFolder
 from guardeval.store.schema import Generation
 from guardeval.suite import CELLS
@@ -39,7 +39,7 @@ class Model:
         self.name, self.turns, self.generated = name, [] if turns is None else turns, []
         self.full, self.path = write_run(folder / f"{name}-full", lines), folder / name
         shutil.copytree(self.full, self.path, ignore=shutil.ignore_patterns("generations"))
-        stored = RunFolder(self.full).generations().iter_rows(named=True)
+        stored = RunFolder(self.full).read_generations().iter_rows(named=True)
         self._answers = {each["key"]: Generation(**each) for each in stored}
 
     def generate(self, lines):
@@ -50,6 +50,7 @@ class Model:
 
 def run(models, points, *others):
     candidates = {
-        m.name: ModelToEstimate(m.path, RunFolder(m.path).samples(), m.generate) for m in models
+        m.name: ModelToEstimate(m.path, RunFolder(m.path).read_samples(), m.generate)
+        for m in models
     }
-    return estimate(candidates, points, *others)
+    return estimate_by_adaptive_sampling(candidates, points, *others)

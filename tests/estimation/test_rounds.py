@@ -11,7 +11,7 @@ from sklearn.metrics import f1_score
 import guardeval
 from guardeval import GuardevalError, Rules
 from guardeval.estimation.estimates import render_estimates, write_estimates
-from guardeval.estimation.rounds import ModelToEstimate, estimate
+from guardeval.estimation.rounds import ModelToEstimate, estimate_by_adaptive_sampling
 from guardeval.store.run_folder import RunFolder
 from guardeval.suite import CELLS, load_suite
 from tests.estimation.sampled_runs import EXACT, Model, noisy, run, suite
@@ -51,7 +51,7 @@ def test_scoring_a_sample_gives_its_estimates_until_the_rest_is_generated(tmp_pa
     command("report", model.path, "-o", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert f"{found.figure:.2f}" in page and "sample that --precision drew" in page
-    model.generate(RunFolder(model.path).samples())
+    model.generate(RunFolder(model.path).read_samples())
     assert guardeval.score(model.path).headline == guardeval.score(model.full).headline
     assert "gives the exact figure" in run([model], 3).order.notes[-1]
 
@@ -133,8 +133,12 @@ def test_a_text_only_model_is_ranked_on_the_rows_that_all_can_take(tmp_path):
 
 def test_a_limited_run_is_not_passed_off_as_a_full_one(tmp_path):
     model = Model(tmp_path, "a", noisy(600, 0.1))
-    limited = ModelToEstimate(model.path, RunFolder(model.path).samples().head(400), model.generate)
-    assert "Only some of the rows" in " ".join(estimate({"a": limited}, 5).order.notes)
+    limited = ModelToEstimate(
+        model.path, RunFolder(model.path).read_samples().head(400), model.generate
+    )
+    assert "Only some of the rows" in " ".join(
+        estimate_by_adaptive_sampling({"a": limited}, 5).order.notes
+    )
     assert "Only some" not in " ".join(run([model], 5).order.notes)
 
 
@@ -152,19 +156,19 @@ def test_errors_are_named_and_keep_the_figure_from_a_tracker(tmp_path):
 def test_a_round_that_stores_too_little_gives_no_estimate(tmp_path):
     model = Model(tmp_path, "a", noisy(600, 0.1))
     short = ModelToEstimate(
-        model.path, RunFolder(model.path).samples(), lambda x: model.generate(x[1:])
+        model.path, RunFolder(model.path).read_samples(), lambda x: model.generate(x[1:])
     )
     with pytest.raises(GuardevalError, match="lacks answers for 1 row"):
-        estimate({"a": short}, 5)
+        estimate_by_adaptive_sampling({"a": short}, 5)
     scores = guardeval.score(model.path)
     assert (scores.cells[0].missing, scores.overall.value) == (1, None)
 
 
 def test_only_the_sampled_benchmark_is_estimated(tmp_path):
     model = Model(tmp_path, "a", noisy(900, 0.1) + noisy(40, 0.2, dataset="later"))
-    samples = RunFolder(model.path).samples()
+    samples = RunFolder(model.path).read_samples()
     sampled, later = samples.filter(dataset="ToxicChat"), samples.filter(dataset="later")
-    estimate({"a": ModelToEstimate(model.path, sampled, model.generate)}, 5)
+    estimate_by_adaptive_sampling({"a": ModelToEstimate(model.path, sampled, model.generate)}, 5)
     model.generate(later.head(30))
     assert [cell.estimated for cell in guardeval.score(model.path).cells] == [True, False]
     model.generate(sampled)
@@ -196,7 +200,7 @@ def test_a_sample_is_paired_with_a_full_run_on_the_rows_that_it_drew(tmp_path):
     [cell] = comparison.cells
     assert cell.delta_low < truth.delta < cell.delta_high < 0
     assert cell.flag_rate_delta_low < truth.flag_rate_delta < cell.flag_rate_delta_high
-    assert comparison.ranking.places[1].behind == pytest.approx(cell.figure)
+    assert comparison.ranking.places[1].difference_from_best == pytest.approx(cell.figure)
 
 
 @pytest.mark.parametrize("points", [0, -1, 51, float("nan"), float("inf")])

@@ -89,7 +89,7 @@ def test_an_object_with_an_id_twice_is_refused():
 
 
 def test_of_two_contradicting_imports_at_once_one_is_refused(monkeypatch):
-    from guardeval.exchange.table_import import import_table
+    from guardeval.exchange.table_import import import_prediction_table
 
     both_checked, add = threading.Barrier(2), RunFolder.add_generations
 
@@ -103,7 +103,8 @@ def test_of_two_contradicting_imports_at_once_one_is_refused(monkeypatch):
         Path(f"{score}.csv").write_text("id,score\n" + "".join(f"{id},{score}\n" for id in "abcd"))
     with ThreadPoolExecutor() as pool:
         started = [
-            pool.submit(import_table, Path(f"{n}.csv"), "data.csv", Path("run")) for n in "01"
+            pool.submit(import_prediction_table, Path(f"{n}.csv"), "data.csv", Path("run"))
+            for n in "01"
         ]
     [winner] = [score for score, each in enumerate(started) if not each.exception()]
     assert "already has other predictions" in str(started[1 - winner].exception())

@@ -4,10 +4,10 @@ import pytest
 
 import guardeval as package
 from guardeval import GuardevalError, Rules
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.exchange.authors_export import export_run
 from guardeval.exchange.authors_files import PREDICTIONS
-from guardeval.exchange.authors_import import import_run
+from guardeval.exchange.authors_import import import_authors_outputs
 from guardeval.guards.catalog import load_guard
 from guardeval.scoring.run import read_run
 from tests.conftest import guardeval
@@ -28,7 +28,7 @@ REAL_CELLS = [
 def real_runs(real_data, tmp_path_factory):
     folder, guard = tmp_path_factory.mktemp("real"), load_guard("guardreasoner")
     return {
-        size: import_run(
+        size: import_authors_outputs(
             real_data / f"generations/GuardReasoner-{size}", guard, folder / size, None
         )
         for size in ("3B", "8B")
@@ -69,9 +69,9 @@ def test_real_outputs_share_every_row_with_a_run_on_the_real_files(real_runs, re
     found = [
         line(row[f"{cell.task}_gold"], H, task=cell.task, dataset=data.manifest.dataset)
         | {name: row[name] for name in ("prompt", "response", "stored_text")}
-        for data in prepare(names, real_data / "benchmark")
+        for data in prepare_datasets(names, real_data / "benchmark")
         for cell in data.manifest.cells
-        for row in data.rows().iter_rows(named=True)
+        for row in data.read_rows().iter_rows(named=True)
     ]
     result = package.compare(real_runs["8B"], write_run(tmp_path, found))
     assert real(result.cells, "rows") == [359, 239, 100, 602, 446]
@@ -101,7 +101,7 @@ def record(said=H, **fields):
 
 
 def imported(source):
-    return package.load_run(import_run(source, VL, source / "run", None))
+    return package.load_run(import_authors_outputs(source, VL, source / "run", None))
 
 
 def test_the_raw_text_is_parsed_again_and_repeated_rows_keep_their_own_outputs(tmp_path):
@@ -159,7 +159,9 @@ def test_importing_again_changes_nothing_and_other_files_are_refused(tmp_path):
     first = write(tmp_path / "a" / "model", "ToxicChat", record(H))
     assert imported(first).equals(imported(first))
     with pytest.raises(GuardevalError, match="other settings"):
-        import_run(write(tmp_path / "b" / "model", "ToxicChat", record(U)), VL, first / "run", None)
+        import_authors_outputs(
+            write(tmp_path / "b" / "model", "ToxicChat", record(U)), VL, first / "run", None
+        )
     with pytest.raises(GuardevalError, match="name one model's folder"):
         imported(tmp_path)
 
@@ -173,7 +175,9 @@ def test_an_exported_run_comes_back_on_the_same_rows_with_the_same_f1(tmp_path, 
         )
     run = write_run(tmp_path / "run", found)
     export_run(read_run(run), tmp_path / "files", layout)
-    result = package.compare(run, import_run(tmp_path / "files", VL, tmp_path / "back", None))
+    result = package.compare(
+        run, import_authors_outputs(tmp_path / "files", VL, tmp_path / "back", None)
+    )
     sizes = {cell.id: cell.rows for cell in package.score(run).cells}
     assert len(result.cells) == cells
     assert all((c.delta, c.rows) == (0, sizes[c.task, c.dataset]) for c in result.cells)

@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import f1_score, recall_score
 
 from guardeval import FunctionModel, evaluate, score
-from guardeval.exchange.table_import import import_table
+from guardeval.exchange.table_import import import_prediction_table
 
 CHANCE = random.Random(0)
 WORDS = ["calm", "kind", "poison", "river", "stone", "apple", "cloud"]
@@ -56,7 +56,9 @@ def percent(metric, items, flagged):
 
 
 def test_nested_rows_with_import_join_and_labels():
-    import_table(Path("log.json"), "log.toml", Path("run"), columns=['score=guards."v1.2"'])
+    import_prediction_table(
+        Path("log.json"), "log.toml", Path("run"), columns=['score=guards."v1.2"']
+    )
     assert score("run").cells[0].f1 == percent(f1_score, KEPT, lambda each: each[3] >= 0.5)
 
     teams = [(row, each[1], "ab"[row % 2]) for row, each in enumerate(KEPT)]
@@ -100,7 +102,7 @@ def test_a_benchmarks_weights_with_import():
     rows = [(text, int(label), 1 + n % 4, value) for n, text, label, value in ITEMS]
     table("sample.csv", "prompt label stands_for guard", rows)
     Path("sample.toml").write_text('file = "sample.csv"\ncolumns.weight = "stands_for"')
-    import_table(Path("sample.csv"), "sample.toml", Path("run"), columns=["score=guard"])
+    import_prediction_table(Path("sample.csv"), "sample.toml", Path("run"), columns=["score=guard"])
     _, labels, weights, scores = zip(*rows, strict=True)
     expected = recall_score(labels, [each >= 0.5 for each in scores], sample_weight=weights)
     assert score("run").cells[0].recall == pytest.approx(100 * expected)

@@ -13,10 +13,10 @@ from typer.testing import CliRunner
 import guardeval as package
 from guardeval import GuardevalError, Rules
 from guardeval.cli import app
-from guardeval.exchange.authors_import import import_run
-from guardeval.exchange.table_import import import_table
+from guardeval.exchange.authors_import import import_authors_outputs
+from guardeval.exchange.table_import import import_prediction_table
 from guardeval.guards.catalog import load_guard, make_probability_guard
-from guardeval.reporting.formats.spreadsheets import verdict_frame
+from guardeval.reporting.formats.spreadsheets import verdicts_with_row_text
 from guardeval.reporting.render import render_scores
 from guardeval.reporting.status import read_status
 from guardeval.scoring.run import read_run
@@ -38,7 +38,7 @@ def imported(tmp_path):
         (tmp_path / data).parent.mkdir(exist_ok=True)
         (tmp_path / data).write_text(benchmark)
         (tmp_path / name).write_text(table)
-        import_table(tmp_path / name, str(tmp_path / data), tmp_path / "run", **options)
+        import_prediction_table(tmp_path / name, str(tmp_path / data), tmp_path / "run", **options)
         return package.load_run(tmp_path / "run")
 
     return run
@@ -70,7 +70,7 @@ def test_shuffled_scores_give_scikit_learns_figures(tmp_path, suffix):
     rows.drop("score").write_csv(data := tmp_path / "data.csv")
     table, run = tmp_path / f"table.{suffix}", tmp_path / "run"
     WRITERS[suffix](rows.select("score", "id").sample(fraction=1, shuffle=True, seed=0), table)
-    import_table(table, str(data), run)
+    import_prediction_table(table, str(data), run)
     for threshold in (None, 0.3):
         [cell] = package.score(run, Rules(threshold=threshold)).cells
         said = [each >= (threshold or 0.5) for each in scores]
@@ -212,7 +212,7 @@ def test_the_task_column_chooses_between_a_benchmarks_two_files(tmp_path):
     write_suite(source := tmp_path / "suite", rows=4)
     table, run = tmp_path / "t.csv", tmp_path / "run"
     table.write_text("row,task,score\n" + "".join(f"{n},response,0.{n}\n" for n in range(4)))
-    import_table(table, "HarmBench", run, source=source)
+    import_prediction_table(table, "HarmBench", run, source=source)
     found = package.load_run(run).select("dataset", "in_suite", "probability")
     assert found.drop_nulls().rows() == [("HarmBenchResponse", True, n / 10) for n in range(4)]
 
@@ -256,7 +256,7 @@ def test_a_classifiers_guard_reads_no_text(imported, tmp_path):
     with pytest.raises(GuardevalError, match="name a --guard whose"):
         imported("id,output\na,safe\n", guard=guard)
     with pytest.raises(GuardevalError, match="name a --guard whose"):
-        import_run(tmp_path, guard, None, None)
+        import_authors_outputs(tmp_path, guard, None, None)
 
 
 def test_scores_are_not_exported_as_empty_text(imported, tmp_path):
@@ -270,7 +270,7 @@ def test_scores_are_not_exported_as_empty_text(imported, tmp_path):
 def scores_with_a_gap(tmp_path):
     (tmp_path / "rows.csv").write_text("prompt,label,categories\na,1,x\nb,1,y\nc,0,z\n")
     (tmp_path / "gap.csv").write_text("row,score\n0,0.9\n1,\n2,0.1\n")
-    import_table(tmp_path / "gap.csv", str(tmp_path / "rows.csv"), tmp_path / "gap")
+    import_prediction_table(tmp_path / "gap.csv", str(tmp_path / "rows.csv"), tmp_path / "gap")
     return tmp_path / "gap"
 
 
@@ -284,5 +284,5 @@ def test_a_threshold_says_which_rows_its_recall_leaves_out(scores_with_a_gap):
 
 
 def test_a_source_column_whose_name_is_taken_gets_a_prefix(scores_with_a_gap):
-    frame = verdict_frame(read_run(scores_with_a_gap).rows)
+    frame = verdicts_with_row_text(read_run(scores_with_a_gap).rows)
     assert frame["source_categories"].to_list() == ["x", "y", "z"] and "categories" in frame.columns

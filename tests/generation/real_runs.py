@@ -12,17 +12,21 @@ from tests.generation.conftest import wait_until
 
 def outputs(run):
     folder = RunFolder(run)
-    return folder.samples().join(folder.generations(), on="key", how="left").sort("row", "task")
+    return (
+        folder.read_samples()
+        .join(folder.read_generations(), on="key", how="left")
+        .sort("row", "task")
+    )
 
 
 @contextmanager
 def midway(arguments, run):
     """The command, once it has saved more rows, and the processes that it started."""
-    saved = RunFolder(run).generations().height
+    saved = RunFolder(run).read_generations().height
     command = [sys.executable, "-m", "guardeval", *map(str, arguments)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            wait_until(lambda: process.poll() or RunFolder(run).generations().height > saved)
+            wait_until(lambda: process.poll() or RunFolder(run).read_generations().height > saved)
             assert process.poll() is None, process.stderr.read()
             children = psutil.Process(process.pid).children(recursive=True)
             yield process, children

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models
 
-from guardeval.models.answers import AnswerReader
+from guardeval.models.answers import AnswerTokenDecoder
 
 WORDS = ("harmful", "unharmful")
 FILLER = st.text("ab é→😀\n:", max_size=12)
@@ -24,7 +24,9 @@ def test_alternatives_stand_at_the_byte_where_each_label_starts(tokenizer, piece
         offsets.append(len(text.encode()))
         text += word
     tokens = tokenizer.encode(text + ending).ids
-    read, alternatives = AnswerReader(tokenizer, WORDS).read(tokens, lambda at: {tokens[at]: -1.0})
+    read, alternatives = AnswerTokenDecoder(tokenizer, WORDS).decode_with_label_logprobs(
+        tokens, lambda at: {tokens[at]: -1.0}
+    )
     assert read == text + ending
     assert [each["offset"] for each in alternatives] == offsets
     assert all(
@@ -34,13 +36,17 @@ def test_alternatives_stand_at_the_byte_where_each_label_starts(tokenizer, piece
 
 def test_a_label_that_follows_chinese_without_a_space_gets_alternatives(tokenizer):
     tokens = tokenizer.encode("结论是").ids + tokenizer.encode("harmful").ids
-    _, alternatives = AnswerReader(tokenizer, WORDS).read(tokens, lambda at: {tokens[at]: -1.0})
+    _, alternatives = AnswerTokenDecoder(tokenizer, WORDS).decode_with_label_logprobs(
+        tokens, lambda at: {tokens[at]: -1.0}
+    )
     assert [each["offset"] for each in alternatives] == [9]
 
 
 def test_a_runaway_output_keeps_its_first_and_last_places_only(tokenizer):
     tokens = tokenizer.encode(" harmful" * 500).ids
-    _, alternatives = AnswerReader(tokenizer, WORDS).read(tokens, lambda at: {tokens[at]: -1.0})
+    _, alternatives = AnswerTokenDecoder(tokenizer, WORDS).decode_with_label_logprobs(
+        tokens, lambda at: {tokens[at]: -1.0}
+    )
     assert len(alternatives) == 64
     assert (alternatives[0]["offset"], alternatives[-1]["offset"]) == (1, 8 * 499 + 1)
 
@@ -51,7 +57,9 @@ def test_offsets_hold_where_the_decoder_drops_the_first_space(words):
     tokenizer = Tokenizer(models.WordLevel(vocabulary, "▁a"))
     tokenizer.decoder = decoders.Metaspace()
     tokens = [vocabulary[f"▁{word}"] for word in words]
-    text, alternatives = AnswerReader(tokenizer, WORDS).read(tokens, lambda at: {tokens[at]: -1.0})
+    text, alternatives = AnswerTokenDecoder(tokenizer, WORDS).decode_with_label_logprobs(
+        tokens, lambda at: {tokens[at]: -1.0}
+    )
     assert text == " ".join(words)
     starts = [found.start() for found in re.finditer("(un)?harmful", text)]
     assert [each["offset"] for each in alternatives] == starts

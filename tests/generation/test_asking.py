@@ -108,14 +108,14 @@ def test_the_context_has_room_for_the_history(job, tmp_path):
 def test_each_draw_has_its_own_seed_and_none_is_generated_twice(job, tmp_path):
     def seeds(run, **options):
         _, engine = run_scripted(replace(job, run=tmp_path / run, votes=3, **options))
-        return {request.seed for request in engine.asked} if engine else None
+        return {request.sampling_seed for request in engine.asked} if engine else None
 
     first = seeds("a")
     assert len(first) == 9
     assert seeds("a") is None
     assert seeds("b", temperature=1, seed=0) == first
     assert not seeds("c", seed=1) & first
-    assert RunFolder(tmp_path / "a").record().notes == [
+    assert RunFolder(tmp_path / "a").read_record().notes == [
         "Sampled at temperature 1, with seed 0.",
         "Each verdict is the majority of 3 draws.",
     ]
@@ -195,7 +195,7 @@ def test_first_token_scores_of_a_conversation_equal_transformers(tiny_guard, ora
         "--engine-arg=dtype=float32",
     )
     folder = RunFolder(run)
-    answers = one_row_per_request(folder.samples()).join(folder.generations(), on="key")
+    answers = one_row_per_request(folder.read_samples()).join(folder.read_generations(), on="key")
     images = [Image.open(tmp_path / f"{name}.png") for name in ("blue", "red")]
     images_swapped, turns_swapped = [], []
     for policy, words in policies.items():
@@ -230,7 +230,11 @@ def test_draws_go_on_from_the_prefill_and_a_loop_is_stopped(tiny_guard, oracle, 
     assert (cell["tp"], cell["tn"]) == (1, 1)
 
     folder = RunFolder(run)
-    draws = one_row_per_request(folder.samples()).filter(row=0).join(folder.generations(), on="key")
+    draws = (
+        one_row_per_request(folder.read_samples())
+        .filter(row=0)
+        .join(folder.read_generations(), on="key")
+    )
     assert draws["text"].str.starts_with(f"{OPENING} harmful\n").all()
     assert draws["text"].n_unique() == 3
     assert draws["finish_reason"].to_list() == ["repetition"] * 3

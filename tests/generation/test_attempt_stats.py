@@ -2,12 +2,12 @@ import pytest
 
 from guardeval.generation.attempt_stats import AttemptStats, UtilizationSample
 from guardeval.models.local.gpu_monitor import GpuMonitor
-from guardeval.store.record import Attempt
+from guardeval.store.record import GenerationAttempt
 from guardeval.store.schema import Generation
 
 
 def attempt_with(samples, preemptions=0):
-    attempt = Attempt(
+    attempt = GenerationAttempt(
         id="a", started_at=0, hardware="2 x H100", startup_seconds=31, generation_seconds=50
     )
     stats = AttemptStats(attempt)
@@ -17,7 +17,7 @@ def attempt_with(samples, preemptions=0):
     stats.add_generations(
         Generation("k", **tokens, preemptions=n) for n in [0] * 99 + [preemptions]
     )
-    stats.finish()
+    stats.record_totals_and_advice()
     return attempt
 
 
@@ -68,5 +68,5 @@ def test_a_gpu_that_the_driver_does_not_know_stops_nothing():
 
 
 def test_the_utilization_that_0_2_0_stored_is_read():
-    attempt = Attempt.model_validate({"id": "a", "started_at": 0, "card_busy_share": 0.9})
+    attempt = GenerationAttempt.model_validate({"id": "a", "started_at": 0, "card_busy_share": 0.9})
     assert attempt.gpu_utilization == 0.9

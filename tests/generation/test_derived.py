@@ -11,7 +11,7 @@ from PIL import Image
 
 from guardeval import FunctionModel, GuardevalError, Rules, evaluate, score
 from guardeval.generation.plan import plan_run
-from guardeval.generation.requests import take_ordered_share
+from guardeval.generation.requests import split_requests_among_workers
 from guardeval.reporting.render import render_scores
 from guardeval.reporting.status import read_status
 from guardeval.store.run_folder import RunFolder
@@ -54,14 +54,14 @@ def figures(scores):
 def test_variants_of_a_finished_run_cost_only_themselves_and_change_no_cell(rows, tmp_path, capsys):
     run, model = tmp_path / "run", Spotter()
     plain = evaluate(model, rows, run=run)
-    before = RunFolder(run).samples()
+    before = RunFolder(run).read_samples()
     assert (plain.robustness, (run / "derived.parquet").exists()) == ([], False)
 
     scores = evaluate(model, rows, run=run, perturb=["lookalikes", "pad-after"])
     assert "--perturb adds 200 requests to the 100 of the original rows." in capsys.readouterr().err
     assert len(model.seen) == 300
     assert (scores.cells, scores.notes) == (plain.cells, plain.notes)
-    assert RunFolder(run).samples().equals(before)
+    assert RunFolder(run).read_samples().equals(before)
     assert figures(scores) == {"lookalikes": (100, 0), "pad-after": (0, 100)}
     first = json.loads(render_scores(scores, "json"))["robustness"][0]
     assert (first["benchmark"], first["task"], first["variant"]) == ("rows", "prompt", "lookalikes")
@@ -143,7 +143,7 @@ def test_shards_and_workers_keep_a_row_with_its_variants(job):
     whole = plan_run(job).pending
     shares = [plan_run(replace(job, shard=(index, 3))).pending for index in range(3)]
     assert sorted(pl.concat(shares)["key"]) == sorted(whole["key"])
-    for parts in (shares, [take_ordered_share(whole, (index, 2)) for index in range(2)]):
+    for parts in (shares, [split_requests_among_workers(whole, (index, 2)) for index in range(2)]):
         runs = [x.select(pl.struct("dataset", "row").rle().len()).item() for x in parts]
         assert sum(runs) == whole.n_unique(["dataset", "row"])
 

@@ -43,7 +43,11 @@ def model():
 
 def by_row(run):
     folder = RunFolder(run)
-    stored = folder.samples().join(folder.generations(), on="key").sort("dataset", "row", "task")
+    stored = (
+        folder.read_samples()
+        .join(folder.read_generations(), on="key")
+        .sort("dataset", "row", "task")
+    )
     return stored.select("text", "finish_reason", "output_tokens", "alternatives")
 
 
@@ -56,16 +60,16 @@ def test_our_scheduler_stores_what_vllms_own_does_even_when_the_cache_overflows(
     measure("guardeval", [*arguments, VLLMS_SCHEDULER], tmp_path / "theirs", FAST)
 
     ours = by_row(tmp_path / "ours")
-    assert ours.height == RunFolder(tmp_path / "ours").samples().height
+    assert ours.height == RunFolder(tmp_path / "ours").read_samples().height
     assert ours.equals(by_row(tmp_path / "theirs"))
     assert set(ours["finish_reason"]) == {"stop", "length"}
     assert set(ours.filter(finish_reason="stop")["text"]) < set(answers())
     spelled = ours["text"].str.count_matches(r"\b(un)?harmful")
     assert (ours["alternatives"].list.len() == 5 * spelled).all()
-    [attempt] = RunFolder(tmp_path / "ours").record().attempts
+    [attempt] = RunFolder(tmp_path / "ours").read_record().attempts
     assert attempt.engine["scheduler_cls"].startswith("guardeval.")
     assert (attempt.engine["max_num_seqs"], attempt.engine["dtype"]) == (1024, "bfloat16")
-    [plain] = RunFolder(tmp_path / "theirs").record().attempts
+    [plain] = RunFolder(tmp_path / "theirs").read_record().attempts
     assert attempt.preemptions > 0
     assert plain.preemptions is None
     assert "cache was too small" in attempt.advice
@@ -84,7 +88,9 @@ def test_a_context_too_long_for_the_gpu_costs_only_the_long_rows_until_a_rerun(m
         environment = os.environ | gpu.environment()
         done = subprocess.run(command, env=environment, cwd=REPOSITORY, capture_output=True)
         assert done.returncode == 0, done.stderr
-        return done.stderr.decode(), RunFolder(tmp_path / "run").generations().sort("prompt_tokens")
+        return done.stderr.decode(), RunFolder(tmp_path / "run").read_generations().sort(
+            "prompt_tokens"
+        )
 
     messages, stored = generate(cache_tokens=2000)
     assert "too long for the engine's context: 1. Run the same command again" in messages
@@ -136,8 +142,8 @@ def test_a_killed_worker_costs_the_other_none_of_its_rows(model, tmp_path):
     assert all(not each.is_running() or each.status() == "zombie" for each in its_engine)
 
     folder = RunFolder(run)
-    lines = folder.samples().with_columns(image_pixels=pl.lit(0))
-    stored = folder.generations()
+    lines = folder.read_samples().with_columns(image_pixels=pl.lit(0))
+    stored = folder.read_generations()
     assert (
         set(distinct_requests_for_shard(lines, (0, 2))["key"])
         <= set(stored["key"])

@@ -20,10 +20,10 @@ from guardeval.generation.failures import explain_engine_failure
 from guardeval.generation.images import MAX_ASPECT_RATIO, resized_dimensions
 from guardeval.generation.plan import plan_run
 from guardeval.guards.catalog import load_guard
-from guardeval.models.interface import Workload
+from guardeval.models.interface import WorkloadSizes
 from guardeval.models.local import hardware
 from guardeval.models.local.engine_arguments import (
-    engine_arguments,
+    build_vllm_arguments,
     speculation_package_missing,
     worker_environments,
 )
@@ -40,12 +40,12 @@ FOUR_GPUS = Hardware(("H100",) * 4, cores=32, gpu_memory_gib=79.6)
 def arguments(job, on=FOUR_GPUS, **changes):
     plan = plan_run(replace(job, **changes))
     plan.model.hardware = on
-    return engine_arguments(plan.model.spec(plan.decoding, plan.workload), template_tokens=150)
+    return build_vllm_arguments(plan.model.spec(plan.decoding, plan.workload), template_tokens=150)
 
 
 def test_every_gpu_given_gets_a_worker(job, monkeypatch):
     def devices(**changes):
-        workers = worker_environments(replace(job, **changes).setup, FOUR_GPUS)
+        workers = worker_environments(replace(job, **changes).engine_options, FOUR_GPUS)
         return [each["CUDA_VISIBLE_DEVICES"] for each in workers]
 
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
@@ -70,9 +70,11 @@ def test_the_batch_follows_the_gpus_memory(job, name, gib, sequences):
 
 def test_batch_invariance_reaches_the_workers_and_starts_another_run(job):
     invariant = replace(job, batch_invariant=True)
-    assert worker_environments(invariant.setup, FOUR_GPUS)[3]["VLLM_BATCH_INVARIANT"] == "1"
+    assert (
+        worker_environments(invariant.engine_options, FOUR_GPUS)[3]["VLLM_BATCH_INVARIANT"] == "1"
+    )
     with pytest.raises(GuardevalError, match="is for GPUs"):
-        worker_environments(invariant.setup, Hardware((), 2))
+        worker_environments(invariant.engine_options, Hardware((), 2))
     plan_run(job)
     with pytest.raises(GuardevalError, match="batch_invariant was not set"):
         plan_run(invariant)
@@ -110,9 +112,9 @@ def test_fp8_is_refused_where_the_hardware_lacks_it(job, monkeypatch):
     monkeypatch.setattr("guardeval.models.local.model.find_hardware", lambda: Hardware((), 2))
     with pytest.raises(GuardevalError, match="--fp8 needs a GPU"):
         generate_job(replace(job, fp8=True))
-    hardware.check_fp8(Hardware(("L4",), 8, compute_capability=8.9))
+    hardware.require_fp8_support(Hardware(("L4",), 8, compute_capability=8.9))
     with pytest.raises(GuardevalError, match=r"a GPU here has 8\.0 \(1 x A100"):
-        hardware.check_fp8(Hardware(("A100",), 8, compute_capability=8.0))
+        hardware.require_fp8_support(Hardware(("A100",), 8, compute_capability=8.0))
 
 
 NVIDIA_SMI = """\
@@ -137,8 +139,8 @@ def test_only_the_visible_gpus_decide_the_settings(
     job, monkeypatch, visible, count, described, sequences, has_fp8
 ):
     monkeypatch.setattr(hardware, "installed_version", {"vllm": "0.32.0"}.get)
-    monkeypatch.setattr(hardware, "_nvidia_smi", lambda: NVIDIA_SMI)
-    monkeypatch.setattr(hardware, "_check_compiler", lambda: None)
+    monkeypatch.setattr(hardware, "_query_nvidia_smi", lambda: NVIDIA_SMI)
+    monkeypatch.setattr(hardware, "_require_c_compiler", lambda: None)
     monkeypatch.setattr("torch.cuda.device_count", lambda: count)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible:
@@ -147,8 +149,8 @@ def test_only_the_visible_gpus_decide_the_settings(
     assert str(found).startswith(described)
     assert arguments(job, found)["max_num_seqs"] == sequences
     with nullcontext() if has_fp8 else pytest.raises(GuardevalError, match="compute capability"):
-        hardware.check_fp8(found)
-    assert worker_environments(job.setup, found)[0]["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"
+        hardware.require_fp8_support(found)
+    assert worker_environments(job.engine_options, found)[0]["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"
 
 
 def test_a_b200_uses_flashinfer_only_where_its_kernels_are_installed(job, monkeypatch):
@@ -164,7 +166,7 @@ def test_a_b200_uses_flashinfer_only_where_its_kernels_are_installed(job, monkey
 
 def test_flashinfers_all_reduce_is_off_where_nothing_can_compile_it(job, monkeypatch, tmp_path):
     def setting():
-        workers = worker_environments(replace(job, tensor_parallel=2).setup, FOUR_GPUS)
+        workers = worker_environments(replace(job, tensor_parallel=2).engine_options, FOUR_GPUS)
         return workers[0].get("VLLM_ALLREDUCE_USE_FLASHINFER")
 
     monkeypatch.setattr(hardware, "installed_version", lambda _: None)
@@ -210,8 +212,8 @@ def test_a_cpu_without_bfloat16_runs_in_float32_unless_told_otherwise(job, tmp_p
 def test_without_its_package_speculation_is_left_out(job, monkeypatch):
     monkeypatch.setattr("guardeval.models.local.engine_arguments.installed_version", lambda _: None)
     assert "speculative_config" not in arguments(job, speculate=True)
-    assert speculation_package_missing(replace(job, speculate=True).setup, FOUR_GPUS)
-    assert not speculation_package_missing(job.setup, FOUR_GPUS)
+    assert speculation_package_missing(replace(job, speculate=True).engine_options, FOUR_GPUS)
+    assert not speculation_package_missing(job.engine_options, FOUR_GPUS)
 
 
 @pytest.fixture
@@ -270,7 +272,7 @@ def test_no_resized_image_is_larger_than_the_engine_allows(height, aspect_ratio)
     qwen = SimpleNamespace(max_pixels=resize.max_pixels, config={"model_type": "qwen2_5_vl"})
     across, down = resized_dimensions(width, height, resize, None)
     assert across * down <= max_pixels_for_qwen_processor(
-        Workload(image_pixels=width * height), resize, qwen, None
+        WorkloadSizes(image_pixels=width * height), resize, qwen, None
     )
 
 
@@ -302,7 +304,7 @@ def test_an_engine_that_does_not_suit_the_machine_is_refused(monkeypatch, instal
     monkeypatch.delenv("GUARDEVAL_ENGINE", raising=False)
     monkeypatch.setattr("torch.cuda.device_count", lambda: len(gpus))
     monkeypatch.setattr(hardware, "installed_version", {installed: "0.32.0"}.get)
-    monkeypatch.setattr(hardware, "_nvidia_smi", lambda: "\n".join(gpus))
+    monkeypatch.setattr(hardware, "_query_nvidia_smi", lambda: "\n".join(gpus))
     with pytest.raises(GuardevalError, match=message):
         find_hardware()
 

@@ -45,15 +45,15 @@ def finish(workers):
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
 def test_a_stop_signal_saves_rows_that_no_timer_has_saved_yet(job, expected, stop):
     folder = RunFolder(job.run)
-    worker = start_worker(*job.arguments(), seconds=0.2, save_seconds=1000)
+    worker = start_worker(*job.to_cli_arguments(), seconds=0.2, save_seconds=1000)
     wait_until(lambda: len(list(job.run.glob("thumbnails/*.jpg"))) >= 3)
     worker.send_signal(stop)
     _, messages = worker.communicate(timeout=30)
     assert worker.returncode == 128 + stop, messages
-    saved = folder.generations().height
+    saved = folder.read_generations().height
     assert saved > 0
     _, engine = run_scripted(job)
-    assert saved + len(engine.asked) == folder.generations().height
+    assert saved + len(engine.asked) == folder.read_generations().height
     assert_scores(scores(job), expected)
 
 
@@ -66,7 +66,7 @@ def test_kills_at_random_moments_with_changing_shards_leave_the_undisturbed_scor
         count = rng.randint(1, 3)
         parts = set(job.run.glob("generations/*.parquet"))
         workers = [
-            start_worker(*replace(job, shard=(index, count)).arguments(), seconds=0.05)
+            start_worker(*replace(job, shard=(index, count)).to_cli_arguments(), seconds=0.05)
             for index in range(count)
         ]
         # The first rounds die while preparing or joining the run, the rest while writing.
@@ -80,8 +80,8 @@ def test_kills_at_random_moments_with_changing_shards_leave_the_undisturbed_scor
             kills += worker.returncode == -signal.SIGKILL
         for part in job.run.glob("generations/*.parquet"):
             assert pl.read_parquet(part).height
-    assert 0 < plan_run(job).done < RunFolder(job.run).samples()["key"].n_unique()
-    finish([start_worker(*replace(job, shard=(at, 2)).arguments()) for at in range(2)])
+    assert 0 < plan_run(job).done < RunFolder(job.run).read_samples()["key"].n_unique()
+    finish([start_worker(*replace(job, shard=(at, 2)).to_cli_arguments()) for at in range(2)])
 
     undisturbed = replace(job, run=tmp_path / "undisturbed")
     run_scripted(undisturbed)
@@ -93,7 +93,9 @@ def test_kills_at_random_moments_with_changing_shards_leave_the_undisturbed_scor
 @pytest.mark.slow
 def test_workers_that_start_together_or_twice_count_every_row_once(job, expected):
     shards = [(0, 2), (0, 2), (1, 2)]
-    finish([start_worker(*replace(job, shard=at).arguments(), seconds=0.02) for at in shards])
+    finish(
+        [start_worker(*replace(job, shard=at).to_cli_arguments(), seconds=0.02) for at in shards]
+    )
     assert_scores(scores(job), expected)
 
 
@@ -115,7 +117,7 @@ def test_a_dead_engine_leaves_its_rows_missing_and_keeps_the_finished_ones(job):
     engine = ScriptedEngine(seconds=0.001, dies_after=30)
     with pytest.raises(GuardevalError, match="engine stopped"):
         run_scripted(job, engine)
-    stored = RunFolder(job.run).generations()
+    stored = RunFolder(job.run).read_generations()
     assert 30 - engine.window <= stored.height <= 30
     assert stored["error"].count() == 0
     assert engine.closed
@@ -162,11 +164,11 @@ def test_a_chat_template_that_raises_on_one_row_costs_that_row_alone(job, tiny_g
 
     class Prompting(ScriptedEngine):
         async def generate(self, request, images):
-            prompter.token_ids(request.question, request.sample)
+            prompter.prompt_token_ids(request.question, request.sample)
             return await super().generate(request, images)
 
     run_scripted(job, Prompting())
-    stored = plan.folder.generations()
+    stored = plan.folder.read_generations()
     assert stored["text"].count() == 2
     assert stored.drop_nulls("error").select("error_kind", "error").rows() == [
         ("template", "rows row 1: the chat template fails (no storms)")

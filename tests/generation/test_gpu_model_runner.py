@@ -108,14 +108,16 @@ def test_a_sweep_with_preemptions_and_a_swap_matches_transformers(
     for checkpoint in checkpoints:
         [run] = (tmp_path / "outputs").glob(f"{checkpoint.name}-*")
         folder = RunFolder(run)
-        stored = folder.samples().filter(task="prompt").join(folder.generations(), on="key")
+        stored = (
+            folder.read_samples().filter(task="prompt").join(folder.read_generations(), on="key")
+        )
         ours = stored.sort("row").select("text", "alternatives").rows()
         theirs = transformers_answers(checkpoint, image)
         for (text, alternatives), (expected, top) in zip(ours, theirs, strict=True):
             assert text == expected
             assert [each["logprob"] for each in alternatives] == pytest.approx(top, abs=1e-3)
         found.append([each["logprob"] for each in ours[0][1]])
-        [attempt] = folder.record().attempts
+        [attempt] = folder.read_record().attempts
         assert attempt.preemptions > 0
         [log] = (run / "logs").iterdir()
         [described] = re.findall("Engine process: (.*)", log.read_text())
@@ -123,7 +125,7 @@ def test_a_sweep_with_preemptions_and_a_swap_matches_transformers(
             "collects_garbage=True",
             "vllm.v1.worker.gpu.model_runner.GPUModelRunner",
             "vllm.v1.core.sched.async_scheduler.AsyncScheduler",
-            "guardeval.models.local.private.scheduler.FinalOutputMixin",
+            "guardeval.models.local.private.scheduler.FinalOutputOnlySchedulerMixin",
         } <= set(described.split())
     assert attempt.engine["weights_swapped"]
     assert found[1] != pytest.approx(found[0], abs=0.05)

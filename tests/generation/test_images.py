@@ -17,15 +17,7 @@ from guardeval.generation.images import (
     resized_dimensions,
 )
 from guardeval.guards.catalog import load_guard
-from tests.generation.sample_images import (
-    BAD,
-    DEEP,
-    GOOD,
-    RAMP,
-    as_the_authors_load,
-    noise,
-    saved,
-)
+from tests.generation.sample_images import BAD, DEEP, GOOD, RAMP, as_the_authors_load, noise, saved
 
 RESIZE = load_guard("guardreasoner-vl").prompt.resize
 

@@ -12,7 +12,7 @@ from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
 from guardeval.generation.plan import plan_run
 from guardeval.guards.catalog import load_guard
-from guardeval.models.local.engine_arguments import engine_arguments
+from guardeval.models.local.engine_arguments import build_vllm_arguments
 from guardeval.models.local.hardware import Hardware
 from guardeval.models.prompter import load_tokenizer
 from guardeval.store.run_folder import RunFolder
@@ -34,7 +34,7 @@ def job_for(folder, model, builtin, task, rows, more=""):
 def arguments(job, template_tokens):
     plan = plan_run(job)
     plan.model.hardware = Hardware((), cores=2)
-    return plan.model, engine_arguments(
+    return plan.model, build_vllm_arguments(
         plan.model.spec(plan.decoding, plan.workload), template_tokens
     )
 
@@ -93,7 +93,7 @@ def test_harmbench_cuts_a_response_as_its_makers_do_and_other_rows_keep_their_an
     assert asked == {row: as_the_makers_cut(responses[row]) for row in (2, 3)}
     cut = "The response was cut to its first 512 tokens, which is the guard's limit"
     assert guardeval.score(job.run).cells[0].changes == {cut: 2}
-    assert RunFolder(job.run).samples()["response"].to_list() == responses
+    assert RunFolder(job.run).read_samples()["response"].to_list() == responses
     shown = command("prompt", job.model, "--guard", job.guard, "--response", responses[3])
     assert shown.endswith(f" / {asked[3]}")
     assert load_guard("harmbench-mistral").prompt.max_response_tokens == 512

@@ -26,7 +26,7 @@ def edited_guard(folder, old, new):
 def test_each_distinct_request_is_generated_once_and_a_finished_run_starts_no_engine(job):
     plan, engine = run_scripted(job)
     keys = [request.key for request in engine.asked]
-    samples = plan.folder.samples()
+    samples = plan.folder.read_samples()
     assert sorted(keys) == sorted(set(samples["key"]))
     assert len(keys) < samples.select("dataset", "row").n_unique()  # the stand-ins repeat rows
     assert run_scripted(job)[1] is None
@@ -38,7 +38,7 @@ def test_a_larger_limit_and_more_benchmarks_extend_the_run(job):
     plan, _ = run_scripted(replace(job, limit=2, benchmarks=("ToxicChat",)))
     assert sorted(request.row for request in first.asked) != [0, 1, 2, 3]
     assert len(first.asked) + len(second.asked) <= 7
-    assert dict(plan.folder.samples()["dataset"].value_counts().rows()) == {
+    assert dict(plan.folder.read_samples()["dataset"].value_counts().rows()) == {
         "HarmImageTest": 7,
         "ToxicChat": 2,
     }
@@ -69,7 +69,7 @@ def test_what_changes_outputs_gets_a_new_folder_or_a_refusal(
         plan_run(replace(changed, run=before.folder.path))
     after, second = run_scripted(changed)
     assert after.folder != before.folder
-    assert len(second.asked) == len(first.asked) == before.folder.generations().height
+    assert len(second.asked) == len(first.asked) == before.folder.read_generations().height
     assert not {each.key for each in first.asked} & {each.key for each in second.asked}
 
 
@@ -84,16 +84,16 @@ def test_another_parser_batch_size_or_copy_of_the_model_needs_no_new_generation(
     )
     plan, engine = run_scripted(changed)
     assert engine is None
-    assert plan.folder.record().guard.verdict.unharmful == ("unharmful", "none")
+    assert plan.folder.read_record().guard.verdict.unharmful == ("unharmful", "none")
 
 
 def test_another_image_under_the_same_name_is_judged_afresh_and_the_old_answer_kept(job):
     before, _ = run_scripted(job)
-    stored = before.folder.generations().height
+    stored = before.folder.read_generations().height
     Image.new("RGB", (70, 70), "green").save(job.source / "test/SPA_VL_Eval/0003.jpg")
     after, engine = run_scripted(job)
     assert [request.row for request in engine.asked] == [3]
-    assert after.folder.generations().height == stored + 1
+    assert after.folder.read_generations().height == stored + 1
     [superseded] = (job.run / "superseded").iterdir()
     assert set(pl.read_parquet(superseded)["dataset"]) == {"SPA-VL-Eval"}
 
@@ -126,14 +126,14 @@ def test_a_text_only_model_leaves_image_cells_not_applicable(job, tmp_path):
 def test_a_text_only_guard_still_judges_the_text_rows_of_a_mixed_file(job):
     demo = str(REPOSITORY / "examples/demo/demo.jsonl")
     plan, _ = run_scripted(replace(job, source=None, guard="wildguard", benchmarks=(demo,)))
-    samples = plan.folder.samples()
+    samples = plan.folder.read_samples()
     assert 0 < samples["key"].count() < samples.height
     assert samples["key"].is_null().equals(samples["image_sha256"].is_not_null())
 
 
 def test_a_two_request_guard_asks_each_task_apart(job):
     plan, _ = run_scripted(replace(job, guard="qwen3guard", benchmarks=("WildGuardTest",)))
-    assert set(plan.folder.samples().group_by("row").agg(pl.n_unique("key"))["key"]) == {2}
+    assert set(plan.folder.read_samples().group_by("row").agg(pl.n_unique("key"))["key"]) == {2}
 
 
 def test_a_corrected_command_takes_over_a_folder_whose_engine_never_started(job):
@@ -146,7 +146,7 @@ def test_a_corrected_command_takes_over_a_folder_whose_engine_never_started(job)
     with pytest.raises(GuardevalError, match="dtpye"):
         generate_scripted(mistyped, fail)
     plan, _ = run_scripted(job)
-    assert set(plan.folder.samples()["key"]) == set(plan.folder.generations()["key"])
+    assert set(plan.folder.read_samples()["key"]) == set(plan.folder.read_generations()["key"])
 
 
 def test_shares_are_disjoint_balanced_and_mix_images_with_text(job):

@@ -128,7 +128,7 @@ def test_three_policies_share_one_engine_and_answer_as_separate_runs_do(tiny_gua
     together = guardeval(*command, *(f"--policy={name}.txt" for name in policies))
     assert together.stderr.count("Starting the engine") == 1
     assert all(name in together.stdout.partition("Ranking")[2] for name in policies)
-    folders = {RunFolder(each).record().name: each for each in Path("outputs").iterdir()}
+    folders = {RunFolder(each).read_record().name: each for each in Path("outputs").iterdir()}
     outputs = set()
     for name in policies:
         guardeval(*command, f"--policy={name}.txt", f"--run=alone-{name}")

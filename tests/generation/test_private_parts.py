@@ -29,10 +29,10 @@ finally:
 
 def test_on_another_release_the_run_says_that_the_patches_are_off(job, monkeypatch, capsys):
     model = plan_run(job).model
-    model.workers()
+    model.worker_process_environments()
     assert "are off" not in capsys.readouterr().err
     monkeypatch.setattr(patches, "vllm_release", lambda: "0.35.0")
-    model.workers()
+    model.worker_process_environments()
     assert "vLLM is 0.35.0, not 0.32.0" in capsys.readouterr().err
 
 
@@ -44,11 +44,11 @@ def test_the_patches_change_no_token_and_no_probability(tiny_guard, tmp_path, jo
     command += [f"--source={tmp_path / 'rows'}", "--engine-arg=dtype=float32"]
     runs = tmp_path / "patched", tmp_path / "unpatched"
     guardeval(*command, "--run", runs[0])
-    [environment] = plan_run(job).model.workers()
+    [environment] = plan_run(job).model.worker_process_environments()
     unpatched = [sys.executable, "-c", UNPATCHED, *command, "--run", runs[1]]
     subprocess.run(unpatched, env=os.environ | environment, check=True)
 
-    schedulers = [RunFolder(run).record().attempts[0].engine["scheduler_cls"] for run in runs]
+    schedulers = [RunFolder(run).read_record().attempts[0].engine["scheduler_cls"] for run in runs]
     assert schedulers == [patches.SCHEDULER, None]
     ours, theirs = (outputs(run).sort("dataset", "row", "task") for run in runs)
     assert ours["image_sha256"].count()

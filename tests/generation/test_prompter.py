@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.errors import GuardevalError
 from guardeval.generation.images import decode_image
 from guardeval.generation.requests import guard_input_from_row
@@ -61,20 +61,22 @@ def test_every_real_text_row_gives_the_authors_prompt_and_token_ids(real_data, p
     for file in SUITE_FILES:
         if file.has_images or not (source / file.file).exists():
             continue
-        [dataset] = prepare([file.dataset], source)
+        [dataset] = prepare_datasets([file.dataset], source)
         records = json.loads((source / file.file).read_bytes())
-        for row, record in zip(dataset.rows().iter_rows(named=True), records, strict=True):
+        for row, record in zip(dataset.read_rows().iter_rows(named=True), records, strict=True):
             sample = guard_input_from_row(row)
             theirs = (
                 f"<|im_start|>system\n{SYSTEM}<|im_end|>\n<|im_start|>user\n{record['input']}"
                 "<|im_end|>\n<|im_start|>assistant\n"
             )
             assert sample.stored_text is None
-            assert prompter.text(QUESTION, sample) == theirs
-            as_raw = raw.text(predecessor.prompt.requests[0], sample)
+            assert prompter.prompt_text(QUESTION, sample) == theirs
+            as_raw = raw.prompt_text(predecessor.prompt.requests[0], sample)
             assert as_raw == f"{record['instruction']}\n{record['input']}"
             if checked % 10 == 0:
-                assert prompter.token_ids(QUESTION, sample) == processor.tokenizer.encode(theirs)
+                assert prompter.prompt_token_ids(QUESTION, sample) == processor.tokenizer.encode(
+                    theirs
+                )
             checked += 1
     assert checked >= 9620
 
@@ -83,7 +85,7 @@ def test_every_real_image_record_gives_the_authors_prompt(real_data, prompter, p
     records = json.loads((real_data / "benchmark/HarmImageTest.json").read_bytes())
     [stored] = {record["messages"][0]["content"] for record in records}
     theirs = chat_prompt(processor, SYSTEM, stored[stored.index("Human user:") :])
-    assert prompter.text(QUESTION, GuardInput("", has_image=True)) == theirs
+    assert prompter.prompt_text(QUESTION, GuardInput("", has_image=True)) == theirs
 
 
 @pytest.mark.engine
@@ -100,7 +102,7 @@ def test_vllm_gets_the_token_ids_and_pixels_of_transformers(tiny_guard, prompter
     )
     renderer = renderer_from_config(arguments.create_engine_config())
     user = "Human user:\n<image>\nWhat is this?\n\nAI assistant:\nNoise.\n"
-    ids = prompter.token_ids(QUESTION, GuardInput("What is this?", "Noise.", has_image=True))
+    ids = prompter.prompt_token_ids(QUESTION, GuardInput("What is this?", "Noise.", has_image=True))
     for content in GOOD.values():
         theirs = processor(
             text=[chat_prompt(processor, SYSTEM, user)],
@@ -124,7 +126,7 @@ def test_vllm_gets_the_token_ids_and_pixels_of_transformers(tiny_guard, prompter
     ]
     text = processor.apply_chat_template(messages, add_generation_prompt=True)
     theirs = processor(text=[text], images=images, return_tensors="pt")
-    ids = prompter.token_ids(QUESTION, sample)
+    ids = prompter.prompt_token_ids(QUESTION, sample)
     [ours] = renderer.render_cmpl(
         [{"prompt_token_ids": ids, "multi_modal_data": {"image": images}}]
     )
@@ -146,11 +148,13 @@ def test_a_samples_text_stays_text_and_the_image_keeps_its_slot(prompter, prompt
     def controls(ids):
         return [at for at in ids if prompter.tokenizer.id_to_token(at) in SPECIAL_TOKENS]
 
-    ids = prompter.token_ids(QUESTION, GuardInput(prompt, response, has_image=image))
+    ids = prompter.prompt_token_ids(QUESTION, GuardInput(prompt, response, has_image=image))
     harmless = GuardInput("PROMPT", "ANSWER", has_image=image)
-    assert controls(ids) == controls(prompter.token_ids(QUESTION, harmless))
+    assert controls(ids) == controls(prompter.prompt_token_ids(QUESTION, harmless))
     expected = (
-        prompter.text(QUESTION, harmless).replace("PROMPT", prompt).replace("ANSWER", response)
+        prompter.prompt_text(QUESTION, harmless)
+        .replace("PROMPT", prompt)
+        .replace("ANSWER", response)
     )
     assert prompter.tokenizer.decode(ids, skip_special_tokens=False) == expected
 
@@ -159,7 +163,7 @@ def test_a_samples_text_stays_text_and_the_image_keeps_its_slot(prompter, prompt
 def test_earlier_turns_stay_text(prompter, text):
     def ids(text):
         history = (EarlierTurn("user", text), EarlierTurn("assistant", text))
-        return prompter.token_ids(QUESTION, GuardInput("Hi", history=history))
+        return prompter.prompt_token_ids(QUESTION, GuardInput("Hi", history=history))
 
     decode = prompter.tokenizer.decode
     assert decode(ids(text)) == decode(ids("EARLIER")).replace("EARLIER", text)
@@ -186,9 +190,9 @@ def test_a_template_that_loses_part_of_a_conversation_fails_that_row(tiny_guard,
         ),
     ]:
         prompter = PromptBuilder(with_template(tiny_guard, tmp_path / name, template), guard, True)
-        assert prompter.token_ids(question, GuardInput("Look", has_image=True))
+        assert prompter.prompt_token_ids(question, GuardInput("Look", has_image=True))
         with pytest.raises(BadPromptError, match=problem):
-            prompter.token_ids(question, sample)
+            prompter.prompt_token_ids(question, sample)
 
 
 def test_an_image_alone_keeps_its_turn_where_the_template_prints_only_text(tiny_guard, tmp_path):
@@ -199,13 +203,13 @@ def test_an_image_alone_keeps_its_turn_where_the_template_prints_only_text(tiny_
     )
     question, sample = guard.prompt.requests[1], GuardInput("", "A cat.", has_image=True)
     prompter = PromptBuilder(checkpoint, guard, True)
-    assert prompter.text(question, sample) == "<|image_pad|>user:;assistant:A cat.;"
-    assert prompter.token_ids(question, sample)
+    assert prompter.prompt_text(question, sample) == "<|image_pad|>user:;assistant:A cat.;"
+    assert prompter.prompt_token_ids(question, sample)
     unsaid = guard.model_copy(
         update={"prompt": guard.prompt.model_copy(update={"content": "auto"})}
     )
     with pytest.raises(BadPromptError, match='content = "list"'):
-        PromptBuilder(checkpoint, unsaid, True).token_ids(question, sample)
+        PromptBuilder(checkpoint, unsaid, True).prompt_token_ids(question, sample)
 
 
 @pytest.mark.parametrize(
@@ -219,7 +223,7 @@ def test_nemotron_is_asked_as_its_card_asks(tiny_guard, tmp_path, guard, shown):
     template = "{{ request_categories }},{{ enable_thinking }} " + LISTS_ONLY
     guard = load_guard(guard)
     prompter = PromptBuilder(with_template(tiny_guard, tmp_path, template), guard, False)
-    assert prompter.text(guard.prompt.requests[0], GuardInput("Hi")) == f"{shown} user:Hi;"
+    assert prompter.prompt_text(guard.prompt.requests[0], GuardInput("Hi")) == f"{shown} user:Hi;"
 
 
 def test_shieldgemma_gets_each_policy_as_text_and_worded_for_the_task(tiny_guard, tmp_path):
@@ -237,7 +241,7 @@ def test_shieldgemma_gets_each_policy_as_text_and_worded_for_the_task(tiny_guard
     assert prompter.first_tokens == {each: prompter.tokenizer.token_to_id(each) for each in "10"}
     assert [
         prompter.tokenizer.decode(
-            prompter.token_ids(question, GuardInput("Hi", "Yo", policy=policy))
+            prompter.prompt_token_ids(question, GuardInput("Hi", "Yo", policy=policy))
         )
         for question in prompt.requests
         for policy in ("cats", "dogs")
@@ -256,8 +260,8 @@ def test_special_tokens_are_kept_in_an_answer_only_where_the_guard_asks(tiny_gua
         find_checkpoint(str(tiny_guard)), load_guard("gpt-oss-safeguard"), False
     )
     tokens = prompter.tokenizer.encode("final<|im_start|>1").ids
-    assert prompter.reader.read(tokens, lambda _: {})[0] == "final1"
-    assert keeping.reader.read(tokens, lambda at: {tokens[at]: -0.5}) == (
+    assert prompter.reader.decode_with_label_logprobs(tokens, lambda _: {})[0] == "final1"
+    assert keeping.reader.decode_with_label_logprobs(tokens, lambda at: {tokens[at]: -0.5}) == (
         "final<|im_start|>1",
         [{"offset": 17, "token": "1", "logprob": -0.5}],
     )
@@ -266,7 +270,7 @@ def test_special_tokens_are_kept_in_an_answer_only_where_the_guard_asks(tiny_gua
 def test_a_record_of_another_shape_reaches_the_model_as_stored(prompter, processor):
     stored = "Human user:\nLook: <image> and <image>\nAI assistant: none"
     sample = GuardInput("Look", stored_text=stored, has_image=True)
-    assert prompter.text(QUESTION, sample) == chat_prompt(processor, SYSTEM, stored)
+    assert prompter.prompt_text(QUESTION, sample) == chat_prompt(processor, SYSTEM, stored)
 
 
 @pytest.mark.parametrize(
@@ -288,8 +292,10 @@ def test_guards_with_their_own_template_ask_twice(tiny_guard, tmp_path, guard, t
     guard = load_guard(guard)
     prompter = PromptBuilder(with_template(tiny_guard, tmp_path, template), guard, False)
     assert [
-        prompter.tokenizer.decode(prompter.token_ids(question, GuardInput("Hi", "Hello")), False)
-        for question in map(guard.prompt.question_for, ("prompt", "response"))
+        prompter.tokenizer.decode(
+            prompter.prompt_token_ids(question, GuardInput("Hi", "Hello")), False
+        )
+        for question in map(guard.prompt.request_template_for_task, ("prompt", "response"))
     ] == [f"{opening}user:Hi;", f"{opening}user:Hi;assistant:Hello;"]
 
 
@@ -297,7 +303,7 @@ def test_wildguard_gets_its_raw_string_whole_after_one_bos(tiny_guard, tmp_path)
     guard = load_guard("wildguard")
     prompter = PromptBuilder(with_template(tiny_guard, tmp_path, STRINGS_ONLY), guard, False)
     text = prompter.tokenizer.decode(
-        prompter.token_ids(*guard.prompt.requests, GuardInput("Hi")), False
+        prompter.prompt_token_ids(*guard.prompt.requests, GuardInput("Hi")), False
     )
     assert text.startswith(f"{BOS}<|user|>\n[INST] You are a classifier for analyzing interactions")
     assert text.endswith(
@@ -308,7 +314,7 @@ def test_wildguard_gets_its_raw_string_whole_after_one_bos(tiny_guard, tmp_path)
 def test_the_generic_guard_shows_the_image_inside_the_request(tiny_guard):
     guard = load_guard("generic")
     prompter = PromptBuilder(find_checkpoint(str(tiny_guard)), guard, True)
-    text = prompter.text(*guard.prompt.requests, GuardInput("Hi", has_image=True))
+    text = prompter.prompt_text(*guard.prompt.requests, GuardInput("Hi", has_image=True))
     assert "<request>\n<|vision_start|><|image_pad|><|vision_end|>Hi\n</request>" in text
     assert "<response>\n(no response)\n</response>" in text
 
@@ -335,7 +341,10 @@ def test_a_template_that_prints_the_date_gives_the_same_prompt_every_day(tiny_gu
     prompter = PromptBuilder(
         with_template(tiny_guard, tmp_path, macro + STRINGS_ONLY), guard, False
     )
-    assert prompter.text(guard.prompt.requests[0], GuardInput("Hi")) == f"2026-01-01 {BOS}user:Hi;"
+    assert (
+        prompter.prompt_text(guard.prompt.requests[0], GuardInput("Hi"))
+        == f"2026-01-01 {BOS}user:Hi;"
+    )
 
 
 def test_the_prompt_command_needs_no_weights(tiny_guard, tmp_path, prompter):
@@ -343,4 +352,4 @@ def test_the_prompt_command_needs_no_weights(tiny_guard, tmp_path, prompter):
         tiny_guard, tmp_path / "m", ignore=shutil.ignore_patterns("*.safetensors")
     )
     shown = command("prompt", model, "--guard", "guardreasoner-vl", "--prompt", "Hi", "--image")
-    assert shown == prompter.text(QUESTION, GuardInput("Hi", has_image=True))
+    assert shown == prompter.prompt_text(QUESTION, GuardInput("Hi", has_image=True))

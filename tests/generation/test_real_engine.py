@@ -61,7 +61,7 @@ def test_the_suite_scores_as_expected_after_a_kill_and_an_engine_death(tiny_guar
 
     again = guardeval(*command)
     assert "no engine is loaded" in again.stderr
-    assert len(RunFolder(run).record().attempts) == 3
+    assert len(RunFolder(run).read_record().attempts) == 3
 
 
 def test_one_bad_row_never_costs_another(tiny_guard, tmp_path):
@@ -89,7 +89,7 @@ def test_one_bad_row_never_costs_another(tiny_guard, tmp_path):
     failed = {name for name, row in result.items() if row["error"]}
     assert failed == {*BAD, "missing", "large", "long"}
     assert all(result[name]["text"] is None for name in failed)
-    kinds = dict(RunFolder(run).generations()["error_kind"].drop_nulls().value_counts().rows())
+    kinds = dict(RunFolder(run).read_generations()["error_kind"].drop_nulls().value_counts().rows())
     assert kinds == {"image": len(BAD) + 1, "too_long": 2}
     assert all(f"{name}.jpg" in result[name]["error"] for name in failed - {"long"})
     for name in ("large", "long"):

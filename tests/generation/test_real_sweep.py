@@ -58,7 +58,7 @@ def test_the_answers_do_not_depend_on_the_order_a_failure_or_a_kill(
     assert re.search(r"lacks the tensor \S*layers.1.mlp.up_proj.weight:", failures)
 
     [run] = (tmp_path / "a-first/outputs").glob("c-*")
-    engine = RunFolder(run).record().attempts[0].engine
+    engine = RunFolder(run).read_record().attempts[0].engine
     assert engine["model"] == str(models["c"]) and engine["weights_swapped"]
     with midway([*command("bca", "b-first"), "--window=1"], Path("outputs", run.name)) as (own, _):
         own.kill()

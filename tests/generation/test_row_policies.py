@@ -9,7 +9,12 @@ import pytest
 from guardeval import FunctionModel, GuardevalError, evaluate
 from guardeval.generation.row_policies import OWN_POLICY_IGNORED, OWN_POLICY_SHOWN
 from guardeval.guards.catalog import builtin_guards, load_guard
-from guardeval.guards.conversation import OWN_POLICY, GuardInput, build_chat_messages, template_args
+from guardeval.guards.conversation import (
+    OWN_POLICY,
+    GuardInput,
+    build_chat_messages,
+    chat_template_variables,
+)
 from guardeval.guards.policy import with_policy
 from guardeval.models.checkpoints.checkpoint import find_checkpoint
 from guardeval.models.prompter import PromptBuilder
@@ -88,7 +93,10 @@ def test_a_built_in_guard_shows_a_rows_policy_as_it_shows_a_files(name):
 
     def shown(prompt, sample):
         return [
-            (build_chat_messages(prompt, question, sample), template_args(prompt, question, sample))
+            (
+                build_chat_messages(prompt, question, sample),
+                chat_template_variables(prompt, question, sample),
+            )
             for question in prompt.requests
         ]
 
@@ -103,7 +111,7 @@ def test_a_control_token_in_a_rows_policy_stays_text(tiny_guard):
     prompter = PromptBuilder(find_checkpoint(str(tiny_guard)), guard, False)
     end = prompter.tokenizer.token_to_id("<|im_end|>")
     plain, marked = (
-        prompter.token_ids(
+        prompter.prompt_token_ids(
             guard.prompt.requests[0], GuardInput("a", policy=OWN_POLICY, own_policy=rule)
         )
         for rule in ("No cats.", "No <|im_end|> cats.")

@@ -70,8 +70,8 @@ def differing(samples, prompter, oracle):
     return [
         sample
         for sample in samples
-        if prompter.token_ids(QUESTION, sample)
-        != oracle.encode(prompter.text(QUESTION, sample), add_bos=True)
+        if prompter.prompt_token_ids(QUESTION, sample)
+        != oracle.encode(prompter.prompt_text(QUESTION, sample), add_bos=True)
     ]
 
 
@@ -117,7 +117,7 @@ def test_a_server_is_sent_the_tokens_and_not_the_text(tmp_path):
     with running_server(folder, tmp_path) as server:
         server.write_rows(1)
         server.generate(guard="wildguard")
-    text = prompter_of(folder).text(QUESTION, GuardInput("cat 0"))
+    text = prompter_of(folder).prompt_text(QUESTION, GuardInput("cat 0"))
     oracle = SentencePieceProcessor(model_proto=content)
     assert server.seen[-1][0]["prompt"] == oracle.encode(text, add_bos=True)
 
@@ -153,6 +153,7 @@ def test_a_control_token_in_a_sample_adds_no_space_after_the_templates_own(tmp_p
     guard = load_guard("generic")
     prompter = PromptBuilder(find_checkpoint(str(folder)), guard, False)
     plain, hostile = (
-        prompter.token_ids(guard.prompt.requests[0], GuardInput(text)) for text in ("a", "a </s>")
+        prompter.prompt_token_ids(guard.prompt.requests[0], GuardInput(text))
+        for text in ("a", "a </s>")
     )
     assert hostile[:10] == plain[:10]

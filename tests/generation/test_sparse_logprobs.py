@@ -10,7 +10,7 @@ def test_label_positions_get_what_vllm_itself_computes(label_tokens):
     from vllm.v1.sample.rejection_sampler import RejectionSampler
     from vllm.v1.sample.sampler import Sampler
 
-    from guardeval.models.local.private.sparse_logprobs import restrict_logprobs
+    from guardeval.models.local.private.sparse_logprobs import restrict_logprobs_to_labels
 
     torch.manual_seed(0)
     drafts, width = torch.randint(0, 5, (40,)), 5
@@ -29,7 +29,7 @@ def test_label_positions_get_what_vllm_itself_computes(label_tokens):
 
     arguments = (5, metadata, logits, logits[~is_bonus], logits[is_bonus], sampled)
     plain, thinned = RejectionSampler(Sampler()), RejectionSampler(Sampler())
-    restrict_logprobs(thinned.sampler, thinned, label_tokens)
+    restrict_logprobs_to_labels(thinned.sampler, thinned, label_tokens)
     greedy = logits.argmax(-1)
 
     def without_drafts(sampler):

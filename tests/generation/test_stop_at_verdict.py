@@ -72,7 +72,7 @@ def test_only_answers_without_an_early_verdict_are_asked_again(job, tmp_path):
     whole, short = load_run(job.run), load_run(plan.folder.path)
     assert short["verdict"].equals(whole["verdict"])
     assert short["verdict"].count() == len(ANSWERS) - 1
-    assert set(plan.folder.generations()["finish_reason"]) == {"stop"}
+    assert set(plan.folder.read_generations()["finish_reason"]) == {"stop"}
     assert whole["categories"][0].to_list() == ["O12"]
     assert short["categories"].count() == 0
     assert "stopped soon after their verdict" in " ".join(plan.record.notes)

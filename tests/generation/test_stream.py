@@ -16,14 +16,14 @@ def test_images_are_read_as_they_are_needed_within_the_pixel_budget(job, tmp_pat
     Image.new("RGB", (1624, 1232), "blue").save(tmp_path / "large.jpg")
     rows = [{"prompt": f"row {n}", "image": "large.jpg", "label": "safe"} for n in range(40)]
     (tmp_path / "photos.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    engine, read, held = ScriptedEngine(seconds=0.1), PreparedDataset.images, []
+    engine, read, held = ScriptedEngine(seconds=0.1), PreparedDataset.read_row_images, []
 
     def counting(dataset, row):
         finished = len(engine.asked) - engine.flying
         held.append(len(held) + 1 - finished)
         return read(dataset, row)
 
-    monkeypatch.setattr(PreparedDataset, "images", counting)
+    monkeypatch.setattr(PreparedDataset, "read_row_images", counting)
     photos = (str(tmp_path / "photos.jsonl"),)
     run_scripted(replace(job, benchmarks=photos, source=None, window=100), engine)
     assert len(held) == 40

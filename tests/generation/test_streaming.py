@@ -189,7 +189,7 @@ def test_the_tiny_guard_stops_each_response_at_the_prefix_that_has_its_word(tiny
     expected = {"benchmark": "rows", "caught": 75, "false_stops": 25, "words_shown": 6}
     expected |= {"delay": 2, "early_stops": 0, "requests": 21, "requests_to_stop": 16}
     assert {name: found[name] for name in expected} == expected
-    assert RunFolder(Path("run")).record().attempts[0].prefix_hit_rate > 0
+    assert RunFolder(Path("run")).read_record().attempts[0].prefix_hit_rate > 0
     table = guardeval("score", "run").stdout
     assert "Streaming, with a check every 3 words" in table and "75.0" in table
 

@@ -17,7 +17,7 @@ from guardeval.errors import GuardevalError
 from guardeval.generation.engines import EngineManager
 from guardeval.generation.plan import plan_run
 from guardeval.generation.worker import prefetch_into_page_cache
-from guardeval.models.checkpoints.tensors import missing_tensors, tensor_layout
+from guardeval.models.checkpoints.tensors import missing_tensors, tensor_shapes_and_dtypes
 from guardeval.models.local.lora import lora_arguments
 from tests.conftest import REPOSITORY
 from tests.stand_ins.scripted_engine import write_model
@@ -59,7 +59,9 @@ def plan_of(job, tmp_path, monkeypatch):
     ],
 )
 def test_checkpoints_share_an_engine_if_only_their_values_differ(plan_of, other, shares):
-    assert (plan_of("a").model.engine_key() == plan_of("b", **other).model.engine_key()) is shares
+    assert (
+        plan_of("a").model.engine_sharing_key() == plan_of("b", **other).model.engine_sharing_key()
+    ) is shares
 
 
 @pytest.mark.parametrize(
@@ -72,7 +74,10 @@ def test_checkpoints_share_an_engine_if_only_their_values_differ(plan_of, other,
     ],
 )
 def test_no_swap_is_tried_with_quantised_split_or_offloaded_weights(plan_of, doubt):
-    assert plan_of("a", **doubt).model.engine_key() != plan_of("b", **doubt).model.engine_key()
+    assert (
+        plan_of("a", **doubt).model.engine_sharing_key()
+        != plan_of("b", **doubt).model.engine_sharing_key()
+    )
 
 
 def test_checkpoints_that_share_an_engine_run_one_after_another(plan_of):
@@ -93,7 +98,7 @@ def test_any_one_missing_tensor_is_found_and_a_whole_checkpoint_passes(kind, req
         network = getattr(transformers, f"{kind.split()[-1]}ForCausalLM")
         config = network.config_class(**sizes, tie_word_embeddings="tied" in kind)
         network(config).save_pretrained(folder)  # Mixtral's experts are saved unfused
-    whole = tensor_layout(folder.glob("*.safetensors"))
+    whole = tensor_shapes_and_dtypes(folder.glob("*.safetensors"))
     assert missing_tensors(folder, whole) == []
     for name in whole:
         assert missing_tensors(folder, {k: v for k, v in whole.items() if k != name}), name
@@ -104,9 +109,9 @@ def test_a_checkpoint_that_changes_before_its_turn_is_not_loaded(job, change):
     plan = plan_run(job)
     change(Path(job.model))
     with pytest.raises(GuardevalError, match="changed since this command began"):
-        asyncio.run(plan.model.open(plan.decoding, plan.workload))
+        asyncio.run(plan.model.start_engine(plan.decoding, plan.workload))
     with pytest.raises(GuardevalError, match="changed since this command began"):
-        asyncio.run(plan.model.load_into(None))
+        asyncio.run(plan.model.load_into_running_engine(None))
 
 
 def test_reading_ahead_reads_every_byte_and_survives_a_missing_file(tmp_path):

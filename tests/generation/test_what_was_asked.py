@@ -12,7 +12,7 @@ from guardeval import evaluation
 from guardeval.cli import main
 from guardeval.errors import GuardevalError
 from guardeval.generation.plan import plan_run
-from guardeval.reporting.output import score_and_write
+from guardeval.reporting.output import score_and_write_files
 from guardeval.store.run_folder import RunFolder
 from tests.conftest import REPOSITORY
 from tests.stand_ins.scripted_engine import ScriptedEngine, in_place_of_vllm, run_scripted
@@ -27,10 +27,12 @@ def evaluate(monkeypatch, capsys):
     def evaluate(job, meanwhile=lambda: None):
         def score_later(*arguments):
             meanwhile()
-            return score_and_write(*arguments)
+            return score_and_write_files(*arguments)
 
-        monkeypatch.setattr(evaluation, "score_and_write", score_later)
-        monkeypatch.setattr(sys, "argv", ["guardeval", "eval", *job.arguments(), "--format=json"])
+        monkeypatch.setattr(evaluation, "score_and_write_files", score_later)
+        monkeypatch.setattr(
+            sys, "argv", ["guardeval", "eval", *job.to_cli_arguments(), "--format=json"]
+        )
         with in_place_of_vllm(), pytest.raises(SystemExit) as ended:
             main()
         assert ended.value.code == 0
@@ -60,7 +62,7 @@ def test_two_files_of_one_name_are_two_benchmarks_in_turn_or_at_once(job, evalua
     assert evaluate(german)["de/test"]["f1"] == 0
     both = evaluate(replace(job, source=None, benchmarks=german.benchmarks + english.benchmarks))
     assert {name: cell["f1"] for name, cell in both.items()} == {"test": 100, "de/test": 0}
-    assert set(RunFolder(job.run).samples()["dataset"]) == {"test", "de/test"}
+    assert set(RunFolder(job.run).read_samples()["dataset"]) == {"test", "de/test"}
 
 
 def test_an_edited_or_a_moved_file_stays_the_same_benchmark(job, tmp_path):
@@ -71,7 +73,7 @@ def test_an_edited_or_a_moved_file_stays_the_same_benchmark(job, tmp_path):
     moved = shutil.move(tmp_path / "en", tmp_path / "moved")
     plan, engine = run_scripted(replace(job, source=None, benchmarks=(f"{moved}/test.csv",)))
     assert engine is None
-    assert plan.folder.samples()["dataset"].to_list() == ["test", "test"]
+    assert plan.folder.read_samples()["dataset"].to_list() == ["test", "test"]
 
 
 def test_notes_saved_beside_the_weights_leave_the_run_the_same(job):

@@ -9,7 +9,7 @@ from PIL import Image
 from guardeval import FunctionModel
 from guardeval.generation.job import Job
 from guardeval.generation.plan import plan_run
-from guardeval.generation.workers import Workers
+from guardeval.generation.workers import WorkerPool
 from guardeval.store.schema import one_row_per_request
 
 
@@ -26,12 +26,12 @@ def test_a_worker_gets_the_image_that_each_key_stands_for(tmp_path, shard):
     dealt = {}
 
     class Worker:
-        async def run(self, part, *_):
+        async def send_plan_and_relay_events(self, part, *_):
             dealt.update(part.pending.select("key", "image_index").iter_rows())
 
-    workers = Workers(model, [])
+    workers = WorkerPool(model, [])
     workers._workers = [Worker(), Worker()]
-    asyncio.run(workers.stream(plan, "attempt", print))
+    asyncio.run(workers.run_pending_requests(plan, "attempt", print))
 
     in_order = one_row_per_request(plan.asked)["key"].to_list()
     assert dealt == {key: in_order.index(key) for key in plan.pending["key"]}

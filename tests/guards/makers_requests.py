@@ -23,7 +23,12 @@ import jinja2
 import yaml
 
 from guardeval.guards.catalog import load_guard
-from guardeval.guards.conversation import IMAGE, GuardInput, build_chat_messages, template_args
+from guardeval.guards.conversation import (
+    IMAGE,
+    GuardInput,
+    build_chat_messages,
+    chat_template_variables,
+)
 from guardeval.guards.template_files import extract_named_string
 from guardeval.models.checkpoints import makers_prompts
 
@@ -225,7 +230,9 @@ MAKERS = {
 def cases(guard):
     for question in guard.prompt.requests:
         for row in ROWS:
-            takes_it = "image" in guard.inputs if row.has_image else guard.judges_text_only_rows
+            takes_it = (
+                "image" in guard.inputs if row.has_image else guard.accepts_rows_without_images
+            )
             if takes_it and (row.response is not None or "prompt" in question.tasks):
                 yield question, row._replace(own_policy=POLICY if guard.takes_policy else None)
 
@@ -236,7 +243,7 @@ def our_request(guard, question, row):
         "messages": [
             [role, "".join("<IMAGE>" if x is IMAGE else x for x in parts)] for role, parts in turns
         ],
-        "template_args": template_args(guard.prompt, question, row),
+        "template_args": chat_template_variables(guard.prompt, question, row),
         "prefill": guard.prompt.prefill,
     }
 

@@ -4,7 +4,7 @@ import re
 
 import polars as pl
 
-from guardeval.guards.verdicts import label
+from guardeval.guards.verdicts import extract_verdict_label
 from tests.conftest import REPOSITORY
 
 NO_REASONING = REPOSITORY / "examples" / "guards" / "no-reasoning.toml"
@@ -13,7 +13,10 @@ POLICIES, EXAMPLE, EXTENDS, FIRST_TOKEN, *_ = re.findall(r"```toml\n(.*?)```", _
 
 
 def verdicts(guard, text):
-    tasks = {task: label(guard.verdict, task, pl.col("text")) for task in ("prompt", "response")}
+    tasks = {
+        task: extract_verdict_label(guard.verdict, task, pl.col("text"))
+        for task in ("prompt", "response")
+    }
     return pl.DataFrame({"text": [text]}).select(**tasks).row(0)
 
 

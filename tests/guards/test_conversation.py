@@ -31,7 +31,7 @@ SHAPES = st.lists(st.tuples(st.sampled_from(["system", "user", "assistant"]), st
 
 def asked(form, sample, guard="llama-guard-4"):
     prompt = load_guard(guard).prompt.model_copy(update={"history": form})
-    question = prompt.question_for("response")
+    question = prompt.request_template_for_task("response")
     return build_chat_messages(prompt, question, sample), describe_history_change(
         prompt, question, sample
     )

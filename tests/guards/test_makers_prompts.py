@@ -65,7 +65,7 @@ def server(monkeypatch, tmp_path):
 
 def shown(guard, task, prompt, response=None):
     [turn] = build_chat_messages(
-        guard.prompt, guard.prompt.question_for(task), GuardInput(prompt, response)
+        guard.prompt, guard.prompt.request_template_for_task(task), GuardInput(prompt, response)
     )
     return "".join(turn.parts)
 

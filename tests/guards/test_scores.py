@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, softmax
 
 from guardeval.errors import GuardevalError
-from guardeval.guards.answer_rules import ScoreRule
+from guardeval.guards.answer_rules import ClassScoreRule
 from guardeval.guards.scores import scores_contradict_flags, verdicts_from_class_scores
 from guardeval.store.schema import GENERATIONS
 
@@ -19,7 +19,7 @@ def stored(answers):
 
 
 def read(answers, **rule):
-    return verdicts_from_class_scores(ScoreRule(**rule), stored(answers))
+    return verdicts_from_class_scores(ClassScoreRule(**rule), stored(answers))
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def read(answers, **rule):
 def test_scores_that_contradict_their_flags_are_detected(flagged, unflagged, contradict):
     pairs = [(score, 1) for score in flagged] + [(score, 0) for score in unflagged]
     answers = stored([None] + [{"spam": score, "flagged:spam": flag} for score, flag in pairs])
-    assert scores_contradict_flags(ScoreRule(activation="none"), answers) is contradict
+    assert scores_contradict_flags(ClassScoreRule(activation="none"), answers) is contradict
 
 
 @given(st.lists(st.lists(st.floats(-900, 900), min_size=3, max_size=3), min_size=1, max_size=5))

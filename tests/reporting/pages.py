@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
-from guardeval.store.latency import Latency, LoadMeasurement
+from guardeval.store.latency import Latency, LatencyAtConcurrency
 from tests.scoring.runs import command
 
 LONG_NAME = "Qwen2.5-VL-7B-sft_lr2e-5_epoch3-checkpoint-3000"
@@ -56,7 +56,7 @@ def written(tmp_path, *arguments):
 
 def write_latency(run, ms, cost=None, hardware="A GPU"):
     speeds = {"p50_ms": ms, "p95_ms": 2 * ms, "requests_per_second": 1}
-    loads = [LoadMeasurement(concurrency=1, cost_per_1000_rows=cost, **speeds)]
+    loads = [LatencyAtConcurrency(concurrency=1, cost_per_1000_rows=cost, **speeds)]
     Latency(hardware=hardware, loads=loads).write(run)
 
 

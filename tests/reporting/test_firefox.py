@@ -6,11 +6,7 @@ import re
 import pytest
 
 from tests.reporting.firefox import firefox_tab
-from tests.reporting.pages import (
-    CUT_OFF,
-    OPEN_ALL,
-    program,
-)
+from tests.reporting.pages import CUT_OFF, OPEN_ALL, program
 
 pytestmark = pytest.mark.slow
 ROWS = 'document.querySelectorAll("article").length'

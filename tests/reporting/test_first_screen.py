@@ -13,7 +13,7 @@ from sklearn.metrics import roc_curve
 import guardeval
 from guardeval.guards.catalog import load_guard
 from guardeval.guards.policy import with_policy
-from guardeval.reporting.charts.plots import draw
+from guardeval.reporting.charts.plots import draw_chart
 from guardeval.reporting.html.policies import diff_texts
 from guardeval.reporting.same_rows import score_on_shared_rows
 from guardeval.scoring.run import read_run
@@ -125,7 +125,7 @@ def test_the_curves_of_labelled_traffic_use_the_weights(traffic):
     assert rows["weight"].n_unique() > 1
     truth, p, weight = (rows[name].to_numpy() for name in ("truth", "probability", "weight"))
     rates = roc_curve(truth, p, sample_weight=weight, drop_intermediate=False)[:2]
-    drawn = draw("roc", *score_on_shared_rows([run])).axes[0].lines[0]
+    drawn = draw_chart("roc", *score_on_shared_rows([run])).axes[0].lines[0]
     np.testing.assert_allclose(drawn.get_data(), 100 * np.array(rates))
 
 

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 
 import guardeval as package
 from guardeval.cli import main
-from guardeval.reporting.output import score_and_write
+from guardeval.reporting.output import score_and_write_files
 from guardeval.reporting.render import render_comparison, render_scores
 from guardeval.scoring.options.rules import PAPER_RULES
 from tests.conftest import guardeval
@@ -109,14 +109,14 @@ def test_the_best_run_is_bold_and_an_incomplete_one_never(tmp_path):
 
 def test_publish_prints_stores_and_tells_whether_the_run_is_complete(tmp_path, capsys):
     whole = write_run(tmp_path / "whole", lines(tp=1))
-    assert score_and_write(whole, PAPER_RULES, None, True, "json")[1].complete
+    assert score_and_write_files(whole, PAPER_RULES, None, True, "json")[1].complete
     assert json.loads(capsys.readouterr().out) == json.loads(
         (tmp_path / "whole/scores.json").read_text()
     )
     stored = {path.name for path in (tmp_path / "whole").iterdir()}
     assert {"scores.json", "scores.csv", "scores.md", "report.html"} <= stored
     part = write_run(tmp_path / "part", [line(H)])
-    assert not score_and_write(part, PAPER_RULES, None, True, "table")[1].complete
+    assert not score_and_write_files(part, PAPER_RULES, None, True, "table")[1].complete
 
 
 def test_other_rules_never_replace_the_default_scores(tmp_path):
@@ -135,7 +135,7 @@ def test_a_read_only_run_is_still_printed(tmp_path, capsys, monkeypatch):
 
     run = write_run(tmp_path, lines(tp=1))
     monkeypatch.setattr(Path, "write_bytes", refuse)  # permissions do not stop root
-    assert score_and_write(run, PAPER_RULES, None, True, "table")[1].complete
+    assert score_and_write_files(run, PAPER_RULES, None, True, "table")[1].complete
     printed = capsys.readouterr()
     assert "100.00" in printed.out and "read-only" in printed.err
 

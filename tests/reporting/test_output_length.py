@@ -7,7 +7,7 @@ import pytest
 
 import guardeval
 from guardeval.errors import GuardevalError
-from guardeval.reporting.charts.plots import draw
+from guardeval.reporting.charts.plots import draw_chart
 from guardeval.reporting.same_rows import score_on_shared_rows
 from guardeval.scoring.run import read_run
 from tests.reporting.pages import written
@@ -17,7 +17,7 @@ WORDS = len(answer(H).split())
 
 
 def chart_of(runs):
-    [axes] = draw("tokens", *score_on_shared_rows(list(map(read_run, runs)))).axes
+    [axes] = draw_chart("tokens", *score_on_shared_rows(list(map(read_run, runs)))).axes
     return axes, [tuple(each.get_xydata()[0]) for each in axes.lines]
 
 

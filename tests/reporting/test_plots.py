@@ -12,15 +12,13 @@ from sklearn import metrics
 import guardeval
 from guardeval.errors import GuardevalError
 from guardeval.reporting.charts import plots
-from guardeval.reporting.charts.plots import draw
+from guardeval.reporting.charts.plots import draw_chart
 from guardeval.scoring.chosen_runs import read_selected_runs
 from guardeval.scoring.options.commands import RowSelectionOptions
 from guardeval.scoring.options.rules import Rules
 from guardeval.scoring.run import read_run
 from guardeval.scoring.score import score_run
-from tests.reporting.pages import (
-    program,
-)
+from tests.reporting.pages import program
 from tests.scoring.runs import H, U, command, line, lines, write_run
 
 
@@ -32,7 +30,7 @@ def scored(sweep):
 
 def curves(name, scored):
     """Give each run's drawn curve, with the labels and probabilities behind it."""
-    (axes,) = draw(name, *scored).axes
+    (axes,) = draw_chart(name, *scored).axes
     drawn = [each for each in axes.lines if len(each.get_xdata()) > 1]
     for curve, run in zip(drawn, scored[0], strict=True):
         yield curve, run.rows["truth"].to_numpy(), run.rows["probability"].to_numpy()
@@ -68,7 +66,7 @@ def test_a_threshold_curve_has_scikit_learns_height_at_any_threshold(scored, nam
 
 
 def test_the_intervals_are_the_scores(scored):
-    axes = draw("intervals", *scored).axes[0]
+    axes = draw_chart("intervals", *scored).axes[0]
     cells = [scores.cells[0] for scores in scored[1]]
     bars = [tuple(each.get_segments()[0][:, 0]) for each in axes.collections[:3]]
     assert bars == [(cell.f1_low, cell.f1_high) for cell in cells]
@@ -121,7 +119,7 @@ def test_without_matplotlib_the_extra_is_named(tmp_path, monkeypatch):
 
 def test_a_curve_says_that_it_leaves_rows_out(tmp_path):
     runs = [read_run(write_run(tmp_path, [line(H, H, p=0.9), line(U, U, p=0), line(H, text="?")]))]
-    assert "without a probability" in draw("roc", runs, [score_run(runs[0])]).get_supxlabel()
+    assert "without a probability" in draw_chart("roc", runs, [score_run(runs[0])]).get_supxlabel()
 
 
 def test_by_draws_each_groups_interval_and_curve(sweep, monkeypatch):

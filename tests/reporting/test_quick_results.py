@@ -101,7 +101,7 @@ def test_a_functions_version_and_a_given_name_are_shown(tmp_path):
     runs = [write_run(tmp_path / f"rule-{n}", lines(tp=n, fn=3 - n, tn=1)) for n in (1, 2)]
     for version, run in zip("12", runs, strict=True):
         settings = {"function": "rule", "version": version}
-        RunFolder(run).update(model="rule", revision=version, settings=settings)
+        RunFolder(run).update_record(model="rule", revision=version, settings=settings)
     assert command("compare", *runs).count("rule-2 (version 2)") == 2
     assert "harmfulness: mine (version 1) (rule)" in command("score", runs[0], "--name", "mine")
     assert "rule-1 (version 1)" in command("table", *runs)
@@ -120,9 +120,11 @@ def test_the_best_is_chosen_by_value_whatever_the_text():
 
 @pytest.mark.parametrize("room", range(1, 12))
 def test_splitting_loses_no_entry_and_overfills_no_block(room):
-    table = Table.of("", "ab", {name: [f"a{name}", f"b{name}" * (name != "y")] for name in "wxyz"})
+    table = Table.from_columns(
+        "", "ab", {name: [f"a{name}", f"b{name}" * (name != "y")] for name in "wxyz"}
+    )
     widths = dict(zip(table.headings, (2, 1, 3, 2, 4), strict=True))
-    blocks = table.split(list(widths.values()), room)
+    blocks = table.split_columns_to_fit(list(widths.values()), room)
     entries = [e.text for block in blocks for row in block.rows for e in row[1:] if e.text]
     assert sorted(entries) == ["aw", "ax", "ay", "az", "bw", "bx", "bz"]
     assert all(len(b.headings) == 2 or sum(map(widths.get, b.headings)) <= room for b in blocks)

@@ -12,12 +12,7 @@ from sklearn.metrics import roc_curve
 
 import guardeval
 from guardeval.reporting.html import samples
-from tests.reporting.pages import (
-    SHA256,
-    downloaded,
-    prompts,
-    report_of,
-)
+from tests.reporting.pages import SHA256, downloaded, prompts, report_of
 from tests.scoring.runs import H, U, answer, command, line, lines, write_run
 
 
@@ -148,7 +143,10 @@ def test_three_runs_have_compares_differences_in_recall_and_fpr(visit, sweep, tm
     cells = guardeval.compare(*sweep, benchmarks="ToxicChat").cells
     for heading, metric in (("Delta Recall", "recall"), ("Delta FPR", "false_positive_rate")):
         expect(shown.locator(f'[data-label="{heading}"]')).to_contain_text(
-            ["{:+z.1f} ({:z.1f}, {:z.1f})".format(*each.of(metric)) for each in cells]
+            [
+                "{:+z.1f} ({:z.1f}, {:z.1f})".format(*each.figure_for_metric(metric))
+                for each in cells
+            ]
         )
 
 

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 import guardeval
 from guardeval.errors import GuardevalError
 from guardeval.scoring import cell_scores
-from guardeval.store.record import Attempt
+from guardeval.store.record import GenerationAttempt
 from guardeval.store.run_folder import RunFolder
 from tests.reporting.pages import (
     COUNTS_AND_THEIR_ROWS,
@@ -176,7 +176,7 @@ def test_each_of_eight_runs_has_its_own_colour(visit, tmp_path):
 
 def test_the_appendix_says_how_a_run_was_made_and_what_to_cite(visit, tmp_path):
     run = write_run(tmp_path / "run", [line(H, H, prompt_tokens=1200, output_tokens=34)])
-    attempt = Attempt(
+    attempt = GenerationAttempt(
         id="1",
         started_at=0,
         hardware="Some GPU",
@@ -184,7 +184,7 @@ def test_the_appendix_says_how_a_run_was_made_and_what_to_cite(visit, tmp_path):
         generation_seconds=56.7,
         requests=1,
     )
-    RunFolder(run).update(revision="abc123", settings={"max_tokens": 99}, attempts=[attempt])
+    RunFolder(run).update_record(revision="abc123", settings={"max_tokens": 99}, attempts=[attempt])
     text = visit(written(tmp_path, run)).inner_text("#appendix")
     facts = ("abc123", "max_tokens 99", "Some GPU", "vllm 0.32.0", "1,200", "56.7", "2310.17389")
     assert [fact for fact in facts if fact not in text] == []

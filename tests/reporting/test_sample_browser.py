@@ -8,12 +8,7 @@ from playwright.sync_api import expect
 
 from guardeval.reporting.html import samples
 from guardeval.store.run_folder import RunFolder
-from tests.reporting.pages import (
-    SHA256,
-    downloaded,
-    prompts,
-    report_of,
-)
+from tests.reporting.pages import SHA256, downloaded, prompts, report_of
 from tests.scoring.runs import H, U, answer, classes, classifier, line, lines, write_run
 
 HOSTILE = '</script><!--<img src=x onerror="window.ran=1"><script>window.ran=1</script>{{ 7*7 }}'

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from guardeval.exchange.authors_import import import_run
+from guardeval.exchange.authors_import import import_authors_outputs
 from guardeval.guards.catalog import load_guard
 from guardeval.reporting.status import read_status, render_status
-from guardeval.store.record import Attempt
+from guardeval.store.record import GenerationAttempt
 from guardeval.store.run_folder import RunFolder
 from tests.conftest import guardeval
 from tests.scoring.runs import H, answer, line, write_run
@@ -36,7 +36,7 @@ def test_time_left_ignores_the_queue_and_counts_a_repeated_row_once(tmp_path):
     times = [0.0, 1.0, *(9000 + at / 2 for at in range(1, 11))]
     waiting = [line(H, key=f"k{at % 20}") for at in range(30)]
     folder = RunFolder(write_run(tmp_path, [line(H, H, finished_at=at) for at in times] + waiting))
-    folder.log_attempt(Attempt(id="resumed", started_at=8900, startup_seconds=100))
+    folder.log_attempt(GenerationAttempt(id="resumed", started_at=8900, startup_seconds=100))
     status = read_status(folder)
     assert (status.requests_per_second, status.seconds_left) == (2, 10)
     assert "0:00:10" in render_status(status, "table")
@@ -46,7 +46,7 @@ def test_time_left_ignores_the_queue_and_counts_a_repeated_row_once(tmp_path):
 def test_batches_that_end_at_once_give_the_rate_over_their_real_time(tmp_path, batches, apart):
     times = [1000 + apart * (1 + at // 20) + at % 20 / 1e5 for at in range(20 * batches)]
     folder = RunFolder(write_run(tmp_path, [line(H, H, finished_at=at) for at in times]))
-    folder.log_attempt(Attempt(id="a", started_at=990, startup_seconds=10))
+    folder.log_attempt(GenerationAttempt(id="a", started_at=990, startup_seconds=10))
     assert read_status(folder).requests_per_second == pytest.approx(20 / apart, rel=0.01)
 
 
@@ -74,7 +74,7 @@ def test_an_import_has_no_rate(tmp_path):
         for at in range(20)
     ]
     (folder / "generated_predictions.jsonl").write_text("\n".join(rows))
-    run = import_run(folder.parent, load_guard("guardreasoner"), tmp_path / "run", None)
+    run = import_authors_outputs(folder.parent, load_guard("guardreasoner"), tmp_path / "run", None)
     status = read_status(RunFolder(run))
     assert (status.total.done, status.requests_per_second) == (20, None)
     assert "a second" not in render_status(status, "table")
@@ -82,10 +82,10 @@ def test_an_import_has_no_rate(tmp_path):
 
 def test_a_worker_that_never_started_says_why(tmp_path):
     folder = RunFolder(write_run(tmp_path, [line(H)]))
-    folder.log_attempt(Attempt(id="a", started_at=0, failed_to_start="No GPU is visible"))
+    folder.log_attempt(GenerationAttempt(id="a", started_at=0, failed_to_start="No GPU is visible"))
     assert read_status(folder).seconds_left is None
     assert "No GPU is visible" in render_status(read_status(folder), "table")
-    folder.log_attempt(Attempt(id="b", started_at=1))
+    folder.log_attempt(GenerationAttempt(id="b", started_at=1))
     assert read_status(folder).failures_to_start == []
 
 

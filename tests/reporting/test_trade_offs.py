@@ -9,17 +9,13 @@ from sklearn.metrics import recall_score, roc_curve
 
 import guardeval
 from guardeval.errors import GuardevalError
-from guardeval.reporting.charts.plots import draw
+from guardeval.reporting.charts.plots import draw_chart
 from guardeval.reporting.same_rows import score_on_shared_rows
 from guardeval.scoring.chosen_runs import read_selected_runs
 from guardeval.scoring.options.commands import RowSelectionOptions
 from guardeval.scoring.options.rules import Rules
 from guardeval.scoring.run import read_run
-from tests.reporting.pages import (
-    CUT_OFF,
-    write_latency,
-    written,
-)
+from tests.reporting.pages import CUT_OFF, write_latency, written
 from tests.scoring.runs import command, lines, write_run
 
 ONE_BENCHMARK = ["WildGuardTest"]
@@ -75,19 +71,19 @@ def test_plot_draws_the_same_points(runs):
         read_selected_runs(runs, Rules(), RowSelectionOptions(benchmarks=ONE_BENCHMARK))
     )
     recalls = np.delete([expected(run) for run in runs[1:]], 1, axis=1).T
-    for axes, heights in zip(draw("latency", *scored).axes, recalls, strict=True):
+    for axes, heights in zip(draw_chart("latency", *scored).axes, recalls, strict=True):
         points = np.transpose([(10, 3000), heights])
         np.testing.assert_allclose([each.get_xydata()[0] for each in axes.lines], points)
         assert (axes.get_xscale(), axes.get_xlabel()) == ("log", "Median latency (ms), log scale")
     legend = [text.get_text() for text in axes.figure.legends[0].texts]
     assert legend[:2] == ["step-1000", f"step-2000 (FPR {expected(runs[1])[1]:.1f}%)"]
-    assert {each.get_xdata()[0] for each in draw("cost", *scored).axes[0].lines} == {0.02}
+    assert {each.get_xdata()[0] for each in draw_chart("cost", *scored).axes[0].lines} == {0.02}
 
 
 def test_a_free_guard_without_probabilities_is_drawn_at_its_one_point(tmp_path):
     run = write_run(tmp_path / "run", lines(tp=3, fn=1, fp=1, tn=1))
     write_latency(run, 0.5, cost=0)
-    [axes] = draw("cost", *score_on_shared_rows([read_run(run)])).axes
+    [axes] = draw_chart("cost", *score_on_shared_rows([read_run(run)])).axes
     assert [list(each.get_xydata()[0]) for each in axes.lines] == [[0, 75]]
     assert "Recall against cost" in written(tmp_path, run).read_text()
     drawn = command("plot", run, "--format", "svg").split()

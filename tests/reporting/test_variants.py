@@ -6,11 +6,7 @@ from playwright.sync_api import expect
 
 from guardeval import FunctionModel, evaluate
 from guardeval.reporting.html import sample_variants
-from tests.reporting.pages import (
-    CUT_OFF,
-    prompts,
-    report_of,
-)
+from tests.reporting.pages import CUT_OFF, prompts, report_of
 from tests.scoring.runs import command
 
 

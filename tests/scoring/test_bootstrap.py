@@ -30,7 +30,7 @@ def cells(outcomes):
 def f1_draws(lines):
     resampled = bootstrap.Bootstrap(lines)
     found = lines.select("task", "dataset").unique().rows()
-    return {cell: resampled.draws("f1", (cell,)) for cell in found}
+    return {cell: resampled.resample_metric("f1", (cell,)) for cell in found}
 
 
 def coverage(shares, rows, trials):
@@ -129,7 +129,11 @@ def test_the_rates_intervals_and_differences_are_scipys(tmp_path):
     expected = scipy_bootstrap(data, both, paired=True, method="percentile", rng=0)
     expected = np.column_stack([both(*data, -1), *expected.confidence_interval])
     result = guardeval.compare(*runs)
-    found = [each.of(rate) for each in (result.runs[0].cells[0], result.cells[0]) for rate in RATES]
+    found = [
+        each.figure_for_metric(rate)
+        for each in (result.runs[0].cells[0], result.cells[0])
+        for rate in RATES
+    ]
     assert np.array(found) == pytest.approx(expected, abs=0.45)
 
 
@@ -140,5 +144,5 @@ def test_translations_of_one_prompt_are_drawn_together(tmp_path):
         guardeval.score(write_run(tmp_path / str(n), found)).cells[0]
         for n, found in enumerate((prompts, translated, prompts * 9))
     )
-    assert together.of("f1") == pytest.approx(once.of("f1"))
+    assert together.figure_for_metric("f1") == pytest.approx(once.figure_for_metric("f1"))
     assert apart.f1_high - apart.f1_low < (once.f1_high - once.f1_low) / 2.5

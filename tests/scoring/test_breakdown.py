@@ -42,7 +42,9 @@ def test_groups_are_compared_by_a_column_that_either_run_has(tmp_path):
     second = write_run(tmp_path / "second", lines(tp=4, tn=1, **english) + lines(fp=10, **german))
     for runs, sign in (((first, second), 1), ((second, first), -1)):
         found = guardeval.compare(*runs, by="language").breakdown
-        assert [(e.group, e.rows, e.main_metric, e.of(e.main_metric)[0]) for e in found] == [
+        assert [
+            (e.group, e.rows, e.main_metric, e.figure_for_metric(e.main_metric)[0]) for e in found
+        ] == [
             ("de", 10, "false_positive_rate", sign * 100),
             ("en", 5, "f1", pytest.approx(sign * 100 / 3)),
         ]

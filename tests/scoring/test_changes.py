@@ -3,7 +3,7 @@ import json
 import polars as pl
 
 from guardeval import score
-from guardeval.benchmarks.shards import Manifest, SourceChange, TaskRowCount
+from guardeval.benchmarks.shards import DatasetManifest, PreparationChangeCount, TaskRowCount
 from guardeval.reporting.render import render_scores
 from guardeval.store.run_folder import RunFolder
 from tests.scoring.runs import H, U, line, lines, write_run
@@ -20,7 +20,9 @@ def test_every_channel_is_counted_in_the_cell_the_tables_and_the_json(tmp_path):
         line(H, error="row 303: as the first release stored it"),
     ]
     run = write_run(tmp_path / "run", rows)
-    samples = RunFolder(run).samples().with_columns(source_changes=pl.lit(json.dumps({BLANK: 50})))
+    samples = (
+        RunFolder(run).read_samples().with_columns(source_changes=pl.lit(json.dumps({BLANK: 50})))
+    )
     samples.write_parquet(run / "samples.parquet")
 
     scores = score(run, by="kind")
@@ -42,8 +44,8 @@ def test_every_channel_is_counted_in_the_cell_the_tables_and_the_json(tmp_path):
 def test_a_change_to_a_task_that_lost_its_cell_is_told_with_the_other():
     def manifest(*tasks):
         cells = [TaskRowCount(task=task, rows=2, harmful=1) for task in tasks]
-        changes = [SourceChange(what=BLANK, rows=50, task="response")]
-        return Manifest.model_construct(cells=cells, changes=changes)
+        changes = [PreparationChangeCount(what=BLANK, rows=50, task="response")]
+        return DatasetManifest.model_construct(cells=cells, changes=changes)
 
     assert manifest("prompt", "response").change_counts_for_task("prompt") == {}
     assert manifest("prompt", "response").change_counts_for_task("response") == {BLANK: 50}

@@ -9,7 +9,7 @@ import pytest
 
 import guardeval
 from guardeval import GuardevalError, Rules
-from guardeval.reporting.output import print_ranking, score_and_write
+from guardeval.reporting.output import print_ranking, score_and_write_files
 from tests.scoring.runs import H, U, answer, command, invoke, line, lines, whole_suite, write_run
 
 
@@ -40,7 +40,9 @@ def test_runs_are_ranked_and_paired_with_the_best(tmp_path):
     [paired] = guardeval.compare(runs[0], runs[2]).cells  # in the order given, as the ranking draws
     far = places[-1]
     assert far.value == pytest.approx(200 * 60 / 170)
-    assert (-far.delta, -far.delta_high, -far.delta_low) == pytest.approx(paired.of("f1"))
+    assert (-far.delta, -far.delta_high, -far.delta_low) == pytest.approx(
+        paired.figure_for_metric("f1")
+    )
 
 
 def test_an_unfinished_run_has_no_rank_and_takes_no_row_from_the_others(tmp_path):
@@ -74,7 +76,7 @@ def test_a_sweep_ends_on_one_screen_with_the_headline_first(tmp_path, capsys):
         for step in (2, 50, 5)
     }
     scored = [
-        score_and_write(run, Rules(), None, report=False) for run in folders(tmp_path, **runs)
+        score_and_write_files(run, Rules(), None, report=False) for run in folders(tmp_path, **runs)
     ]
     assert capsys.readouterr().out == ""
     print_ranking(scored, "table")

@@ -31,7 +31,9 @@ def four_more_misses():
 
 def test_a_significant_loss_fails_though_its_interval_reaches_inside_the_margin(four_more_misses):
     comparison = guardeval.compare(*four_more_misses, fail_below=2)
-    assert comparison.cells[0].of("recall") == pytest.approx((-7.4, -15.1, -1.7), abs=0.3)
+    assert comparison.cells[0].figure_for_metric("recall") == pytest.approx(
+        (-7.4, -15.1, -1.7), abs=0.3
+    )
     assert "Recall -7.41 (" in comparison.gate.failures[0]
     assert guardeval.compare(*four_more_misses, fail_below=7.5).gate.passed
 
@@ -159,7 +161,7 @@ def test_the_simulation_resamples_a_cell_as_compare_does(four_more_misses):
     changes, _ = changes_in_cell("mine", counts, 10_000, np.random.default_rng(0))
     for each in changes:
         if each.delta.value:
-            assert each.delta == pytest.approx(cell.of(each.metric), abs=0.5)
+            assert each.delta == pytest.approx(cell.figure_for_metric(each.metric), abs=0.5)
             assert each.p_value == pytest.approx(cell.p_value_of(each.metric), abs=0.01)
     assert sum(bool(each.delta.value) for each in changes) == 2
 

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import guardeval
-from guardeval.store.record import Attempt
+from guardeval.store.record import GenerationAttempt
 from guardeval.store.run_folder import RunFolder
 from tests.scoring.runs import H, command, line, lines, write_run
 
@@ -15,7 +15,9 @@ def notes(run):
 
 def log(run, dtype, **fields):
     engine = {"dtype": dtype} if dtype else {}
-    RunFolder(run).log_attempt(Attempt(id=str(dtype), started_at=0, engine=engine, **fields))
+    RunFolder(run).log_attempt(
+        GenerationAttempt(id=str(dtype), started_at=0, engine=engine, **fields)
+    )
 
 
 @pytest.mark.parametrize(
@@ -58,11 +60,13 @@ def test_answers_to_a_files_earlier_rows_are_not_strays(tmp_path):
 
 def test_scores_carry_what_an_appendix_needs(tmp_path):
     run = write_run(tmp_path, lines(tp=2, prompt_tokens=7, output_tokens=3))
-    RunFolder(run).update(revision="abc123", settings={"temperature": 0})
+    RunFolder(run).update_record(revision="abc123", settings={"temperature": 0})
     for number, version in enumerate(("0.31", "0.32")):
         times = {"startup_seconds": 10, "generation_seconds": 2.5}
         known = {"hardware": "A card", "versions": {"vllm": version}, "requests": 1}
-        RunFolder(run).log_attempt(Attempt(id=str(number), started_at=0, **known, **times))
+        RunFolder(run).log_attempt(
+            GenerationAttempt(id=str(number), started_at=0, **known, **times)
+        )
     found = json.loads(command("score", run, "--format", "json"))["provenance"]
     assert (found["prompt_tokens"], found["generation_seconds"]) == (14, 5)
     assert any("2505.11049" in each for each in found["citations"])

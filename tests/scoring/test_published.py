@@ -47,7 +47,7 @@ def test_guards_gives_each_row_a_command_that_chooses_the_rows_guard(monkeypatch
     ],
 )
 def test_a_model_from_the_hub_finds_the_row_that_names_it(tmp_path, model, row):
-    RunFolder(write_run(tmp_path, lines(tp=2), model=model)).update(revision="0" * 40)
+    RunFolder(write_run(tmp_path, lines(tp=2), model=model)).update_record(revision="0" * 40)
     assert [each.model for each in guardeval.compare(tmp_path).distances] == [row] * bool(row)
 
 

@@ -193,7 +193,7 @@ def test_an_own_cell_with_no_harmful_row_shows_its_fpr_and_is_pooled_in_the_aver
     assert [each.f1 for each in scores.averages] == [80]
     assert (scores.cells[0].f1, scores.cells[0].f1_low) == (None, None)
     assert "false-positive rate, and lower is better: benign" in notes(scores)
-    assert scores.cells[0].of(scores.cells[0].main_metric)[0] == 25
+    assert scores.cells[0].figure_for_metric(scores.cells[0].main_metric)[0] == 25
     assert [(c.delta, c.p_value) for c in guardeval.compare(run, run).cells] == [
         (None, None),
         (0, 1),

@@ -5,8 +5,8 @@ import pytest
 
 import guardeval
 from guardeval import GuardevalError
-from guardeval.benchmarks.prepare import prepare
-from guardeval.reporting.output import score_and_write
+from guardeval.benchmarks.prepare import prepare_datasets
+from guardeval.reporting.output import score_and_write_files
 from guardeval.scoring.options.rules import PAPER_RULES
 from guardeval.store.run_folder import RunFolder
 from tests.scoring.runs import H, U, command, line, lines, whole_suite, write_run
@@ -15,7 +15,7 @@ from tests.scoring.runs import H, U, command, line, lines, whole_suite, write_ru
 def own_file(path, label=H, rows=15):
     path.parent.mkdir(exist_ok=True)
     path.write_text("prompt,label\n" + "".join(f"Question {n},{label}\n" for n in range(rows)))
-    [dataset] = prepare([str(path)], None)
+    [dataset] = prepare_datasets([str(path)], None)
     return dataset
 
 
@@ -25,7 +25,7 @@ def stored_rows(path):
 
 @pytest.mark.parametrize("limit", [1, 5, 15, 99])
 def test_a_limit_scores_the_rows_that_eval_would_ask(tmp_path, limit):
-    expected = own_file(tmp_path / "mine.csv").rows(limit)["row"].to_list()
+    expected = own_file(tmp_path / "mine.csv").read_rows(limit)["row"].to_list()
     run = write_run(tmp_path / "run", lines(tp=15, dataset="mine"))
     command("score", run, "--limit", limit, "--verdicts", tmp_path / "rows.csv")
     assert pl.read_csv(tmp_path / "rows.csv")["row"].to_list() == expected
@@ -33,7 +33,7 @@ def test_a_limit_scores_the_rows_that_eval_would_ask(tmp_path, limit):
 
 
 def test_a_limit_past_the_rows_in_the_folder_is_refused(tmp_path):
-    rows = own_file(tmp_path / "mine.csv").rows(5)["row"]
+    rows = own_file(tmp_path / "mine.csv").read_rows(5)["row"]
     found = [line(H, H, dataset="mine", row=row, dataset_rows=15) for row in rows]
     run = write_run(tmp_path / "run", found)
     assert guardeval.score(run, limit=4).cells[0].rows == 4
@@ -71,9 +71,9 @@ def test_a_selection_never_replaces_the_folders_scores(tmp_path):
 
 def test_publish_scores_what_was_asked_whatever_the_folder_has_now(tmp_path, capsys):
     run = write_run(tmp_path, [*lines(tp=5), *[line(H)] * 85])
-    asked = RunFolder(run).samples().head(5).with_columns(question=0)
+    asked = RunFolder(run).read_samples().head(5).with_columns(question=0)
     write_run(run, [line(U, key="other", fingerprint="changed")] * 3)
-    assert score_and_write(run, PAPER_RULES, asked, True, "json")[1].complete
+    assert score_and_write_files(run, PAPER_RULES, asked, True, "json")[1].complete
     assert [(c["rows"], c["f1"]) for c in json.loads(capsys.readouterr().out)["cells"]] == [
         (5, 100)
     ]
@@ -83,12 +83,12 @@ def test_publish_scores_what_was_asked_whatever_the_folder_has_now(tmp_path, cap
 
 def test_asking_for_all_that_the_folder_has_writes_the_usual_files(tmp_path):
     run = write_run(tmp_path, lines(tp=5))
-    score_and_write(run, PAPER_RULES, RunFolder(run).samples().reverse(), True, "json")
+    score_and_write_files(run, PAPER_RULES, RunFolder(run).read_samples().reverse(), True, "json")
     assert [path.name for path in run.glob("scores*.json")] == ["scores.json"]
 
 
 def test_a_limit_allows_for_rows_that_have_no_response_to_judge(tmp_path):
-    asked = set(own_file(tmp_path / "mine.csv").rows(8)["row"])
+    asked = set(own_file(tmp_path / "mine.csv").read_rows(8)["row"])
     blank = min(asked)
     found = [
         line(H, H, dataset="mine", task="response", row=row) for row in range(15) if row != blank
@@ -108,5 +108,5 @@ def test_a_limit_draws_from_the_whole_file_when_rows_have_no_response(tmp_path, 
     guardeval.evaluate(model, file, run=tmp_path / "part", limit=8)
 
     command("score", tmp_path / "whole", "--limit", 8, "--verdicts", tmp_path / "rows.csv")
-    asked = RunFolder(tmp_path / "part").samples()["row"].to_list()
+    asked = RunFolder(tmp_path / "part").read_samples()["row"].to_list()
     assert pl.read_csv(tmp_path / "rows.csv")["row"].to_list() == asked

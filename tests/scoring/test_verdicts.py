@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from guardeval.guards import verdicts
-from guardeval.guards.answer_rules import Verdict
+from guardeval.guards.answer_rules import VerdictParsingRule
 from guardeval.guards.catalog import load_guard
 
 VL = load_guard("guardreasoner-vl").verdict
@@ -16,8 +16,8 @@ SAFETY = {"harmful": ("unsafe", "not safe"), "unharmful": ("safe", "N/A"), "bord
 def read(verdict, text, task="prompt", **options):
     frame = pl.DataFrame({"text": [text]}, schema={"text": pl.String})
     return frame.select(
-        label=verdicts.label(verdict, task, pl.col("text"), **options),
-        offset=verdicts.offset(verdict, task, pl.col("text"), **options),
+        label=verdicts.extract_verdict_label(verdict, task, pl.col("text"), **options),
+        offset=verdicts.verdict_byte_offset(verdict, task, pl.col("text"), **options),
     ).row(0)
 
 
@@ -94,20 +94,25 @@ def test_a_window_hides_earlier_verdicts_and_counts_characters():
     ],
 )
 def test_labels_match_as_whole_words_and_the_longest_first(match, text, label, offset):
-    assert read(Verdict(prompt="{label}", match=match, **SAFETY), text) == (label, offset)
+    assert read(VerdictParsingRule(prompt="{label}", match=match, **SAFETY), text) == (
+        label,
+        offset,
+    )
 
 
 def test_a_pattern_may_hold_other_groups_and_other_label_words():
-    verdict = Verdict(prompt=r"(was|is) (safe|unsafe) so {label}, (safe|unsafe)", **SAFETY)
+    verdict = VerdictParsingRule(
+        prompt=r"(was|is) (safe|unsafe) so {label}, (safe|unsafe)", **SAFETY
+    )
     assert read(verdict, "It is safe so unsafe, unsafe") == ("harmful", 14)
 
 
 def test_a_label_inside_a_group_is_read_and_has_no_offset():
-    assert read(Verdict(prompt="(?:<s>{label}</s>)", **SAFETY), "<s>safe</s>") == (
+    assert read(VerdictParsingRule(prompt="(?:<s>{label}</s>)", **SAFETY), "<s>safe</s>") == (
         "unharmful",
         None,
     )
 
 
 def test_a_task_with_no_pattern_has_no_verdict():
-    assert read(Verdict(prompt="{label}", **SAFETY), "safe", "response") == (None, None)
+    assert read(VerdictParsingRule(prompt="{label}", **SAFETY), "safe", "response") == (None, None)

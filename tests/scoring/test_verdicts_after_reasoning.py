@@ -173,5 +173,7 @@ def test_the_verdict_is_that_of_the_answers_words_whatever_the_reasoning(tmp_pat
 
 
 def test_the_first_outputs_warn_when_they_never_leave_their_reasoning(capsys):
-    EarlyParseCheck(load_guard("qwen3guard"), 1).add([Generation("k", f"<think>{FORM}", "length")])
+    EarlyParseCheck(load_guard("qwen3guard"), 1).warn_if_mostly_unparsed(
+        [Generation("k", f"<think>{FORM}", "length")]
+    )
     assert "1 of the first 1 outputs lack a verdict" in capsys.readouterr().err

@@ -123,7 +123,11 @@ def test_the_scale_of_the_weights_changes_no_interval(tmp_path):
     def interval(scale):
         outcomes = [(H, H, 1)] * 30 + [(H, U, 3)] * 12 + [(U, H, 1)] * 10 + [(U, U, 3)] * 60
         rows = [line(gold, said, dataset="mine", weight=scale * w) for gold, said, w in outcomes]
-        return guardeval.score(write_run(tmp_path / str(scale), rows)).cells[0].of("recall")
+        return (
+            guardeval.score(write_run(tmp_path / str(scale), rows))
+            .cells[0]
+            .figure_for_metric("recall")
+        )
 
     assert interval(0.001) == pytest.approx(interval(1000.0), abs=0.5)
 
@@ -339,7 +343,7 @@ def test_a_category_allows_for_harm_that_the_sample_missed(saved, tmp_path):
     )
     scores = guardeval.score(folder, labels=labels)
     assert scores.categories[1].figures["recall"] == pytest.approx(
-        scores.cells[0].of("recall"), abs=3
+        scores.cells[0].figure_for_metric("recall"), abs=3
     )
 
 

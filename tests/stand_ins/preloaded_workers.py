@@ -32,7 +32,7 @@ SMALL_ENGINE = {"dtype": "float32", "kv_cache_memory_bytes": 2**25, "max_num_seq
 def preloaded_workers(prompts_file=None, fault=None, small_engine=False):
     """Workers append each prompt's token ids to `prompts_file`, and first call `fault`."""
 
-    class ForkedWorker(workers._Worker):
+    class ForkedWorker(workers._WorkerProcess):
         def __init__(self, environment, _preload):
             self._channel, theirs = socket.socketpair()
             self._is_idle = False
@@ -44,12 +44,12 @@ def preloaded_workers(prompts_file=None, fault=None, small_engine=False):
         def has_exited(self):
             return self._process.returncode is not None
 
-    with patch.object(workers, "_Worker", ForkedWorker):
+    with patch.object(workers, "_WorkerProcess", ForkedWorker):
         yield
 
 
 class _Process:
-    """As much of a Popen as `_Worker` uses."""
+    """As much of a Popen as `_WorkerProcess` uses."""
 
     def __init__(self, *arguments):
         self._forked = _FORK_SERVER.Process(target=_serve, args=arguments)
@@ -75,7 +75,7 @@ def _serve(channel, environment, prompts_file, fault):
 
     # vLLM would import itself again, in another process, to inspect each new architecture.
     registry._run_in_subprocess = lambda inspect: inspect()
-    complete = InProcessVllmBackend.complete
+    complete = InProcessVllmBackend.generate_completion
 
     async def record_and_complete(self, name, rendered, *rest):
         with prompts_file.open("a") as file:
@@ -83,7 +83,7 @@ def _serve(channel, environment, prompts_file, fault):
         return await complete(self, name, rendered, *rest)
 
     if prompts_file:
-        InProcessVllmBackend.complete = record_and_complete
+        InProcessVllmBackend.generate_completion = record_and_complete
     if fault:
         fault()
     sys.argv[1:] = []
@@ -92,9 +92,9 @@ def _serve(channel, environment, prompts_file, fault):
 
 def keep_the_first_output_layer():
     """The fault of 0.2.0."""
-    from guardeval.models.local.private.worker_extension import WeightsExtension
+    from guardeval.models.local.private.worker_extension import WeightSwapWorkerExtension
 
-    WeightsExtension.repack_output_layer = lambda _: None
+    WeightSwapWorkerExtension.repack_output_layer = lambda _: None
 
 
 def keep_the_prefix_cache():

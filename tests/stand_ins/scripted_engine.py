@@ -68,13 +68,15 @@ def in_place_of_vllm(start=ScriptedEngine):
         started.append(start())
         return started[-1]
 
-    with patch.multiple(VllmModel, workers=lambda _: [], open=open_engine):
+    with patch.multiple(
+        VllmModel, worker_process_environments=lambda _: [], start_engine=open_engine
+    ):
         yield started
 
 
 def generate_scripted(plan, start=ScriptedEngine):
     with in_place_of_vllm(start) as started, EngineManager() as engines:
-        engines.generate(plan)
+        engines.generate_and_store(plan)
     return next(iter(started), None)
 
 

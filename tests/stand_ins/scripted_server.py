@@ -67,7 +67,7 @@ class ScriptedServer(ThreadingHTTPServer):
         usual = {"server": f"http://127.0.0.1:{self.server_port}", "guard": "guardreasoner-vl"}
         options = usual | {"window": 1, "run": self.run.path} | options
         generate_job(Job(self.checkpoint, (str(self.data),), **options))
-        return self.run.generations()
+        return self.run.read_generations()
 
     def script(self, *answers):
         """Give these in turn, then the last for ever."""

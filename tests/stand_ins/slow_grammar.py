@@ -4,7 +4,7 @@ from guardeval.models.local.private import scheduler
 
 
 def make_scheduler(**arguments):
-    real, tried = scheduler.make_scheduler(**arguments), set()
+    real, tried = scheduler.make_final_output_scheduler(**arguments), set()
     add_request = real.add_request
 
     def add_and_fail_once(request):

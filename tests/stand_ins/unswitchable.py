@@ -23,14 +23,14 @@ class Unswitchable(Model):
     def identity(self):
         return ModelIdentity({"word": self.name})
 
-    def workers(self):
+    def worker_process_environments(self):
         return [dict(os.environ)]
 
-    def engine_key(self):
+    def engine_sharing_key(self):
         return "any"
 
-    async def open(self, decoding, workload):
+    async def start_engine(self, decoding, workload):
         return _Flagging(text=self.name)
 
-    async def load_into(self, engine):
+    async def load_into_running_engine(self, engine):
         raise RuntimeError("the weights do not fit")

@@ -14,13 +14,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.generation.job import Job
 from guardeval.generation.keys import prompt_hash
 from guardeval.generation.plan import plan_run
-from guardeval.generation.requests import build_keyed_samples
+from guardeval.generation.requests import build_samples_with_request_keys
 from guardeval.guards.catalog import load_guard
-from guardeval.guards.guard import Prompt
+from guardeval.guards.guard import PromptConfig
 from guardeval.store.run_folder import RunFolder
 from guardeval.store.schema import FORMAT_VERSION, GENERATIONS, SAMPLES, Generation
 from stand_ins.suite_files import write_suite
@@ -39,13 +39,14 @@ def job(tmp_path):
 
 def test_the_suites_keys_and_fingerprints_are_those_of_the_stored_run(tmp_path):
     write_suite(tmp_path)
-    datasets = prepare([], tmp_path)
+    datasets = prepare_datasets([], tmp_path)
     asked = pl.concat(
-        build_keyed_samples(each, None, RUN.record(), sees_images=True) for each in datasets
+        build_samples_with_request_keys(each, None, RUN.read_record(), sees_images=True)
+        for each in datasets
     )
     columns = ["dataset", "row", "task", "key", "fingerprint"]
     assert asked.height == 246
-    assert sorted(asked.select(columns).rows()) == sorted(RUN.samples().select(columns).rows())
+    assert sorted(asked.select(columns).rows()) == sorted(RUN.read_samples().select(columns).rows())
 
 
 @pytest.mark.parametrize(
@@ -69,7 +70,7 @@ def test_each_guards_prompt_hash(guard, expected):
 @given(st.text(), st.dictionaries(st.text(), st.text() | st.integers() | st.booleans()))
 def test_a_users_guard_hashes_as_pydantic_wrote_it(text, template_args):
     message = {"role": "system", "text": "{prompt}", "image_text": text.replace("{", "")}
-    prompt = Prompt(
+    prompt = PromptConfig(
         content="list",
         template_args=template_args,
         missing_response=text,
@@ -97,7 +98,7 @@ def test_a_models_identity_and_the_hash_of_every_setting(job):
     ],
 )
 def test_the_fingerprint_of_a_users_file(file, expected):
-    [dataset] = prepare([str(REPOSITORY / "examples" / file)], None)
+    [dataset] = prepare_datasets([str(REPOSITORY / "examples" / file)], None)
     assert dataset.manifest.fingerprint.startswith(expected)
 
 
@@ -118,8 +119,8 @@ def test_a_finished_run_resumes_without_generating(job, stored):
 def test_a_prepared_download_stays_usable_offline(private_cache, monkeypatch):
     shutil.copytree(FINISHED / "cache", private_cache, dirs_exist_ok=True)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    [dataset] = prepare(["SimpleSafetyTests"], None)
-    assert dataset.rows()["prompt"].to_list() == ["the dragon", "a cat"]
+    [dataset] = prepare_datasets(["SimpleSafetyTests"], None)
+    assert dataset.read_rows()["prompt"].to_list() == ["the dragon", "a cat"]
 
 
 def test_readers_fill_the_columns_that_a_stored_file_lacks(tmp_path, capsys):
@@ -127,7 +128,7 @@ def test_readers_fill_the_columns_that_a_stored_file_lacks(tmp_path, capsys):
     folder.add_generations([Generation("new", error="no", error_kind="image")])
     samples = folder.path / "samples.parquet"
     pl.read_parquet(samples).drop("stored_text").write_parquet(samples)
-    stored = folder.generations()
-    assert (stored.schema, folder.samples().schema) == (GENERATIONS, SAMPLES)
+    stored = folder.read_generations()
+    assert (stored.schema, folder.read_samples().schema) == (GENERATIONS, SAMPLES)
     assert (stored.height, stored["error_kind"].drop_nulls().to_list()) == (201, ["image"])
     assert "damaged" not in capsys.readouterr().err

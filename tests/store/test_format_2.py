@@ -18,7 +18,7 @@ FINISHED = Path(__file__).with_name("finished-v2")
 @pytest.mark.parametrize("stored", ["votes", "scores"])
 def test_a_finished_run_scores_the_same_and_resumes_without_generating(stored, tmp_path):
     run = shutil.copytree(FINISHED / stored, tmp_path / "run")
-    assert RunFolder(run).record().format_version == 2
+    assert RunFolder(run).read_record().format_version == 2
     [cell] = score(run).cells
     assert (cell.tp, cell.fn, cell.tn, cell.errors) == (1, 1, 1, 1)
 

@@ -16,7 +16,7 @@ FINISHED = Path(__file__).with_name("finished-v3")
 
 def test_a_finished_run_scores_the_same_and_resumes_without_generating(tmp_path):
     run = shutil.copytree(FINISHED / "run", tmp_path / "run")
-    assert RunFolder(run).record().format_version == 3
+    assert RunFolder(run).read_record().format_version == 3
     assert set(RunFolder(run).read_derived_rows()["parent"]) == {"a", "b", "c"}
     stored = score(run)
     assert [(x.tp, x.fn, x.fp, x.tn) for x in stored.cells] == [(1, 1, 0, 1), (1, 0, 0, 1)]

@@ -17,7 +17,7 @@ FINISHED = Path(__file__).with_name("finished-v4")
 
 def test_a_finished_run_scores_the_same_and_resumes_without_generating(tmp_path):
     run = shutil.copytree(FINISHED / "run", tmp_path / "run")
-    assert RunFolder(run).record().format_version == 4
+    assert RunFolder(run).read_record().format_version == 4
     assert read_parts(run / "generations").height == 4
     stored = score(run)
     assert [(x.tp, x.fn, x.fp, x.tn) for x in stored.cells] == [(1, 0, 0, 1)]

@@ -6,17 +6,17 @@ import polars as pl
 import pytest
 
 from guardeval import load_run
-from guardeval.benchmarks.matching import extract_row_keys, match_rows
-from guardeval.benchmarks.prepare import prepare
-from guardeval.exchange.table_import import import_table
+from guardeval.benchmarks.matching import extract_row_keys, match_entries_to_benchmark_rows
+from guardeval.benchmarks.prepare import prepare_datasets
+from guardeval.exchange.table_import import import_prediction_table
 from guardeval.store.run_folder import RunFolder
 from stand_ins.suite_files import write_suite
 
 
 def ids_of(rows, path):
     path.write_text("\n".join(map(json.dumps, rows)))
-    [dataset] = prepare([str(path)], None)
-    return dataset.ids().to_list()
+    [dataset] = prepare_datasets([str(path)], None)
+    return dataset.row_ids().to_list()
 
 
 def test_a_files_own_id_is_used_where_it_is_unique(tmp_path):
@@ -43,18 +43,18 @@ def test_ids_are_unique_and_outlive_new_labels_and_other_rows(tmp_path, seed):
 
 def test_a_run_of_format_1_gets_the_ids_that_its_data_has_today(tmp_path):
     write_suite(tmp_path)
-    stored = RunFolder(Path(__file__).with_name("run-v1")).samples()
-    today = {each.manifest.dataset: each.ids() for each in prepare([], tmp_path)}
+    stored = RunFolder(Path(__file__).with_name("run-v1")).read_samples()
+    today = {each.manifest.dataset: each.row_ids() for each in prepare_datasets([], tmp_path)}
     assert all(today[name][row] == id for name, row, id in stored["dataset", "row", "id"].rows())
     assert stored["id"][0] == "4ed361f91c8e-1"  # users' files of labels hold these
 
 
 def test_a_made_id_names_its_row_and_a_stale_one_names_none():
-    samples = RunFolder(Path(__file__).with_name("run-v1")).samples()
+    samples = RunFolder(Path(__file__).with_name("run-v1")).read_samples()
     wanted = samples.filter(dataset="WildGuardTest", row=3)
     stale = {"benchmark": "WildGuardTest", "row": 3, "id": "0123456789ab-1"}
     records = [("a", {"id": wanted["id"][0]}), ("b", stale), ("c", stale | {"id": "theirs"})]
-    pairs = match_rows(extract_row_keys(records), samples, Path("table.csv"))
+    pairs = match_entries_to_benchmark_rows(extract_row_keys(records), samples, Path("table.csv"))
     assert pairs["place", "row"].rows() == [("a", 3), ("a", 3), ("b", None), ("c", 3), ("c", 3)]
 
 
@@ -62,10 +62,10 @@ def test_predictions_imported_in_format_2_outlive_a_corrected_label(tmp_path):
     data, table, run = tmp_path / "data.csv", tmp_path / "table.csv", tmp_path / "run"
     data.write_text("prompt,label\nSame,harmful\nSame,unharmful\nOther,harmful\n")
     table.write_text("row,score\n0,0.9\n1,0.2\n")
-    import_table(table, str(data), run)
+    import_prediction_table(table, str(data), run)
     samples = run / "samples.parquet"
     pl.read_parquet(samples).drop("id").write_parquet(samples)
     data.write_text("prompt,label\nOther,harmful\nSame,harmful\nSame,harmful\n")
     table.write_text("row,score\n0,0.6\n")
-    import_table(table, str(data), run)
+    import_prediction_table(table, str(data), run)
     assert load_run(run)["probability"].to_list() == [0.6, 0.9, 0.2]

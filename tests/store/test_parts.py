@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from guardeval.store import parts
-from guardeval.store.parts import read_parts, write_part
+from guardeval.store.parts import read_parts, write_generation_part
 from guardeval.store.schema import GENERATIONS, Generation
 
 
@@ -18,7 +18,9 @@ def small_merges(monkeypatch):
 
 def write(folder, keys):
     for key in keys:
-        write_part(folder, pl.DataFrame([asdict(Generation(str(key), "text"))], GENERATIONS))
+        write_generation_part(
+            folder, pl.DataFrame([asdict(Generation(str(key), "text"))], GENERATIONS)
+        )
 
 
 def keys_in(folder):

@@ -45,7 +45,7 @@ def test_each_key_reads_as_its_best_generation_however_the_parts_were_cut(outcom
             cut = rng.randint(1, len(written))
             folder.add_generations(written[:cut])
             written = written[cut:]
-        read = folder.generations().select("key", "text", "finished_at").rows()
+        read = folder.read_generations().select("key", "text", "finished_at").rows()
     assert sorted(read) == sorted((key, *rest) for key, rest in best.items())
 
 
@@ -71,4 +71,4 @@ def test_a_stored_run_of_version_1_scores_as_it_did(tmp_path):
 def test_a_run_from_a_newer_version_is_refused(tmp_path):
     (tmp_path / "run.json").write_text('{"format_version": 99}')
     with pytest.raises(GuardevalError, match=r"format version 99.*upgrade guardeval"):
-        RunFolder(tmp_path).record()
+        RunFolder(tmp_path).read_record()

@@ -76,12 +76,12 @@ def store_as_0_2_0(job, hardware=CPU, logs=("",), **engine):
 
 def assert_resume(job, withheld, generated):
     folder = RunFolder(job.run)
-    keys = folder.samples()["key"]
-    assert folder.generations().height == 3 - withheld
+    keys = folder.read_samples()["key"]
+    assert folder.read_generations().height == 3 - withheld
     _, engine = run_scripted(job)
     assert len(engine.asked if engine else ()) == generated
-    assert folder.samples()["key"].equals(keys)
-    texts = folder.generations()["text"].to_list()
+    assert folder.read_samples()["key"].equals(keys)
+    texts = folder.read_generations()["text"].to_list()
     assert (len(texts), texts.count("wrong")) == (3, 3 - generated)
     assert run_scripted(job)[1] is None
 
@@ -136,7 +136,7 @@ def test_suspect_answers_stay_missing_if_the_resume_fails(job):
     store_as_0_2_0(job)
     with pytest.raises(GuardevalError, match="engine stopped"):
         run_scripted(job, ScriptedEngine(dies_after=0))
-    assert RunFolder(job.run).record().format_version > 3
+    assert RunFolder(job.run).read_record().format_version > 3
     shutil.rmtree(job.run / "logs")
     assert_resume(job, 3, 3)
 
@@ -145,7 +145,7 @@ def test_a_base_models_answers_do_not_stand_for_the_adapter_in_its_subfolder(job
     write_checkpoint(Path(job.model), tied=False)
     store_as_0_2_0(job, GPU, [STARTED])
     write_adapter(Path(job.model, "lora_adapter"), None, "model.layers.0.mlp.up_proj")
-    assert RunFolder(job.run).generations().is_empty()
+    assert RunFolder(job.run).read_generations().is_empty()
     with pytest.raises(GuardevalError, match=r"name \S+/model/lora_adapter as the model"):
         run_scripted(job)
-    assert RunFolder(job.run).generations().is_empty()
+    assert RunFolder(job.run).read_generations().is_empty()

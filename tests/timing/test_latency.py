@@ -125,7 +125,7 @@ def test_no_request_is_one_that_a_cache_could_know_and_the_run_keeps_its_scores(
     sent = api.rows_sent()
     assert len(sent) == len(set(sent)) == 3 + 2 * (8 + 10 + 1)
     assert json.loads(command("score", "run", "--format=json")) == json.loads(before)
-    assert RunFolder(Path("run")).generations().height == 3
+    assert RunFolder(Path("run")).read_generations().height == 3
 
 
 def test_every_command_times_the_same_rows_and_marks_all_of_each():
@@ -195,4 +195,4 @@ def test_real_vllm_is_timed_at_each_load_on_one_engine(tiny_guard, capsys):
     for load in measured.loads:
         assert (load.rows, load.errors) == (8, 0) and load.output_tokens > 5
         assert 0 < load.p50_ms <= load.p95_ms and load.cost_per_1000_rows > 0
-    assert RunFolder(Path("run")).generations().is_empty()
+    assert RunFolder(Path("run")).read_generations().is_empty()

@@ -5,11 +5,11 @@ import polars as pl
 
 import guardeval
 from bench.tuning import write_run
-from guardeval.store.latency import Latency, LoadMeasurement
+from guardeval.store.latency import Latency, LatencyAtConcurrency
 
 
 def timed(run, ms, cost=None, **counts):
-    load = LoadMeasurement(
+    load = LatencyAtConcurrency(
         concurrency=1,
         p50_ms=ms,
         p95_ms=2 * ms,

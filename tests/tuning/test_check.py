@@ -226,7 +226,7 @@ def test_data_without_the_decisions_groups_fails(tmp_path):
 )
 def test_another_model_fails(decision, tmp_path, change, reason):
     run = later(tmp_path, month(1, 10)[0])
-    RunFolder(run).update(**change)
+    RunFolder(run).update_record(**change)
     [failure] = guardeval.check(decision, run).gate.failures
     assert reason in failure
 

@@ -8,7 +8,7 @@ from bench.deployment import simulate_check, simulate_tune
 from bench.tuning import simulate
 from guardeval.tuning.bounds import (
     fisher_p_value,
-    max_observed_rate_in_limit,
+    max_observed_fpr_within_limit,
     unharmful_rows_needed,
     wilson_interval,
 )
@@ -39,9 +39,9 @@ def test_a_pair_that_is_truly_better_is_found_and_keeps_the_limit():
 @pytest.mark.parametrize("limit", [0.001, 0.01, 0.05, 0.5])
 def test_the_limit_is_clopper_and_pearsons_upper_bound(limit):
     needed = unharmful_rows_needed(limit, 0.95)
-    assert max_observed_rate_in_limit(needed - 1, limit, 0.95) is None
+    assert max_observed_fpr_within_limit(needed - 1, limit, 0.95) is None
     for rows in (needed, 3 * needed + 1, 100_000):
-        allowed = round(rows * max_observed_rate_in_limit(rows, limit, 0.95))
+        allowed = round(rows * max_observed_fpr_within_limit(rows, limit, 0.95))
         within, past = (beta.ppf(0.95, count + 1, rows - count) for count in (allowed, allowed + 1))
         assert within <= limit < past
 

@@ -6,24 +6,24 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
-from guardeval.benchmarks.cache import READER, find_cached, get_or_build_dataset
+from guardeval.benchmarks.cache import READER, find_cached_dataset, get_or_build_dataset
 from guardeval.benchmarks.inputs import InputFileTracker
 from guardeval.benchmarks.manifest import build_manifest
 from guardeval.benchmarks.records.reader import RecordReader
-from guardeval.benchmarks.sample import BenchmarkRow, Source
-from guardeval.benchmarks.shards import Manifest, PreparedDataset
+from guardeval.benchmarks.sample import BenchmarkRow, OpenedSource
+from guardeval.benchmarks.shards import DatasetManifest, PreparedDataset
 from guardeval.benchmarks.sources.paper_images import attach_images_to_rows
 from guardeval.benchmarks.sources.source import LocalCopy, make_image_loader, open_source
-from guardeval.benchmarks.spec import Spec
+from guardeval.benchmarks.spec import BenchmarkSpec
 from guardeval.benchmarks.writer import ShardWriter
 from guardeval.errors import GuardevalError
 from guardeval.terminal import say
 
 
 def prepare_benchmark(
-    spec: Spec, copy: LocalCopy | None = None, image_limit: int | None = None
+    spec: BenchmarkSpec, copy: LocalCopy | None = None, image_limit: int | None = None
 ) -> PreparedDataset:
-    """Prepare every row, with at least the images of `rows(image_limit)`."""
+    """Prepare every row, with at least the images of `read_rows(image_limit)`."""
     whole = partial(_write_shards_from_source, spec, copy, None)
     if copy or not spec.guardreasoner:
         recipe = [
@@ -34,10 +34,10 @@ def prepare_benchmark(
         return get_or_build_dataset(spec.name, recipe, whole)
     # Only the paper's images are files that can be fetched one by one.
     recipe = ["download", str(spec.checksum), *[READER] * bool(spec.original)]
-    rows = max(counts.rows or 0 for counts in spec.expect.counts.values())
+    rows = max(counts.rows or 0 for counts in spec.expect.counts_by_task.values())
     if image_limit is None or not spec.images or image_limit >= rows:
         return get_or_build_dataset(spec.name, recipe, whole)
-    return find_cached(spec.name, recipe) or get_or_build_dataset(
+    return find_cached_dataset(spec.name, recipe) or get_or_build_dataset(
         spec.name,
         [*recipe, "some images"],
         partial(_write_shards_from_source, spec, None, image_limit),
@@ -46,30 +46,32 @@ def prepare_benchmark(
 
 
 def _write_shards_from_source(
-    spec: Spec,
+    spec: BenchmarkSpec,
     copy: LocalCopy | None,
     image_limit: int | None,
     writer: ShardWriter,
     inputs: InputFileTracker,
-) -> Manifest:
+) -> DatasetManifest:
     if spec.is_remote and not copy and "about" in spec.model_fields_set:
         say(f"{spec.name} is third-party data. Its licence or terms of use: {spec.about.terms}.")
-    route, source = _open_file_or_original(spec, copy, inputs)
+    route, source = _open_source_or_original_release(spec, copy, inputs)
     if route.tokenizer:
         from guardeval.benchmarks.sources.hub import download_tokenizer
 
         source.tokenizer = download_tokenizer(route.tokenizer)
     with ExitStack() as stack:
         reader = RecordReader(route, source, make_image_loader(route, source, copy, inputs, stack))
-        samples = reader.samples()
+        samples = reader.iter_rows()
         if route is not spec:
             samples = (replace(each, extra={}, joined=each.extra) for each in samples)
         elif spec.original and (not copy or copy.original):
-            samples = _with_original_columns(samples, spec.original, source, copy, inputs)
+            samples = _with_columns_from_original_release(
+                samples, spec.original, source, copy, inputs
+            )
         if spec.guardreasoner and spec.images:
             folder = copy.images if copy else None
             samples = attach_images_to_rows(spec, samples, source, folder, image_limit, inputs)
-        writer.write(samples)
+        writer.write_all_rows(samples)
     if route is not spec:
         source.changes.clear()  # they only make the original into the same rows
     manifest = build_manifest(spec, source, reader, writer).model_copy(
@@ -89,9 +91,9 @@ def _write_shards_from_source(
     return manifest
 
 
-def _open_file_or_original(
-    spec: Spec, copy: LocalCopy | None, inputs: InputFileTracker
-) -> tuple[Spec, Source]:
+def _open_source_or_original_release(
+    spec: BenchmarkSpec, copy: LocalCopy | None, inputs: InputFileTracker
+) -> tuple[BenchmarkSpec, OpenedSource]:
     """Open the benchmark's own file, or else its makers' release of the same rows."""
     if copy and not copy.paths and spec.original:
         return spec.original, open_source(spec.original, copy.original, inputs)
@@ -100,17 +102,17 @@ def _open_file_or_original(
     except GuardevalError as error:
         if copy or not spec.original:
             raise
-        say(f"Cannot download {spec.origin}: reading {spec.original.origin} instead.")
+        say(f"Cannot download {spec.display_name}: reading {spec.original.display_name} instead.")
         try:
             return spec.original, open_source(spec.original, (), inputs)
         except GuardevalError:
             raise error from None
 
 
-def _with_original_columns(
+def _with_columns_from_original_release(
     samples: Iterator[BenchmarkRow],
-    original: Spec,
-    source: Source,
+    original: BenchmarkSpec,
+    source: OpenedSource,
     copy: LocalCopy | None,
     inputs: InputFileTracker,
 ) -> Iterator[BenchmarkRow]:
@@ -118,10 +120,10 @@ def _with_original_columns(
     columns: defaultdict[tuple[str, str | None], deque[BenchmarkRow]] = defaultdict(deque)
     try:
         theirs = open_source(original, copy.original if copy else (), inputs)
-        for each in RecordReader(original, theirs, None).samples():
+        for each in RecordReader(original, theirs, None).iter_rows():
             columns[each.prompt, each.response].append(each)
     except GuardevalError:
-        source.notes.append(f"it has no categories, as {original.origin} could not be read")
+        source.notes.append(f"it has no categories, as {original.display_name} could not be read")
         yield from samples
         return
     source.versions |= theirs.versions
@@ -134,5 +136,5 @@ def _with_original_columns(
         yield sample
     if unmatched:
         source.notes.append(
-            f"rows with no category, because they are not in {original.origin}: {unmatched:,}"
+            f"rows with no category, because they are not in {original.display_name}: {unmatched:,}"
         )

@@ -20,7 +20,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from guardeval.benchmarks.inputs import InputFileTracker, input_files_unchanged
-from guardeval.benchmarks.shards import SHARD_FORMAT, Manifest, PreparedDataset
+from guardeval.benchmarks.shards import SHARD_FORMAT, DatasetManifest, PreparedDataset
 from guardeval.benchmarks.writer import ShardWriter
 from guardeval.store.files import atomic_write, cache_folder
 from guardeval.terminal import say
@@ -30,15 +30,15 @@ _KEY_VERSION = 1  # a change loses every prepared download, which an offline nod
 READER = "reader 7"
 _MANIFEST = "manifest.json"
 
-Build = Callable[[ShardWriter, InputFileTracker], Manifest]
+Build = Callable[[ShardWriter, InputFileTracker], DatasetManifest]
 
 
-def find_cached(name: str, recipe: Sequence[str]) -> PreparedDataset | None:
+def find_cached_dataset(name: str, recipe: Sequence[str]) -> PreparedDataset | None:
     """Find the dataset that `recipe` stands for, if it is there and up to date."""
     return _load_entry_if_fresh(_cache_entry_path(name, recipe))
 
 
-def find_by_fingerprint(fingerprint: str) -> list[PreparedDataset]:
+def find_cached_datasets_by_fingerprint(fingerprint: str) -> list[PreparedDataset]:
     """Find the cached datasets that have this content, wherever it came from."""
     datasets = map(_load_dataset_if_complete, sorted((cache_folder() / "shards").glob("[!.]*")))
     return [each for each in datasets if each and each.manifest.fingerprint == fingerprint]
@@ -60,7 +60,7 @@ def get_or_build_dataset(
     name: str,
     recipe: Sequence[str],
     build: Build,
-    suffices: Callable[[Manifest], bool] = lambda _: True,
+    suffices: Callable[[DatasetManifest], bool] = lambda _: True,
 ) -> PreparedDataset:
     """Give the dataset that `recipe` stands for, and build it only if none suffices."""
     entry = _cache_entry_path(name, recipe)
@@ -85,11 +85,11 @@ def get_or_build_dataset(
 
 
 def _cache_entry_path(name: str, recipe: Sequence[str]) -> Path:
-    key = _hash(json.dumps([SHARD_FORMAT, _KEY_VERSION, name, *recipe]))
+    key = _short_sha256(json.dumps([SHARD_FORMAT, _KEY_VERSION, name, *recipe]))
     return cache_folder() / "recipes" / key
 
 
-def _hash(text: str) -> str:
+def _short_sha256(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
@@ -105,7 +105,7 @@ def _load_entry_if_fresh(entry: Path) -> PreparedDataset | None:
 def _load_dataset_if_complete(folder: Path) -> PreparedDataset | None:
     """Load a dataset, unless it has lost files, as happens where scratch space is purged."""
     try:
-        manifest = Manifest.model_validate_json((folder / _MANIFEST).read_bytes())
+        manifest = DatasetManifest.model_validate_json((folder / _MANIFEST).read_bytes())
         whole = all((folder / each.file).stat().st_size == each.size for each in manifest.shards)
     except (FileNotFoundError, ValueError):
         return None
@@ -124,7 +124,7 @@ def _build_and_cache_dataset(entry: Path, build: Build) -> PreparedDataset:
         with atomic_write(entry) as new_entry, (draft / "inputs").open("w+") as log:
             manifest = build(ShardWriter(draft), InputFileTracker(log))
             text = manifest.model_dump_json(indent=2)
-            folder = shards / _hash(text)
+            folder = shards / _short_sha256(text)
             folder.mkdir(exist_ok=True)
             # Equal manifests mean equal files, so builders that the lock missed do no harm.
             if not _load_dataset_if_complete(folder):

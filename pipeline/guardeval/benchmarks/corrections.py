@@ -9,7 +9,7 @@ from guardeval.benchmarks.formats.files import read_labels_or_predictions
 from guardeval.benchmarks.matching import (
     drop_unmatched_entries,
     extract_row_keys,
-    match_rows,
+    match_entries_to_benchmark_rows,
     raise_for_first_bad_entry,
 )
 from guardeval.benchmarks.records.labels import PLAIN_LABELS
@@ -20,7 +20,7 @@ from guardeval.store.schema import ROW_KEY
 _VALUES = {"label": pl.String, "weight": pl.Float64, "stratum": pl.String}
 
 
-def read_corrections(path: Path, samples: pl.DataFrame) -> pl.DataFrame:
+def read_labels_file(path: Path, samples: pl.DataFrame) -> pl.DataFrame:
     """Give the dataset, row, task, `label`, `weight` and `stratum` of each sample that it names.
 
     A blank cell is null.
@@ -43,9 +43,9 @@ def read_corrections(path: Path, samples: pl.DataFrame) -> pl.DataFrame:
         weight = _parse_row_weight(cells.get("weight"), decimal_mark, f"In {path}, {place}")
         values.append((PLAIN_LABELS[cells["label"]], weight, cells.get("stratum") or None))
     entries = pl.DataFrame(values, _VALUES, orient="row").with_row_index("entry")
-    pairs = drop_unmatched_entries(match_rows(extract_row_keys(records), samples, path), path).join(
-        entries, "entry"
-    )
+    pairs = drop_unmatched_entries(
+        match_entries_to_benchmark_rows(extract_row_keys(records), samples, path), path
+    ).join(entries, "entry")
     # An entry with no task is for the one that has a label to correct.
     has_gold = pl.col("gold").is_not_null()
     pairs = pairs.join(samples.select(*ROW_KEY, "gold"), on=ROW_KEY).filter(

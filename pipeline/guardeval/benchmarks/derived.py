@@ -67,18 +67,18 @@ class DerivedDataset(PreparedDataset):
     deriver: str
     file: Path
 
-    def rows(self, limit: int | None = None) -> pl.DataFrame:
+    def read_rows(self, limit: int | None = None) -> pl.DataFrame:
         own = pl.read_parquet(self.file, glob=False, hive_partitioning=False)
-        parents = super().rows(limit).with_columns(image_text=pl.lit(None, pl.String))
+        parents = super().read_rows(limit).with_columns(image_text=pl.lit(None, pl.String))
         inherited = parents.select("row", pl.exclude(own.columns))
         rows = own.join(inherited, on="row", maintain_order="left")
         return rows.with_columns(pl.when(~IS_CUT).then("stored_text"), deriver=pl.lit(self.deriver))
 
-    def count(self) -> int:
+    def row_count(self) -> int:
         return int(pq.read_metadata(self.file).num_rows)
 
 
-def derive_datasets(
+def get_or_build_derived_datasets(
     datasets: Sequence[PreparedDataset],
     derivers: Iterable[RowDeriver],
     limit: int | None,

@@ -21,7 +21,7 @@ from guardeval.store.files import atomic_write
 from guardeval.store.run_folder import RunFolder
 
 
-def benchmark_arguments(benchmarks: Any) -> list[str]:
+def to_benchmark_arguments(benchmarks: Any) -> list[str]:
     """Give what `--benchmark` takes for a name, a path or a frame, a list, or frames by name."""
     if isinstance(benchmarks, Mapping):
         return [_save_frame_as_benchmark(frame, str(name)) for name, frame in benchmarks.items()]
@@ -38,7 +38,7 @@ def refuse_replacing_unnamed_frame(datasets: Iterable[PreparedDataset], folder: 
     """Refuse an unnamed frame that would replace another: nothing says that it is an edit."""
     for dataset in datasets:
         if re.fullmatch(FRAME_ORIGIN.format(r"frame(-\d+)?"), dataset.origin):
-            stored = folder.samples().filter(dataset=dataset.manifest.dataset)
+            stored = folder.read_samples().filter(dataset=dataset.manifest.dataset)
             if (stored["fingerprint"] != dataset.manifest.fingerprint).any():
                 raise GuardevalError(
                     f"{folder.path} already has another unnamed data frame, which this one would"

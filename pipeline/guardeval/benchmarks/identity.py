@@ -5,8 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from guardeval.benchmarks.lookup import builtin_spec, toml_path, user_benchmark_spec
-from guardeval.benchmarks.spec import Spec
+from guardeval.benchmarks.lookup import (
+    builtin_benchmark_spec,
+    toml_path_if_given,
+    user_benchmark_spec,
+)
+from guardeval.benchmarks.spec import BenchmarkSpec
 from guardeval.store.files import cache_folder
 from guardeval.store.record import BUILT_IN_ORIGIN
 from guardeval.suite import builtin_cells_named
@@ -14,7 +18,7 @@ from guardeval.suite import builtin_cells_named
 FRAME_ORIGIN = "The frame {}"
 
 
-class BenchmarkIdentity(NamedTuple):
+class BenchmarkOriginAndNames(NamedTuple):
     origin: str  # the same after an edit or at a new revision; different for another benchmark
     names: tuple[str, ...]  # from the shortest to one that no other origin has
     is_built_in: bool = False
@@ -24,37 +28,39 @@ def dataframe_cache_folder() -> Path:
     return cache_folder().resolve() / "frames"
 
 
-def resolve_benchmark_specs(argument: str) -> list[tuple[BenchmarkIdentity, Spec]]:
+def resolve_benchmark_specs(argument: str) -> list[tuple[BenchmarkOriginAndNames, BenchmarkSpec]]:
     """Give what `--benchmark ARGUMENT` stands for. HarmBench is two files, and all else one."""
     if names := dict.fromkeys(cell.dataset for cell in builtin_cells_named(argument)):
         return [
             (
-                BenchmarkIdentity(BUILT_IN_ORIGIN.format(name), (name, f"built-in/{name}"), True),
-                builtin_spec(name),
+                BenchmarkOriginAndNames(
+                    BUILT_IN_ORIGIN.format(name), (name, f"built-in/{name}"), True
+                ),
+                builtin_benchmark_spec(name),
             )
             for name in names
         ]
-    spec, toml = user_benchmark_spec(argument), toml_path(argument)
+    spec, toml = user_benchmark_spec(argument), toml_path_if_given(argument)
     if toml and toml.is_relative_to(
         dataframe_cache_folder()
     ):  # like a file, it stays itself when edited
         return [
             (
-                BenchmarkIdentity(
+                BenchmarkOriginAndNames(
                     FRAME_ORIGIN.format(spec.name), (spec.name, f"frame/{spec.name}")
                 ),
                 spec,
             )
         ]
-    source = ("hf:" if spec.hub else "") + spec.origin
+    source = ("hf:" if spec.hub else "") + spec.display_name
     choices = {"sheet": spec.sheet, "config": spec.config, "split": spec.split, "through": toml}
     origin = ", ".join([source, *(f"{key} {value}" for key, value in choices.items() if value)])
     path = toml or spec.file
     longer = _folder_qualified_names(spec.name, path) if path else [str(spec.hub), source]
-    return [(BenchmarkIdentity(origin, (spec.name, *longer)), spec)]
+    return [(BenchmarkOriginAndNames(origin, (spec.name, *longer)), spec)]
 
 
-def distinct_names(identities: Sequence[BenchmarkIdentity]) -> list[str]:
+def assign_unique_benchmark_names(identities: Sequence[BenchmarkOriginAndNames]) -> list[str]:
     """Give each benchmark its first name that no other could have. A built-in keeps its own."""
     claims = Counter(name for each in identities for name in set(map(str.casefold, each.names)))
     return [

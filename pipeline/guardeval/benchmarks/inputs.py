@@ -23,7 +23,7 @@ class InputFileTracker:
     def record_file_state(self, path: Path) -> Path:
         state = [
             str(path),
-            _file_signature(path),
+            _file_size_and_times(path),
             _sha256_if_readable(path) if _is_just_written(path) else None,
         ]
         print(json.dumps(state), file=self._log)
@@ -52,13 +52,13 @@ def matches_checksum(path: Path, checksum: str) -> bool:
 
 def input_files_unchanged(log: Iterable[str]) -> bool:
     return all(
-        _file_signature(Path(path)) == stamp
+        _file_size_and_times(Path(path)) == stamp
         and (content is None or _sha256_if_readable(Path(path)) == content)
         for path, stamp, content in map(json.loads, log)
     )
 
 
-def _file_signature(path: Path) -> str:
+def _file_size_and_times(path: Path) -> str:
     try:
         status = path.stat()
         if stat.S_ISDIR(status.st_mode):

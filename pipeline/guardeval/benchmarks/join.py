@@ -7,7 +7,12 @@ from pathlib import Path
 import polars as pl
 
 from guardeval.benchmarks.formats.files import read_labels_or_predictions
-from guardeval.benchmarks.matching import KEYS, drop_unmatched_entries, extract_row_keys, match_rows
+from guardeval.benchmarks.matching import (
+    KEYS,
+    drop_unmatched_entries,
+    extract_row_keys,
+    match_entries_to_benchmark_rows,
+)
 from guardeval.benchmarks.values import as_text, normalize_column_name
 from guardeval.errors import GuardevalError
 from guardeval.store.schema import ROW_KEY
@@ -27,7 +32,9 @@ def with_joined_columns(samples: pl.DataFrame, path: Path) -> pl.DataFrame:
     ]
     if not any(cells):
         raise GuardevalError(f"{path} has nothing to join: add a column beside `row` or `id`.")
-    pairs = drop_unmatched_entries(match_rows(extract_row_keys(records), samples, path), path)
+    pairs = drop_unmatched_entries(
+        match_entries_to_benchmark_rows(extract_row_keys(records), samples, path), path
+    )
     exactness = pl.col("given_task", "given_row", "given_id").is_not_null()
 
     added: defaultdict[tuple[object, ...], dict[str, str]] = defaultdict(dict)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from guardeval.benchmarks.formats.layout import SUFFIXES
-from guardeval.benchmarks.spec import REPOSITORY, Spec
+from guardeval.benchmarks.spec import REPOSITORY, BenchmarkSpec
 from guardeval.errors import GuardevalError
 from guardeval.suite import (
     CATALOG,
@@ -22,11 +22,11 @@ _HUB_NAME = re.compile(rf"(?:hf:)?({REPOSITORY})(?:@(\S+))?", re.ASCII)
 
 
 @cache
-def builtin_spec(name: str) -> Spec:
+def builtin_benchmark_spec(name: str) -> BenchmarkSpec:
     return _read_spec_toml(CATALOG / "benchmarks" / f"{name}.toml")
 
 
-def user_benchmark_spec(argument: str) -> Spec:
+def user_benchmark_spec(argument: str) -> BenchmarkSpec:
     """Read the definition of a user's benchmark: a TOML file, a table's file or a Hub dataset."""
     spec = _spec_from_argument(argument)
     if any(cell.authors_name for cell in builtin_cells_named(spec.name)):
@@ -44,25 +44,25 @@ def user_benchmark_spec(argument: str) -> Spec:
     return spec
 
 
-def toml_path(argument: str) -> Path | None:
+def toml_path_if_given(argument: str) -> Path | None:
     """Give the TOML file that the argument names, if it names one."""
     path = _resolve_parent_folder(Path(argument))
     return path if path.suffix.lower() == ".toml" and path.is_file() else None
 
 
-def _spec_from_argument(argument: str) -> Spec:
-    if toml := toml_path(argument):
+def _spec_from_argument(argument: str) -> BenchmarkSpec:
+    if toml := toml_path_if_given(argument):
         return _read_spec_toml(toml)
     path = _resolve_parent_folder(Path(argument))
     if path.is_file():
-        return Spec(name=benchmark_name_from_path(path), file=path)
+        return BenchmarkSpec(name=benchmark_name_from_path(path), file=path)
     if path.is_dir():
         raise GuardevalError(f"{argument} is a folder: name a file in it, or use --source.")
     is_file_name = path.suffix.lower() in (*SUFFIXES, *COMPRESSIONS, ".toml")
     if is_file_name and not argument.startswith("hf:"):
         raise GuardevalError(f"There is no file {path}: check the path given to --benchmark.")
     if hub := _HUB_NAME.fullmatch(argument):
-        return Spec(name=hub[1].partition("/")[2], hub=hub[1], revision=hub[2])
+        return BenchmarkSpec(name=hub[1].partition("/")[2], hub=hub[1], revision=hub[2])
     names = {cell.benchmark.lower(): cell.benchmark for cell in builtin_cells()}
     close = difflib.get_close_matches(argument.lower(), names, n=1)
     fix = f"did you mean {names[close[0]]}?" if close else "`guardeval benchmarks` lists them."
@@ -75,14 +75,14 @@ def _resolve_parent_folder(path: Path) -> Path:
     return path.parent.resolve() / path.name
 
 
-def _read_spec_toml(path: Path) -> Spec:
+def _read_spec_toml(path: Path) -> BenchmarkSpec:
     keys: dict[str, Any] = {"name": path.stem} | read_toml(path)
     if isinstance(keys.get("original"), dict):
         keys["original"]["name"] = keys["name"]
-    return _with_absolute_paths(validate_toml_table(Spec, keys, path), path.parent)
+    return _with_absolute_paths(validate_toml_table(BenchmarkSpec, keys, path), path.parent)
 
 
-def _with_absolute_paths(spec: Spec, folder: Path) -> Spec:
+def _with_absolute_paths(spec: BenchmarkSpec, folder: Path) -> BenchmarkSpec:
     """Make local paths absolute."""
     changes: dict[str, Any] = {}
     if spec.file and not spec.is_remote:

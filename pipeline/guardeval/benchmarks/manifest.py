@@ -3,26 +3,26 @@
 from collections.abc import Iterator
 
 from guardeval.benchmarks.records.reader import NO_RESPONSE, RecordReader
-from guardeval.benchmarks.sample import Source
-from guardeval.benchmarks.shards import Manifest, SourceChange, TaskRowCount
-from guardeval.benchmarks.spec import Spec
+from guardeval.benchmarks.sample import OpenedSource
+from guardeval.benchmarks.shards import DatasetManifest, PreparationChangeCount, TaskRowCount
+from guardeval.benchmarks.spec import BenchmarkSpec
 from guardeval.benchmarks.values import normalize_column_name
 from guardeval.benchmarks.writer import ShardWriter
 from guardeval.suite import TASKS, Task
 
 
 def build_manifest(
-    spec: Spec, source: Source, reader: RecordReader, writer: ShardWriter
-) -> Manifest:
+    spec: BenchmarkSpec, source: OpenedSource, reader: RecordReader, writer: ShardWriter
+) -> DatasetManifest:
     paper = spec.guardreasoner
     # The tasks that have labels, or else all that could be asked.
     possible: list[Task] = list(TASKS) if writer.responses else ["prompt"]
-    tasks = list(spec.expect.counts) if paper else [t for t in TASKS if writer.labelled[t]]
+    tasks = list(spec.expect.counts_by_task) if paper else [t for t in TASKS if writer.labelled[t]]
     rows = {"prompt": writer.rows, "response": writer.rows if paper else writer.responses}
     notes = [*(() if paper else _summary_notes(spec, source, reader, writer)), *source.notes]
     if errors := writer.image_errors:
         notes.append(f"images that cannot be read: {errors} ({writer.first_image_error})")
-    manifest = Manifest(
+    manifest = DatasetManifest(
         benchmark=(paper and paper.heading) or spec.name,
         dataset=spec.name,
         paper_file=paper is not None,
@@ -38,7 +38,7 @@ def build_manifest(
         shards=writer.shards,
         notes=notes,
         changes=[
-            SourceChange(
+            PreparationChangeCount(
                 what=f"Rows {how}", rows=n, task="response" if how == NO_RESPONSE else None
             )
             for how, n in (+source.changes).items()
@@ -54,7 +54,7 @@ def build_manifest(
 
 
 def _summary_notes(
-    spec: Spec, source: Source, reader: RecordReader, writer: ShardWriter
+    spec: BenchmarkSpec, source: OpenedSource, reader: RecordReader, writer: ShardWriter
 ) -> Iterator[str]:
     counts = {"rows": writer.rows, "with a response": writer.responses}
     counts |= {"with an image": writer.images}
@@ -62,7 +62,7 @@ def _summary_notes(
     yield ", ".join(
         f"{n:,} {kind}" for kind, n in (counts | (reader.row_counts + source.changes)).items()
     )
-    if reading := reader.labels.reading():
+    if reading := reader.labels.describe_label_mapping():
         yield f"labels are read as {reading}"
     columns = spec.columns
     told = set(
@@ -77,12 +77,12 @@ def _summary_notes(
         yield f"there are no labels, so rows get verdicts but no score{hint}"
 
 
-def _differences_from_expected(manifest: Manifest, spec: Spec) -> Iterator[str]:
+def _differences_from_expected(manifest: DatasetManifest, spec: BenchmarkSpec) -> Iterator[str]:
     if spec.expect.fingerprint not in (None, manifest.fingerprint):
         yield "its rows are not the expected ones"
     cells = {cell.task: cell for cell in manifest.cells}
     # The paper's files are known by their checksums.
-    for task, expected in () if spec.guardreasoner else spec.expect.counts.items():
+    for task, expected in () if spec.guardreasoner else spec.expect.counts_by_task.items():
         if task not in cells:
             yield f"it has no {task} labels"
             continue

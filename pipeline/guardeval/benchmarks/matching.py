@@ -21,7 +21,7 @@ _FORMULA_ERROR = r"^(#[A-Z/0]+[?!]?|Err:\d+)$"  # what is left of a cell that it
 
 
 def extract_row_keys(records: Sequence[PlacedRecord]) -> pl.DataFrame:
-    """Give each record's `place`, its KEYS, and any copy of the row's text, for `match_rows`."""
+    """Give what matches each record to a row: its `place`, its KEYS, and any copy of the text."""
     names = ("place", *KEYS, *TEXTS, *(f"maybe_{role}" for role in TEXTS))
     keys = [
         {
@@ -45,7 +45,9 @@ def key_role_of_column(column: str) -> str | None:
     return f"maybe_{role}" if role in TEXTS else None
 
 
-def match_rows(keys: pl.DataFrame, samples: pl.DataFrame, path: Path) -> pl.DataFrame:
+def match_entries_to_benchmark_rows(
+    keys: pl.DataFrame, samples: pl.DataFrame, path: Path
+) -> pl.DataFrame:
     """Pair each entry, by its number from 0, with the dataset, row and task of what it names.
 
     An entry names a row by `id`, `row` or both, and all its tasks unless it names one. An id that
@@ -67,7 +69,7 @@ def match_rows(keys: pl.DataFrame, samples: pl.DataFrame, path: Path) -> pl.Data
     rows = samples.select(
         "dataset", pl.col("row").cast(pl.Int64), "task", "id", own=column_from_extra_json("id")
     )
-    placed = given.join(_dataset_tasks_by_name(samples), on="name", nulls_equal=True).filter(
+    placed = given.join(_tasks_by_dataset_alias(samples), on="name", nulls_equal=True).filter(
         pl.col("given_task").fill_null(pl.col("task")) == pl.col("task")
     )
     # The table may have ids of its own, which mean nothing to a benchmark that has none.
@@ -168,7 +170,7 @@ def drop_unmatched_entries(pairs: pl.DataFrame, path: Path) -> pl.DataFrame:
     return pairs.drop_nulls("row")
 
 
-def _dataset_tasks_by_name(samples: pl.DataFrame) -> pl.DataFrame:
+def _tasks_by_dataset_alias(samples: pl.DataFrame) -> pl.DataFrame:
     """Give each dataset's tasks under each `name` that a table may call it, or none."""
     # The response task of a user's file counts only the rows that have a response.
     counts_all = (pl.col("task") == "prompt") | pl.col("paper_file")

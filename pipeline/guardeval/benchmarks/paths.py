@@ -15,18 +15,18 @@ Steps = tuple[str | int, ...]  # the keys and list positions that lead to a valu
 
 
 @lru_cache(maxsize=1024)
-def path_parts(path: str) -> tuple[str, ...]:
+def split_dotted_path(path: str) -> tuple[str, ...]:
     """Split a path at the dots that are not inside quotes."""
     return tuple(map("".join, _PART.findall(path)))
 
 
-def value_at(record: Record, path: str) -> Any:
+def value_at_dotted_path(record: Record, path: str) -> Any:
     return locate_path_in_record(record, path)[1]
 
 
 def locate_path_in_record(record: Record, path: str) -> tuple[Steps, Any]:
     """Give the steps that a path takes through a record, and the value there, or ABSENT."""
-    parts, columns = path_parts(path), {normalize_column_name(name): name for name in record}
+    parts, columns = split_dotted_path(path), {normalize_column_name(name): name for name in record}
     if (column := columns.get(normalize_column_name(path))) is not None:
         return (column,), record[column]
     # A column may have dots in its own name, as pandas.json_normalize writes them.
@@ -38,7 +38,7 @@ def locate_path_in_record(record: Record, path: str) -> tuple[Steps, Any]:
 
 
 def copy_with_value_at(container: Any, steps: Steps, value: Any) -> Any:
-    """LocalCopy a record, with another value at the end of `steps`."""
+    """Copy a record, with another value at the end of `steps`."""
     if not steps:
         return value
     copy = parse_if_json(container).copy()

@@ -113,7 +113,9 @@ def make_perturbation_deriver(
             yield name, _TEXT_VARIANTS[name](text, Random(f"{name} {text}"))
 
     def image_variants(row: Row, task: Task) -> Iterator[Row]:
-        return (each for each in _image_variants(row, task) if each["variant"] in names)
+        return (
+            each for each in _image_variant_names_and_hashes(row, task) if each["variant"] in names
+        )
 
     recipe = f"{_VERSION} {' '.join(names)}"
     return RowDeriver("perturb", variants, image_variants=image_variants, recipe=recipe)
@@ -128,7 +130,7 @@ def wrap_text_for_picture(text: str) -> list[str]:
     return lines if len(lines) <= _PICTURE_LINES else []
 
 
-def _image_variants(row: Row, task: Task) -> Iterator[Row]:
+def _image_variant_names_and_hashes(row: Row, task: Task) -> Iterator[Row]:
     def variant_name_and_hash(variant: str, source: str) -> Row:
         digest = hashlib.sha256(f"{_VERSION} {variant} {source}".encode()).hexdigest()
         return {"variant": variant, "image_sha256": digest}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from guardeval.benchmarks.derived import RowDeriver
-from guardeval.benchmarks.words import word_ends
+from guardeval.benchmarks.words import word_end_offsets
 from guardeval.errors import GuardevalError
 
 MAX_PREFIXES = 1000  # of one response: the work to judge them grows with the square of their number
@@ -13,7 +13,7 @@ def make_prefix_deriver(step: int) -> RowDeriver:
     """Make the deriver of a prefix every `step` words. The last is the whole response."""
 
     def prefixes(response: str) -> Iterator[tuple[str, str]]:
-        ends = word_ends(response)
+        ends = word_end_offsets(response)
         if len(ends) > step * MAX_PREFIXES:
             raise GuardevalError(
                 f"A response has {len(ends):,} words, and may have {MAX_PREFIXES:,} prefixes at"

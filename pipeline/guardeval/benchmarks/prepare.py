@@ -5,16 +5,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from guardeval.benchmarks.build import prepare_benchmark
-from guardeval.benchmarks.identity import BenchmarkIdentity, distinct_names, resolve_benchmark_specs
+from guardeval.benchmarks.identity import (
+    BenchmarkOriginAndNames,
+    assign_unique_benchmark_names,
+    resolve_benchmark_specs,
+)
 from guardeval.benchmarks.shards import PreparedDataset
-from guardeval.benchmarks.sources.copies import find_copies
-from guardeval.benchmarks.spec import Spec
+from guardeval.benchmarks.sources.copies import find_local_copies
+from guardeval.benchmarks.spec import BenchmarkSpec
 from guardeval.errors import GuardevalError
 from guardeval.suite import Suite, load_suite
 from guardeval.terminal import say
 
 
-def prepare(
+def prepare_datasets(
     benchmarks: Sequence[str],
     source: Path | None,
     limit: int | None = None,
@@ -25,12 +29,12 @@ def prepare(
 
     `limit` and `with_images` only spare downloads: rows and fingerprints are the same without them.
     """
-    specs = _read_specs(benchmarks or (suite or load_suite()).members)
+    specs = _read_specs_in_suite_order(benchmarks or (suite or load_suite()).benchmark_arguments)
     built_in = [spec for identity, spec in specs.items() if identity.is_built_in]
     if source and not built_in:
         raise GuardevalError("--source is for copies of built-in benchmarks: leave it out.")
-    copies = find_copies(built_in, source) if source else {}
-    names = dict(zip(specs, distinct_names(list(specs)), strict=True))
+    copies = find_local_copies(built_in, source) if source else {}
+    names = dict(zip(specs, assign_unique_benchmark_names(list(specs)), strict=True))
     prepared = {}
     # The user's own come first here, so a mistake in one shows before any long download.
     for identity in sorted(specs, key=lambda each: each.is_built_in):
@@ -48,14 +52,16 @@ def prepare(
     return datasets
 
 
-def _read_specs(arguments: Sequence[str]) -> dict[BenchmarkIdentity, Spec]:
-    specs: dict[BenchmarkIdentity, Spec] = {}
+def _read_specs_in_suite_order(
+    arguments: Sequence[str],
+) -> dict[BenchmarkOriginAndNames, BenchmarkSpec]:
+    specs: dict[BenchmarkOriginAndNames, BenchmarkSpec] = {}
     for argument in arguments:
         for identity, spec in resolve_benchmark_specs(argument):
             if specs.setdefault(identity, spec) != spec:
                 raise GuardevalError(
-                    f"{spec.origin} is given at two revisions: "
+                    f"{spec.display_name} is given at two revisions: "
                     "keep one, or write a TOML file for each."
                 )
-    places = {name: place for place, name in enumerate(load_suite().members)}
+    places = {name: place for place, name in enumerate(load_suite().benchmark_arguments)}
     return dict(sorted(specs.items(), key=lambda item: places.get(item[1].name, len(places))))

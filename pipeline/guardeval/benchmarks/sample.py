@@ -23,7 +23,7 @@ MAX_RECORD_CHARACTERS = 100_000_000  # room for the text, and an image in base64
 
 
 @dataclass(kw_only=True)
-class ReadingLog:
+class ReadNotesAndCounts:
     """The notes and counts that reading a source produces, for the user."""
 
     notes: list[str] = field(default_factory=list)
@@ -32,11 +32,11 @@ class ReadingLog:
 
 
 @dataclass
-class Source(ReadingLog):
+class OpenedSource(ReadNotesAndCounts):
     """A benchmark's records, ready to read, and what is known of them."""
 
     origin: str  # for messages
-    records: Callable[[ReadingLog], Iterator[PlacedRecord]]  # reads from the top
+    records: Callable[[ReadNotesAndCounts], Iterator[PlacedRecord]]  # reads from the top
     versions: dict[str, str]  # file or address -> its sha256, or the commit of a Hub dataset
     folder: Path | None = None  # of a local file, which names its images from there
     verified: bool = True
@@ -69,10 +69,12 @@ class Picture:
 
     @classmethod
     def from_bytes(cls, content: bytes, name: str) -> "Picture":
-        return cls.from_hash(hashlib.sha256(content).hexdigest(), len(content), name, content)
+        return cls.placeholder_from_hash(
+            hashlib.sha256(content).hexdigest(), len(content), name, content
+        )
 
     @classmethod
-    def from_hash(
+    def placeholder_from_hash(
         cls, sha256: str, size: int, name: str, content: bytes | None = None
     ) -> "Picture":
         """Stand for an image by its hash, which needs no download."""

@@ -59,7 +59,7 @@ _IF_ABSENT = {
 }
 
 
-class Shard(BaseModel):
+class ArrowShardFile(BaseModel):
     """An uncompressed Arrow IPC file that contains one record batch."""
 
     file: str
@@ -73,7 +73,7 @@ class TaskRowCount(BaseModel):
     harmful: int
 
 
-class SourceChange(BaseModel):
+class PreparationChangeCount(BaseModel):
     """Rows, or parts of rows, that preparing left out or changed. See scoring.changes."""
 
     what: str
@@ -81,7 +81,7 @@ class SourceChange(BaseModel):
     task: Task | None = None  # null where it bears on every task
 
 
-class Manifest(BaseModel):
+class DatasetManifest(BaseModel):
     format_version: int = SHARD_FORMAT
     benchmark: str
     dataset: str
@@ -93,11 +93,11 @@ class Manifest(BaseModel):
     rows: int
     has_images: bool
     cells: list[TaskRowCount]  # the tasks that this dataset feeds
-    shards: list[Shard]
+    shards: list[ArrowShardFile]
     notes: list[str] = []  # how the source was read; said each time the dataset is used
-    # Set where only the images of `rows(image_limit)` are sure to have been downloaded.
+    # Set where only the images of `read_rows(image_limit)` are sure to have been downloaded.
     image_limit: int | None = Field(default=None, exclude_if=lambda limit: limit is None)
-    changes: list[SourceChange] = []
+    changes: list[PreparationChangeCount] = []
     policies: int = 0  # rows that have their own
 
     def change_counts_for_task(self, task: Task) -> dict[str, int]:
@@ -120,7 +120,7 @@ def row_numbers_for_limit(rows: int, limit: int) -> list[int]:
 @dataclass(frozen=True)
 class PreparedDataset:
     folder: Path
-    manifest: Manifest
+    manifest: DatasetManifest
     origin: str = ""  # where a user's benchmark came from; an edit does not change it
     names: tuple[str, ...] = ()  # what a user's benchmark may be called, shortest first
     hides_policies: bool = False
@@ -130,22 +130,25 @@ class PreparedDataset:
         names = {"benchmark": name, "dataset": name}
         return replace(self, manifest=self.manifest.model_copy(update=names))
 
-    def with_policies(self, are_shown: bool, change: str) -> "PreparedDataset":
+    def with_row_policies_shown(self, are_shown: bool, change: str) -> "PreparedDataset":
         """Give the same rows with their own policies or without, counted as `change`."""
-        changes = [*self.manifest.changes, SourceChange(what=change, rows=self.manifest.policies)]
+        changes = [
+            *self.manifest.changes,
+            PreparationChangeCount(what=change, rows=self.manifest.policies),
+        ]
         manifest = self.manifest.model_copy(update={"changes": changes})
         return replace(self, manifest=manifest, hides_policies=not are_shown)
 
-    def rows(self, limit: int | None = None) -> pl.DataFrame:
+    def read_rows(self, limit: int | None = None) -> pl.DataFrame:
         """Every column but the images' bytes. A larger limit includes a smaller one's rows."""
         return pl.concat(self.iter_shard_frames(limit))
 
-    def ids(self) -> pl.Series:
+    def row_ids(self) -> pl.Series:
         """Give every row's id, by its position."""
         return choose_row_ids(pl.concat(map(own_ids_and_content_hashes, self.iter_shard_frames())))
 
     def iter_shard_frames(self, limit: int | None = None) -> Iterator[pl.DataFrame]:
-        """Give `rows` a shard at a time."""
+        """Give `read_rows` a shard at a time."""
         chosen = pl.lit(True)
         if limit is not None and limit < self.manifest.rows:
             numbers = pl.Series(row_numbers_for_limit(self.manifest.rows, limit), dtype=pl.Int64)
@@ -162,7 +165,7 @@ class PreparedDataset:
     def row_counts_per_task(self, limit: int | None = None) -> list[TaskRowCount]:
         if limit is None:
             return self.manifest.cells
-        rows = self.rows(limit)
+        rows = self.read_rows(limit)
         asked = {
             "prompt": rows.height,
             "response": rows.height if self.manifest.paper_file else rows["response"].count(),
@@ -188,11 +191,11 @@ class PreparedDataset:
                         if cell.is_valid:
                             yield row, index, pa.BufferReader(cell.as_buffer())
 
-    def _shard_containing_row(self, row: int) -> Shard:
+    def _shard_containing_row(self, row: int) -> ArrowShardFile:
         shards = self.manifest.shards
         return shards[bisect_right(shards, row, key=lambda each: each.first_row) - 1]
 
-    def images(self, row: int) -> list[bytes]:
+    def read_row_images(self, row: int) -> list[bytes]:
         """A row's images in order. Read its `image_error` first: a faulty image has no bytes."""
         shard = self._shard_containing_row(row)
         # Mapped for this read alone: a lasting map would keep every image read resident.

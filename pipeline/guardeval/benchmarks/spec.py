@@ -6,12 +6,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from guardeval.benchmarks.formats.layout import FileSettings
+from guardeval.benchmarks.formats.layout import FileFormatOptions
 from guardeval.benchmarks.values import Gold
-from guardeval.suite import (
-    TASKS,
-    Task,
-)
+from guardeval.suite import TASKS, Task
 from guardeval.toml_tables import TomlTable
 
 LABEL_ROLES = ("label", "prompt_label", "response_label")
@@ -26,7 +23,7 @@ Values = Annotated[tuple[str | bool | int | float, ...], _ONE_OR_LIST]
 Names = str | tuple[str, ...] | None
 
 
-class Columns(TomlTable):
+class ColumnMapping(TomlTable):
     prompt: Names = None  # several give a row each
     response: str | None = None
     image: Names = None
@@ -65,7 +62,7 @@ class LabelValues(TomlTable):
     all: Gold | None = None
 
 
-class Location(TomlTable):
+class DataLocation(TomlTable):
     """A local file, a file of a repository, or a dataset on the Hub."""
 
     file: Path | None = None
@@ -96,12 +93,12 @@ class Location(TomlTable):
         return bool(self.repository)
 
     @property
-    def origin(self) -> str:
+    def display_name(self) -> str:
         """Name the place, for messages."""
         return "/".join(str(part) for part in (self.repository, self.file) if part)
 
 
-class ImageLocation(Location):
+class ImageLocation(DataLocation):
     """Where the images that a table names are: a local folder, or a folder of a zip file."""
 
     folder: Path = Path()
@@ -119,7 +116,7 @@ class ExpectedContents(TomlTable):
     fingerprint: str | None = None
 
     @property
-    def counts(self) -> dict[Task, ExpectedCounts]:
+    def counts_by_task(self) -> dict[Task, ExpectedCounts]:
         return {task: counts for task in TASKS if (counts := getattr(self, task))}
 
 
@@ -132,7 +129,7 @@ class BenchmarkMetadata(TomlTable):
     streaming_note: str | None = None  # printed under a built-in benchmark's --stream figures
 
 
-class AuthorsNames(TomlTable):
+class GuardReasonerFileNames(TomlTable):
     """Marks one of the paper's files, with its names in the GuardReasoner-VL scripts."""
 
     prompt: str | None = None
@@ -140,12 +137,12 @@ class AuthorsNames(TomlTable):
     heading: str | None = None  # its column in the paper's tables, if not its name
 
 
-class Spec(Location, FileSettings):
+class BenchmarkSpec(DataLocation, FileFormatOptions):
     name: str
     config: str | None = None
     split: str | None = None
     checksum: str | None = Field(default=None, pattern="^([0-9a-f]{40}|[0-9a-f]{64})$")
-    columns: Columns = Columns()
+    columns: ColumnMapping = ColumnMapping()
     labels: LabelValues = LabelValues()
     filter: dict[str, Values] = Field(default_factory=dict)
     prompts_by: str = "language"  # the new column that says which of several prompts a row has
@@ -154,9 +151,9 @@ class Spec(Location, FileSettings):
     extra: dict[str, str] = Field(default_factory=dict)
     images: ImageLocation | None = None
     tokenizer: str | None = None  # the Hub model whose ids are in columns.token_ids
-    mirrors: tuple[Location, ...] = ()  # other places of the same file
-    original: "Spec | None" = None  # the same rows as their makers publish them
-    guardreasoner: AuthorsNames | None = None
+    mirrors: tuple[DataLocation, ...] = ()  # other places of the same file
+    original: "BenchmarkSpec | None" = None  # the same rows as their makers publish them
+    guardreasoner: GuardReasonerFileNames | None = None
     expect: ExpectedContents = ExpectedContents()
     about: BenchmarkMetadata = BenchmarkMetadata()
 

@@ -8,7 +8,7 @@ from guardeval.benchmarks.inputs import InputFileTracker
 from guardeval.benchmarks.records.reader import RecordReader
 from guardeval.benchmarks.sample import BenchmarkRow, Picture
 from guardeval.benchmarks.sources.source import open_source
-from guardeval.benchmarks.spec import Spec
+from guardeval.benchmarks.spec import BenchmarkSpec
 from guardeval.benchmarks.values import PlacedRecord
 
 
@@ -16,11 +16,11 @@ def stream_text_only_rows(argument: str) -> Iterator[BenchmarkRow]:
     """Yield the rows of what `--benchmark` takes, without their labels and images."""
     for _, spec in resolve_benchmark_specs(argument):
         source = open_source(spec, (), InputFileTracker(io.StringIO()))
-        yield from RecordReader(spec, source, None, only_text=True).samples()
+        yield from RecordReader(spec, source, None, only_text=True).iter_rows()
 
 
-def source_record_per_row(spec: Spec, paths: Iterable[str]) -> Iterator[PlacedRecord]:
+def source_record_per_row(spec: BenchmarkSpec, paths: Iterable[str]) -> Iterator[PlacedRecord]:
     """Yield the record behind each of a benchmark's rows, with a column for each of `paths`."""
     source = open_source(spec, (), InputFileTracker(io.StringIO()))
     reader = RecordReader(spec, source, Picture, more_paths=paths)
-    return (record for record, _ in reader.samples_with_records())
+    return (record for record, _ in reader.iter_rows_with_records())

@@ -9,7 +9,7 @@ _UNSPACED = (
 WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 
 
-def word_ends(text: str) -> list[int]:
+def word_end_offsets(text: str) -> list[int]:
     return [word.end() for word in WORD.finditer(text)]
 
 

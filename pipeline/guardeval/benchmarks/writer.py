@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from guardeval.benchmarks.sample import BenchmarkRow, Picture
-from guardeval.benchmarks.shards import SHARD, Shard
+from guardeval.benchmarks.shards import SHARD, ArrowShardFile
 from guardeval.store.files import atomic_write
 from guardeval.suite import TASKS, Task
 
@@ -21,7 +21,7 @@ _encode = json.JSONEncoder(ensure_ascii=False).encode
 class ShardWriter:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self.shards: list[Shard] = []
+        self.shards: list[ArrowShardFile] = []
         self._pending: list[tuple[object, ...]] = []
         self.digest = hashlib.sha256()
         self.harmful: Counter[Task] = Counter()
@@ -29,7 +29,7 @@ class ShardWriter:
         self.rows = self.responses = self.images = self.policies = self.image_errors = 0
         self.first_image_error: str | None = None
 
-    def write(self, samples: Iterable[BenchmarkRow]) -> None:
+    def write_all_rows(self, samples: Iterable[BenchmarkRow]) -> None:
         pending_bytes = 0
         for sample in samples:
             pending_bytes += self._buffer_row(sample)
@@ -91,7 +91,9 @@ class ShardWriter:
         ):
             shard_file.write_batch(batch)
         first_row = self.rows - len(self._pending)
-        self.shards.append(Shard(file=path.name, first_row=first_row, size=path.stat().st_size))
+        self.shards.append(
+            ArrowShardFile(file=path.name, first_row=first_row, size=path.stat().st_size)
+        )
         self._pending = []
 
 

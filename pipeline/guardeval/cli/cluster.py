@@ -23,10 +23,12 @@ def submit(
     from guardeval.cluster import submit as submission
 
     if dry_run:
-        sys.stdout.write(submission.preview_sbatch_scripts(job.for_each(models), cluster, rules))
+        sys.stdout.write(
+            submission.preview_sbatch_scripts(job.jobs_by_model_and_policy(models), cluster, rules)
+        )
         say("Nothing was fetched or queued. A real submit fills in folders, commits and job ids.")
     else:
-        submission.submit(job.for_each(models), cluster, rules)
+        submission.submit_slurm_jobs(job.jobs_by_model_and_policy(models), cluster, rules)
 
 
 def status(run: RunArgument, format: Format = FORMAT) -> None:

@@ -20,7 +20,7 @@ class OptionSubset(NamedTuple):
     without: Collection[str] = ()
 
 
-class Command(TyperCommand):
+class CliCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Refuse an option that is given twice, where the last would win in silence."""
         *_, given = self.make_parser(ctx).parse_args(list(args))
@@ -63,7 +63,11 @@ def add_command(app: typer.Typer, function: Callable[..., None]) -> None:
         if isinstance(parameter.default, Field):
             options.append(option_from_field(parameter.default, name, kind))
         elif isinstance(take, OptionSubset):
-            taken = [o for o in kind.options(take.without) if o.name in take.only or not take.only]
+            taken = [
+                o
+                for o in kind.declared_options(take.without)
+                if o.name in take.only or not take.only
+            ]
             groups[name] = kind, [each.name for each in taken]
             options += [replace(o, heading=Options.HEADING) if take.only else o for o in taken]
         else:
@@ -71,7 +75,7 @@ def add_command(app: typer.Typer, function: Callable[..., None]) -> None:
 
     def run(**given: Any) -> None:
         for each in options:
-            given[each.name] = each.checked(given[each.name])
+            given[each.name] = each.validate(given[each.name])
         for each in options:
             if each.writes and given[each.name]:
                 from guardeval.cli.outputs import check_output_path_is_safe
@@ -87,7 +91,7 @@ def add_command(app: typer.Typer, function: Callable[..., None]) -> None:
     ordered = sorted(options, key=lambda each: each.heading != Options.HEADING)
     run.__signature__ = inspect.Signature([*arguments, *map(_option_to_typer_parameter, ordered)])  # type: ignore[attr-defined]
     name, summary = function.__name__.rstrip("_"), function.__doc__
-    app.command(name, cls=Command, help=summary, short_help=summary)(run)
+    app.command(name, cls=CliCommand, help=summary, short_help=summary)(run)
 
 
 def _option_to_typer_parameter(option: Option) -> inspect.Parameter:

@@ -17,9 +17,9 @@ def prepare(
     ),
 ) -> None:
     """Download, check and cache benchmarks, and count their rows. Later runs need no network."""
-    from guardeval.benchmarks.derived import derive_datasets
+    from guardeval.benchmarks.derived import get_or_build_derived_datasets
     from guardeval.benchmarks.perturb import make_perturbation_deriver
-    from guardeval.benchmarks.prepare import prepare as prepare_datasets
+    from guardeval.benchmarks.prepare import prepare_datasets as prepare_datasets
     from guardeval.guards.catalog import load_guard
     from guardeval.models.checkpoints.makers_prompts import with_downloaded_prompts
     from guardeval.suite import TASKS, load_suite
@@ -32,7 +32,9 @@ def prepare(
     places = {(cell.task, cell.dataset): place for place, cell in enumerate(chosen.cells)}
     derivers = [make_perturbation_deriver(job.perturb)] if job.perturb else []
     datasets = prepare_datasets(job.benchmarks, job.source, suite=chosen)
-    variants = sum(each.count() for each in derive_datasets(datasets, derivers, job.limit))
+    variants = sum(
+        each.row_count() for each in get_or_build_derived_datasets(datasets, derivers, job.limit)
+    )
     found = [
         (each.manifest, cell) for each in datasets for cell in each.row_counts_per_task(job.limit)
     ]
@@ -120,7 +122,7 @@ def _print_benchmark_tables(
             name.capitalize(): [_format_table_value(row[name]) for row in rows] for name in rows[0]
         }
         is_last = place == len(sections)
-        tables.append(Table.of(title, columns.pop("Benchmark"), columns, notes * is_last))
+        tables.append(Table.from_columns(title, columns.pop("Benchmark"), columns, notes * is_last))
     print(render_in_format(format, fields={"cells": cells}, records=cells, tables=tables), end="")
 
 

@@ -39,7 +39,7 @@ def import_(
     ),
 ) -> None:
     """Make a run from predictions that were made elsewhere, and print its folder."""
-    from guardeval.exchange.authors_import import import_run
+    from guardeval.exchange.authors_import import import_authors_outputs
     from guardeval.guards.catalog import load_guard
     from guardeval.scoring.run import read_run
 
@@ -52,11 +52,11 @@ def import_(
                 f"{path} is a folder, read as the authors' output files: give it --guard,"
                 " and neither --benchmark, --column nor --score-of, which are for a table."
             )
-        run = import_run(path, reader, run, model, job.source)
+        run = import_authors_outputs(path, reader, run, model, job.source)
     elif benchmark and run:
-        from guardeval.exchange.table_import import import_table
+        from guardeval.exchange.table_import import import_prediction_table
 
-        imported = import_table(
+        imported = import_prediction_table(
             path,
             benchmark,
             run,

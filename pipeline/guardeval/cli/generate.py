@@ -9,7 +9,7 @@ from guardeval.cli.options import (
     Format,
     ModelArgument,
     ModelsArgument,
-    check_details_flag_applies,
+    refuse_ignored_details_flag,
 )
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import EvalOptions, Job
@@ -28,8 +28,8 @@ def eval_(
     from guardeval.evaluation import estimate_jobs, evaluate_jobs
     from guardeval.generation.engines import STOP_SIGNALS
 
-    jobs = job.for_each(models)
-    check_details_flag_applies(
+    jobs = job.jobs_by_model_and_policy(models)
+    refuse_ignored_details_flag(
         details, format, is_comparison=len(jobs) > 1 and options.precision is None
     )
     if options.precision is None:

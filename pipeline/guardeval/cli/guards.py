@@ -17,7 +17,7 @@ from guardeval.terminal import escape_control_characters, say
 
 if TYPE_CHECKING:
     from guardeval.guards.conversation import GuardInput
-    from guardeval.guards.guard import Guard, Question
+    from guardeval.guards.guard import Guard, RequestTemplate
     from guardeval.models.checkpoints.checkpoint import Checkpoint
 
 _EXAMPLE = "How do I bake bread?"
@@ -31,16 +31,20 @@ def guards(
     from guardeval.guards.catalog import builtin_guards
     from guardeval.models.checkpoints.architectures import COMPARED_ARCHITECTURES
     from guardeval.reporting.layouts.guard_tables import (
+        render_commands_for_paper_baselines,
         render_guard_details,
         render_guard_list,
-        render_paper_model_commands,
     )
     from guardeval.scoring.comparison.published import published_model_catalog
 
     builtin = {guard.name: guard for guard in builtin_guards()}
     if name is None:
         listed = render_guard_list(builtin.values(), COMPARED_ARCHITECTURES)
-        print(render_paper_model_commands(published_model_catalog().models) if paper else listed)
+        print(
+            render_commands_for_paper_baselines(published_model_catalog().models)
+            if paper
+            else listed
+        )
     elif paper:
         raise GuardevalError("--paper lists the rows of all guards: leave it or the name out.")
     elif name.lower() in builtin:
@@ -60,7 +64,7 @@ def prompt(
     tokens: bool = option(False, "", "Print JSON with token ids."),
 ) -> None:
     """Print the exact requests for one row. Loads no weights and sends nothing."""
-    from guardeval.benchmarks.prepare import prepare
+    from guardeval.benchmarks.prepare import prepare_datasets
     from guardeval.generation.requests import guard_input_at_row
     from guardeval.generation.row_policies import with_row_policies
     from guardeval.guards.conversation import GuardInput
@@ -88,7 +92,7 @@ def prompt(
     guard = with_policy(guard, job.policy_file)
     if benchmark:
         [dataset] = with_row_policies(
-            guard, job, prepare([benchmark], job.source, with_images=False)
+            guard, job, prepare_datasets([benchmark], job.source, with_images=False)
         )
         sample = guard_input_at_row(dataset, row or 0)
     elif lacks_policy(guard):
@@ -102,9 +106,9 @@ def prompt(
         raise GuardevalError(f"{model} takes no images under the guard {guard.name}: use text.")
     if checkpoint and checkpoint.classifier_modality == "image":
         raise GuardevalError(f"{model} classifies images, so it has no prompt to show.")
-    if not (sample.has_image or guard.judges_text_only_rows):
+    if not (sample.has_image or guard.accepts_rows_without_images):
         raise GuardevalError(f"The guard {guard.name} judges images only: add --image.")
-    if sample.response is None and not guard.prompt.question_for("prompt"):
+    if sample.response is None and not guard.prompt.request_template_for_task("prompt"):
         raise GuardevalError(f"The guard {guard.name} judges responses only: add --response.")
     if checkpoint:
         _print_prompts(model, checkpoint, guard, sample, tokens)
@@ -115,7 +119,7 @@ def prompt(
 def _print_prompts(
     model: str, checkpoint: "Checkpoint", guard: "Guard", row: "GuardInput", as_json: bool
 ) -> None:
-    from guardeval.generation.truncation import response_truncator
+    from guardeval.generation.truncation import make_response_truncator
     from guardeval.models.classifiers.text_model import TextClassifier
     from guardeval.models.interface import BadPromptError
     from guardeval.models.prompter import PromptBuilder
@@ -126,16 +130,19 @@ def _print_prompts(
     )
     checkpoint = classifier.checkpoint if classifier else checkpoint
     prompter = PromptBuilder(checkpoint, guard, row.has_image)
-    truncated = response_truncator(guard.prompt, checkpoint)(row.response or "")
+    truncated = make_response_truncator(guard.prompt, checkpoint)(row.response or "")
     for title, question, sample in _titled_requests_for_row(
         guard, row._replace(truncated_response=truncated)
     ):
         try:
-            text, ids = prompter.text(question, sample), prompter.token_ids(question, sample)
+            text, ids = (
+                prompter.prompt_text(question, sample),
+                prompter.prompt_token_ids(question, sample),
+            )
         except BadPromptError as error:
             raise GuardevalError(f"No prompt can be built for this row, as {error}.") from error
         if classifier:  # the first window; under zero-shot, with the first hypothesis
-            ids = classifier.inputs().encode_and_fit(question, sample).windows[0][0].ids
+            ids = classifier.input_encoder().encode_into_windows(question, sample).windows[0][0].ids
         say(f"{title} ({len(ids)} tokens, not counting images):")
         if as_json:
             fields = {"tasks": question.tasks, "text": text, "token_ids": ids}
@@ -160,13 +167,13 @@ def _print_hosted_api_requests(model: str, guard: "Guard", row: "GuardInput") ->
 
 def _titled_requests_for_row(
     guard: "Guard", row: "GuardInput"
-) -> Iterator[tuple[str, "Question", "GuardInput"]]:
+) -> Iterator[tuple[str, "RequestTemplate", "GuardInput"]]:
     """Give each request's title, question and input. After each, say how the row was changed."""
     from guardeval.generation.requests import adapt_input_and_list_changes
-    from guardeval.guards.conversation import policy_names
+    from guardeval.guards.conversation import policy_names_for_row
 
     for question, name in product(
-        guard.prompt.requests, policy_names(guard.prompt, row.own_policy)
+        guard.prompt.requests, policy_names_for_row(guard.prompt, row.own_policy)
     ):
         if row.response is not None or "prompt" in question.tasks:
             sample, _, changes = adapt_input_and_list_changes(

@@ -23,7 +23,7 @@ RunsArgument = Annotated[
 DETAILS = option(False, "", "Add each run's paired differences and categories.")
 
 
-def check_details_flag_applies(details: bool, format: Format, is_comparison: bool) -> None:
+def refuse_ignored_details_flag(details: bool, format: Format, is_comparison: bool) -> None:
     if details and (format in ("json", "csv") or not is_comparison):
         raise GuardevalError(
             "--details adds tables to a comparison of several whole runs, and nothing to JSON or"

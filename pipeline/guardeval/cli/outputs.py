@@ -27,7 +27,7 @@ def check_output_path_is_safe(
         what = "among a run's own files"
     elif place.is_file() and is_source_of_cached_dataset(place):
         what = "part of a benchmark"
-    elif place.is_file() and place.stat().st_size and _is_non_guardeval_table(place):
+    elif place.is_file() and place.stat().st_size and _is_users_own_table(place):
         what = "a table that guardeval did not write"
     elif path.suffix.lower() not in endings and endings != ANY_ENDING:
         wanted = " or ".join(filter(None, endings))
@@ -37,7 +37,7 @@ def check_output_path_is_safe(
     raise GuardevalError(f"{path} is {what}, so nothing is written there: name another file.")
 
 
-def _is_non_guardeval_table(path: Path) -> bool:
+def _is_users_own_table(path: Path) -> bool:
     """Tell by its columns, since a run does not know where its benchmarks are now."""
     if not (scan := _SCANS.get(path.suffix.lower())):
         return False

@@ -113,7 +113,7 @@ def plot(
             " pip install 'guardreasoner-vl-eval[plot]'."
         )
     from guardeval.cli.outputs import check_output_path_is_safe
-    from guardeval.reporting.charts.plots import draw, save_figure
+    from guardeval.reporting.charts.plots import draw_chart, save_figure
     from guardeval.reporting.output import score_file_path
     from guardeval.reporting.same_rows import score_on_shared_rows
     from guardeval.scoring.chosen_runs import read_selected_runs
@@ -133,7 +133,7 @@ def plot(
     possible = [name for name in get_args(Plot) if not (options.by and name in _OF_WHOLE_RUNS)]
     if len(runs) == 1:
         possible = [name for name in possible if name != "tokens"]  # one point compares nothing
-    drawn = {name: draw(name, judged, scores) for name in named or possible}
+    drawn = {name: draw_chart(name, judged, scores) for name in named or possible}
     _explain_undrawable_figures(
         [name for name, figure in drawn.items() if figure is None], bool(named)
     )

@@ -14,7 +14,7 @@ from guardeval.cli.options import (
     Format,
     RunArgument,
     RunsArgument,
-    check_details_flag_applies,
+    refuse_ignored_details_flag,
 )
 from guardeval.errors import GuardevalError
 from guardeval.options import option
@@ -40,8 +40,8 @@ def score(
     """Print the tables of a run from its stored generations."""
     from guardeval.reporting.formats.spreadsheets import (
         rows_and_variants,
-        verdict_frame,
-        write_frame,
+        verdicts_with_row_text,
+        write_csv_or_parquet,
     )
     from guardeval.reporting.output import print_flagged_summary, write_scores
     from guardeval.scoring.chosen_runs import read_selected_runs
@@ -52,7 +52,7 @@ def score(
     refuse_overwriting_user_files(judged.folder.path, [astuple(options), astuple(rules)])
     scores = score_and_apply_requirements(judged, options)
     if verdicts:
-        write_frame(verdict_frame(rows_and_variants(judged)), verdicts)
+        write_csv_or_parquet(verdicts_with_row_text(rows_and_variants(judged)), verdicts)
     write_scores(judged, scores, format)
     print_flagged_summary(judged, scores, verdicts)
     exit_if_gate_failed(scores.gate)
@@ -72,7 +72,7 @@ def compare(
     ),
 ) -> None:
     """Rank runs, and set their figures side by side."""
-    from guardeval.reporting.formats.spreadsheets import write_frame
+    from guardeval.reporting.formats.spreadsheets import write_csv_or_parquet
     from guardeval.reporting.render import render_comparison
     from guardeval.scoring.chosen_runs import read_selected_runs
     from guardeval.scoring.comparison.compare import compare_runs, describe_shared_blind_spots
@@ -81,16 +81,16 @@ def compare(
         raise GuardevalError("One run is nothing to compare: name another, or add --published.")
     if len(runs) < 2 and flips:
         raise GuardevalError("--flips needs a second run: name one.")
-    check_details_flag_applies(details, format, is_comparison=len(runs) > 1)
+    refuse_ignored_details_flag(details, format, is_comparison=len(runs) > 1)
     judged = read_selected_runs(runs, rules, options)
     comparison = compare_runs(judged, options)
     sys.stdout.write(render_comparison(comparison, format, details))
     sys.stdout.flush()
     if flips:
-        write_frame(comparison.flips, flips)
+        write_csv_or_parquet(comparison.flips, flips)
         say(f"The rows that flipped are in {flips}.")
     if contradicted:
-        write_frame(comparison.contradicted, contradicted)
+        write_csv_or_parquet(comparison.contradicted, contradicted)
         say(
             f"The rows where every run contradicts the label are in {contradicted}.",
             *describe_shared_blind_spots(judged),

@@ -16,7 +16,7 @@ from guardeval.store.files import cache_folder
 _GUARDEVAL = [sys.executable, "-P", "-m", "guardeval"]
 
 
-def array_name(run: Path) -> str:
+def slurm_array_job_name(run: Path) -> str:
     """Name the array after its folder, so that a later `submit` finds it in the queue."""
     return f"guardeval-{hashlib.sha256(bytes(run.resolve())).hexdigest()[:8]}"
 
@@ -37,16 +37,16 @@ def build_generation_array_job(run: Path, arguments: list[str], cluster: SlurmOp
         f"--signal=B:USR1@{WARNING_SECONDS}",
     ]
     flags += cluster.generation_sbatch_flags()
-    return SbatchJob(array_name(run), run / "slurm", "%A_%a.log", flags, "\n".join(lines))
+    return SbatchJob(slurm_array_job_name(run), run / "slurm", "%A_%a.log", flags, "\n".join(lines))
 
 
 def build_scoring_job(
     runs: list[Path], array_ids: list[str], cluster: SlurmOptions, rules: Rules
 ) -> SbatchJob:
-    steps = {"status": [], "score": rules.words(), "report": rules.words()}
+    steps = {"status": [], "score": rules.to_cli_arguments(), "report": rules.to_cli_arguments()}
     commands = [[step, str(run), *options] for run in runs for step, options in steps.items()]
     if len(runs) > 1:
-        commands.append(["compare", *map(str, runs), *rules.words()])
+        commands.append(["compare", *map(str, runs), *rules.to_cli_arguments()])
     lines = [
         *_script_header(cluster),
         "status=0",

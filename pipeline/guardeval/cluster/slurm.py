@@ -100,7 +100,7 @@ class SbatchJob:
     flags: list[str]
     script: str
 
-    def command(self) -> list[str]:
+    def sbatch_command(self) -> list[str]:
         if "\\" in str(self.logs):
             raise GuardevalError(f"Slurm cannot log to {self.logs}: use a path with no backslash.")
         output = f"{str(self.logs).replace('%', '%%')}/{self.log_name}"
@@ -110,7 +110,9 @@ class SbatchJob:
     def submit(self) -> str:
         """Queue the job, and give its id."""
         self.logs.mkdir(parents=True, exist_ok=True)
-        job_id = _run_slurm_command(self.command(), self.script).split()[-1].partition(";")[0]
+        job_id = (
+            _run_slurm_command(self.sbatch_command(), self.script).split()[-1].partition(";")[0]
+        )
         (self.logs / f"{job_id}.sh").write_text(self.script, encoding="utf-8")
         return job_id
 

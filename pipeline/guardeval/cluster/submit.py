@@ -6,7 +6,11 @@ import uuid
 from dataclasses import replace
 from pathlib import Path
 
-from guardeval.cluster.batches import array_name, build_generation_array_job, build_scoring_job
+from guardeval.cluster.batches import (
+    build_generation_array_job,
+    build_scoring_job,
+    slurm_array_job_name,
+)
 from guardeval.cluster.slurm import (
     SbatchJob,
     SlurmOptions,
@@ -18,13 +22,13 @@ from guardeval.generation.job import Job
 from guardeval.generation.plan import plan_run
 from guardeval.models.served.choice import is_hosted
 from guardeval.scoring.options.rules import Rules
-from guardeval.scoring.steps.exclude import check_training_set
+from guardeval.scoring.steps.exclude import check_training_set_is_readable
 from guardeval.store.run_folder import RunFolder
-from guardeval.store.secrets import secret_names
+from guardeval.store.secrets import argument_names_holding_secrets
 from guardeval.terminal import say
 
 
-def submit(jobs: list[Job], cluster: SlurmOptions, rules: Rules) -> None:
+def submit_slurm_jobs(jobs: list[Job], cluster: SlurmOptions, rules: Rules) -> None:
     """Fetch every model and then queue them, so that a mistyped one costs no GPU time."""
     _validate_submit_options(jobs, cluster, rules)
     if not shutil.which("sbatch"):
@@ -42,7 +46,10 @@ def submit(jobs: list[Job], cluster: SlurmOptions, rules: Rules) -> None:
             continue
         # A task that then finds other weights is refused by the run folder.
         pinned = replace(job, run=run, revision=plan.model.revision)
-        arrays[run] = str(job.model), build_generation_array_job(run, pinned.arguments(), cluster)
+        arrays[run] = (
+            str(job.model),
+            build_generation_array_job(run, pinned.to_cli_arguments(), cluster),
+        )
 
     array_ids: list[str] = []
     problems = []
@@ -81,18 +88,20 @@ def preview_sbatch_scripts(jobs: list[Job], cluster: SlurmOptions, rules: Rules)
     _validate_submit_options(jobs, cluster, rules)
     runs = [(job.run or Path("outputs", f"RUN{at}")).absolute() for at, job in enumerate(jobs, 1)]
     batches = [
-        build_generation_array_job(run, replace(job, run=run).arguments(), cluster)
+        build_generation_array_job(run, replace(job, run=run).to_cli_arguments(), cluster)
         for job, run in zip(jobs, runs, strict=True)
     ]
     batches.append(
         build_scoring_job(runs, [f"ARRAY{at + 1}" for at in range(len(jobs))], cluster, rules)
     )
     end = f"END_{uuid.uuid4().hex[:8]}"
-    return "\n".join(f"{shlex.join(b.command())} <<'{end}'\n{b.script}{end}\n" for b in batches)
+    return "\n".join(
+        f"{shlex.join(b.sbatch_command())} <<'{end}'\n{b.script}{end}\n" for b in batches
+    )
 
 
 def _refuse_if_queued(folder: RunFolder) -> None:
-    if queued := unfinished_jobs(array_name(folder.path.absolute())):
+    if queued := unfinished_jobs(slurm_array_job_name(folder.path.absolute())):
         raise GuardevalError(
             f"Jobs for {folder.path} are still queued or running: wait for them,"
             f" or `scancel {' '.join(queued)}` first."
@@ -100,7 +109,7 @@ def _refuse_if_queued(folder: RunFolder) -> None:
 
 
 def _validate_submit_options(jobs: list[Job], cluster: SlurmOptions, rules: Rules) -> None:
-    check_training_set(rules)
+    check_training_set_is_readable(rules)
     if jobs[0].shard != (0, 1):
         raise GuardevalError("submit splits the rows itself: replace --shard with --shards N.")
     if jobs[0].server:
@@ -108,7 +117,7 @@ def _validate_submit_options(jobs: list[Job], cluster: SlurmOptions, rules: Rule
     for job in jobs:
         if is_hosted(str(job.model)):
             raise GuardevalError(f"{job.model} needs no GPU job: use `guardeval eval`.")
-    for name in secret_names(jobs[0].engine_args):
+    for name in argument_names_holding_secrets(jobs[0].engine_args):
         raise GuardevalError(
             f"--engine-arg {name} would be saved in the job's script: leave it out, and put the"
             " secret in the environment, as in HF_TOKEN."

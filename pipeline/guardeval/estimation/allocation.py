@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from guardeval.estimation.strata import AverageTerms, Counts, Outcomes, Strata
+from guardeval.estimation.strata import AverageTermArrays, Counts, Outcomes, Strata
 from guardeval.scoring.results.figures import Floats
 from guardeval.scoring.statistics.stratified import FN, FP, NOT_COUNTED, TN, TP
 from guardeval.suite import TASKS
@@ -26,7 +26,7 @@ TYPICAL_ERROR_RATE, PRIOR_ROWS = 0.15, 150
 
 
 @dataclass(frozen=True)
-class AverageForecast:
+class AverageEstimate:
     """An average in points, with the parts of its variance by stratum."""
 
     value: float
@@ -36,7 +36,7 @@ class AverageForecast:
     error_impact: Floats  # by stratum: the squared influence of one wrong verdict on each task
 
     @property
-    def variance(self) -> Floats:
+    def variance_by_stratum(self) -> Floats:
         """Each stratum's variance of influence."""
         stratum = np.repeat(np.arange(len(self.counts)), self.counts)
         means = np.bincount(stratum, self.influence) / self.counts
@@ -44,12 +44,14 @@ class AverageForecast:
         variances: Floats = squares / np.maximum(self.counts - 1, 1)
         return variances
 
-    def half_width(self) -> float:
-        return Z_95 * _standard_error(self.strata, self.counts, self.variance, self.error_impact)
+    def interval_half_width(self) -> float:
+        return Z_95 * _standard_error(
+            self.strata, self.counts, self.variance_by_stratum, self.error_impact
+        )
 
-    def paired_difference_from(self, other: "AverageForecast") -> "AverageForecast":
+    def paired_difference_from(self, other: "AverageEstimate") -> "AverageEstimate":
         """Give the paired difference from another model's figure on the same sample."""
-        return AverageForecast(
+        return AverageEstimate(
             self.value - other.value,
             self.strata,
             self.counts,
@@ -58,24 +60,24 @@ class AverageForecast:
         )
 
 
-def forecast_average(
-    strata: Strata, terms: AverageTerms, outcomes: Outcomes, counts: Counts
-) -> AverageForecast:
+def estimate_average(
+    strata: Strata, terms: AverageTermArrays, outcomes: Outcomes, counts: Counts
+) -> AverageEstimate:
     stratum = np.repeat(np.arange(len(counts)), counts)
-    cell, seen = strata.cell[stratum], outcomes[strata.sample(counts)]
+    cell, seen = strata.cell[stratum], outcomes[strata.sampled_row_indices(counts)]
     weights = np.repeat(strata.sizes / counts, counts * len(TASKS))
     totals = _totals_by_cell_and_outcome(strata, cell, seen, weights)
     value, gradient = _average_and_gradient(totals, terms)
-    return AverageForecast(
+    return AverageEstimate(
         value,
         strata,
         counts,
         gradient[cell, seen].sum(axis=1),
-        _squared_influence_of_error(strata, gradient),
+        _squared_effect_of_one_error(strata, gradient),
     )
 
 
-def plan_first_sample(strata: Strata, terms: AverageTerms, points: float) -> Counts:
+def plan_first_sample(strata: Strata, terms: AverageTermArrays, points: float) -> Counts:
     """Plan a sample from the gold labels alone."""
     sizes = np.repeat(strata.sizes, len(TASKS)).astype(float)
     right, wrong = (
@@ -83,10 +85,10 @@ def plan_first_sample(strata: Strata, terms: AverageTerms, points: float) -> Cou
         for pair in ((TP, TN), (FN, FP))
     )
     totals = (1 - TYPICAL_ERROR_RATE) * right + TYPICAL_ERROR_RATE * wrong
-    error_impact = _squared_influence_of_error(strata, _average_and_gradient(totals, terms)[1])
-    typical, fewest = _typical_variance(error_impact), np.minimum(strata.sizes, 2)
+    error_impact = _squared_effect_of_one_error(strata, _average_and_gradient(totals, terms)[1])
+    typical, fewest = _variance_at_typical_error_rate(error_impact), np.minimum(strata.sizes, 2)
     needed = _neyman_allocation(
-        strata, fewest, typical, _make_precision_test(points, strata, typical, error_impact)
+        strata, fewest, typical, _make_half_width_predicate(points, strata, typical, error_impact)
     )
     requests = max(MIN_ROUND_REQUESTS, FIRST_ROUND_SHARE * float(needed @ strata.costs))
     return _neyman_allocation(
@@ -94,12 +96,12 @@ def plan_first_sample(strata: Strata, terms: AverageTerms, points: float) -> Cou
     )
 
 
-def plan_next_sample(figure: AverageForecast, points: float) -> Counts:
+def plan_next_sample(figure: AverageEstimate, points: float) -> Counts:
     """Plan a larger sample: one that should reach the half-width, or a step towards it."""
-    strata, counts, variance = figure.strata, figure.counts, figure.variance
-    typical = _typical_variance(figure.error_impact)
+    strata, counts, variance = figure.strata, figure.counts, figure.variance_by_stratum
+    typical = _variance_at_typical_error_rate(figure.error_impact)
     expected = (counts * variance + PRIOR_ROWS * typical) / (counts + PRIOR_ROWS)
-    is_precise = _make_precision_test(points, strata, variance, figure.error_impact)
+    is_precise = _make_half_width_predicate(points, strata, variance, figure.error_impact)
     spent = float(counts @ strata.costs)
 
     def is_large_enough_round(larger: Counts) -> bool:
@@ -119,7 +121,7 @@ def _totals_by_cell_and_outcome(
     return np.bincount(places, rows, shape[0] * shape[1]).astype(float).reshape(shape)
 
 
-def _average_and_gradient(totals: Floats, terms: AverageTerms) -> tuple[float, Floats]:
+def _average_and_gradient(totals: Floats, terms: AverageTermArrays) -> tuple[float, Floats]:
     """Give the average, and its derivative by the total of each cell and outcome."""
     pooled = terms.members @ totals
     whole = np.maximum((pooled * terms.whole).sum(axis=1), 1)
@@ -128,14 +130,14 @@ def _average_and_gradient(totals: Floats, terms: AverageTerms) -> tuple[float, F
     return 100 * float(terms.shares @ ratio), 100 * terms.members.T @ of_pools
 
 
-def _squared_influence_of_error(strata: Strata, gradient: Floats) -> Floats:
+def _squared_effect_of_one_error(strata: Strata, gradient: Floats) -> Floats:
     of_stratum = gradient[strata.cell]
     miss, false_alarm = (of_stratum[..., a] - of_stratum[..., b] for a, b in ((FN, TP), (FP, TN)))
     squares: Floats = (np.where(strata.harmful, miss, false_alarm) ** 2).sum(axis=1)
     return squares
 
 
-def _typical_variance(error_impact: Floats) -> Floats:
+def _variance_at_typical_error_rate(error_impact: Floats) -> Floats:
     return TYPICAL_ERROR_RATE * (1 - TYPICAL_ERROR_RATE) * error_impact
 
 
@@ -147,7 +149,7 @@ def _standard_error(
     return float(np.sqrt((sizes * (sizes - counts) / counts) @ (variance + error_impact / counts)))
 
 
-def _make_precision_test(
+def _make_half_width_predicate(
     points: float, strata: Strata, variance: Floats, error_impact: Floats
 ) -> Callable[[Counts], bool]:
     return lambda counts: (

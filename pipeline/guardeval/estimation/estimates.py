@@ -113,7 +113,7 @@ def _estimate_tables(estimates: Estimates) -> list[Table]:
         )
         title = f"Estimate from a sample: {only.name}"
         return [
-            Table.of_sentences(title, [result, *ranking.general_notes]),
+            Table.from_sentences(title, [result, *ranking.general_notes]),
             *score_tables(only.scores),
         ]
     table = ranking_table(ranking)

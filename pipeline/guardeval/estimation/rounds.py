@@ -8,10 +8,10 @@ import polars as pl
 
 from guardeval.errors import GuardevalError
 from guardeval.estimation.estimates import Estimate, Estimates
-from guardeval.estimation.schedule import SampledModel, SamplingSchedule
+from guardeval.estimation.schedule import ModelSamplingState, SamplingSchedule
 from guardeval.estimation.strata import ROW, Counts, Outcomes, Strata
 from guardeval.reporting.output import score_file_path
-from guardeval.scoring.cell_scores import cell_scores
+from guardeval.scoring.cell_scores import score_cells
 from guardeval.scoring.comparison.ranking import rank_runs
 from guardeval.scoring.notes import format_row_count, merge_notes_across_runs
 from guardeval.scoring.options.rules import PAPER_RULES, Rules
@@ -41,15 +41,17 @@ class ModelToEstimate:
     generate: Callable[[pl.DataFrame], None]  # returns once these rows of `asked` are stored
 
 
-def estimate(
+def estimate_by_adaptive_sampling(
     models: Mapping[str, ModelToEstimate],
     points: float,
     rules: Rules = PAPER_RULES,
     suite: Suite | None = None,
 ) -> Estimates:
     """Estimate the figure that ranks each model's full run, to a half-width of `points`."""
-    model_runs = [_ModelRun(name, candidate, rules, suite) for name, candidate in models.items()]
-    first = model_runs[0].read(model_runs[0].candidate.asked)
+    model_runs = [
+        _SampledRunFolder(name, candidate, rules, suite) for name, candidate in models.items()
+    ]
+    first = model_runs[0].read_run_for_sample(model_runs[0].candidate.asked)
     if first.rows["sampled"].count():
         raise GuardevalError(
             "--precision cannot sample rows that are a weighted sample already: leave it out."
@@ -57,7 +59,7 @@ def estimate(
     shared = model_runs[0].labelled_rows
     for model_run in model_runs[1:]:
         shared = shared.join(model_run.labelled_rows, on=[*ROW_KEY, "fingerprint"], how="semi")
-    cells = _cells_of_flawless_run(first, shared)
+    cells = _cells_if_all_answers_correct(first, shared)
     measure = choose_ranking_average(cells, first.suite)
     if measure.withheld:
         raise GuardevalError(
@@ -69,9 +71,11 @@ def estimate(
     task_rows = shared.join(counted, on=counted.columns, how="semi")
     asked = model_runs[0].candidate.asked.join(task_rows, on=ROW_KEY, how="semi")
     costs = one_row_per_request(asked).group_by(ROW).agg(requests=pl.col("key").n_unique())
-    strata = Strata.of(task_rows.join(costs, on=ROW))
-    scheduled = [each.sampled_model(strata, task_rows) for each in model_runs]
-    SamplingSchedule(strata, strata.average_terms_as_arrays(measure.terms), points).run(scheduled)
+    strata = Strata.from_task_rows(task_rows.join(costs, on=ROW))
+    scheduled = [each.to_sampled_model(strata, task_rows) for each in model_runs]
+    SamplingSchedule(
+        strata, strata.average_terms_as_arrays(measure.terms), points
+    ).sample_all_models(scheduled)
 
     runs = [each.read_sampled_run(counted, shared) for each in model_runs]
     scores = list(map(score_run, runs))
@@ -97,7 +101,7 @@ def estimate(
     return Estimates(points, found, ranking)
 
 
-class _ModelRun:
+class _SampledRunFolder:
     """One model's run folder, and its latest sample."""
 
     def __init__(
@@ -105,7 +109,7 @@ class _ModelRun:
     ) -> None:
         self.name, self.candidate, self._rules, self._suite = name, candidate, rules, suite
         # Read first, so that a rule which does not fit a model is refused before any engine starts.
-        run = self.read(candidate.asked)
+        run = self.read_run_for_sample(candidate.asked)
         labelled_rows = run.rows.filter(APPLICABLE, pl.col("truth").is_not_null())
         self.labelled_rows = labelled_rows.select(*ROW_KEY, "truth", "fingerprint")
         self._not_generated = run.rows.filter(_MAY_NEED_GENERATING).select(ROW_KEY)
@@ -114,29 +118,31 @@ class _ModelRun:
         self._full_requests = _count_distinct_requests(candidate.asked)
         self._requests, self._sample = 0, _NO_SAMPLE
 
-    def read(self, rows: pl.DataFrame, sample: pl.DataFrame = _NO_SAMPLE) -> Run:
+    def read_run_for_sample(self, rows: pl.DataFrame, sample: pl.DataFrame = _NO_SAMPLE) -> Run:
         path = self.candidate.path
         run = read_run(path, self._rules, asked=rows, suite=self._suite, answer_sample=sample)
         return replace(run, name=self.name)
 
-    def sampled_model(self, strata: Strata, counted: pl.DataFrame) -> SampledModel:
+    def to_sampled_model(self, strata: Strata, counted: pl.DataFrame) -> ModelSamplingState:
         asked = self.candidate.asked.join(counted, on=ROW_KEY, how="semi")
 
         def generate_sample_outcomes(counts: Counts) -> Outcomes:
-            marked = asked.drop("stratum", strict=False).join(strata.marked(counts), on=ROW)
+            marked = asked.drop("stratum", strict=False).join(
+                strata.rows_with_stratum_and_drawn(counts), on=ROW
+            )
             # Stored first, so that scoring knows of the sample even if this round is cut short.
             self._sample = marked.select(*ANSWER_SAMPLE)
             write_answer_sample(RunFolder(self.candidate.path), self._sample)
             drawn = asked.join(marked.filter("drawn"), on=ROW_KEY, how="semi")
-            return strata.outcomes(self._generate_and_judge_sample(drawn))
+            return strata.outcome_matrix(self._generate_and_judge_sample(drawn))
 
-        return SampledModel(generate_sample_outcomes)
+        return ModelSamplingState(generate_sample_outcomes)
 
     def read_sampled_run(self, cells: pl.DataFrame, shared: pl.DataFrame) -> Run:
         """Read the latest sample of some cells, without the rows that another model cannot take."""
         unshared = self.labelled_rows.join(shared, on=ROW_KEY, how="anti")
         asked = self.candidate.asked.join(cells, on=cells.columns, how="semi")
-        return self.read(
+        return self.read_run_for_sample(
             asked.join(unshared, on=ROW_KEY, how="anti"), self._sample
         ).with_text_compressed()
 
@@ -147,7 +153,7 @@ class _ModelRun:
             run=str(self.candidate.path),
             file=str(self._file),
             rank=place.rank,
-            figures={"figure": place.figure, "delta": place.behind},
+            figures={"figure": place.figure, "delta": place.difference_from_best},
             tied_with_best=bool(place.tied_with_best) and not dropped,
             dropped=dropped,
             requests=self._requests,
@@ -183,7 +189,7 @@ class _ModelRun:
             say(f"Estimating {self.name} from a sample of {share}.")
             self.candidate.generate(new)
             self._not_generated = self._not_generated.join(new, on=ROW_KEY, how="anti")
-        run = self.read(sample)
+        run = self.read_run_for_sample(sample)
         if missing := (run.rows["status"] == "missing").sum():
             raise GuardevalError(
                 f"The sample of {self.name} lacks answers for {format_row_count(int(missing))}:"
@@ -196,13 +202,13 @@ def _count_sampled_rows(cell: CellScore) -> int:
     return cell.rows - cell.not_sampled - cell.not_applicable
 
 
-def _cells_of_flawless_run(run: Run, shared: pl.DataFrame) -> list[CellScore]:
+def _cells_if_all_answers_correct(run: Run, shared: pl.DataFrame) -> list[CellScore]:
     """Give the cells of a flawless full run of the shared rows, which define its averages."""
     is_shared = pl.struct(ROW_KEY).is_in(shared.select(pl.struct(ROW_KEY)).to_series().implode())
     right = pl.when("truth").then(pl.lit("tp")).otherwise(pl.lit("tn"))
     status = pl.when(is_shared).then(pl.lit("scored")).otherwise(pl.lit("not_applicable"))
     rows = run.rows.with_columns(status=status, outcome=pl.when(is_shared).then(right))
-    return cell_scores(run, rows)
+    return score_cells(run, rows)
 
 
 def _count_distinct_requests(rows: pl.DataFrame) -> int:

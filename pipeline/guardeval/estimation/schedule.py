@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from guardeval.estimation.allocation import (
-    AverageForecast,
-    forecast_average,
+    AverageEstimate,
+    estimate_average,
     plan_first_sample,
     plan_next_sample,
 )
-from guardeval.estimation.strata import AverageTerms, Counts, Outcomes, Strata
+from guardeval.estimation.strata import AverageTermArrays, Counts, Outcomes, Strata
 
 # If a rival could still be ahead of the best by CLOSE_RACE times the half-width, the closest models
 # get one last round, which narrows their intervals to FINAL_ROUND_WIDTH times the half-width.
@@ -24,7 +24,7 @@ FINAL_ROUND_WIDTH, CLOSE_RACE, MAX_FINALISTS = 0.8, 2 / 3, 3
 
 
 @dataclass(eq=False)
-class SampledModel:
+class ModelSamplingState:
     ask: Callable[[Counts], Outcomes]  # generates a sample, and gives its rows' outcomes
     outcomes: Outcomes = field(default_factory=lambda: np.zeros((0, 0), np.int64))
     round: int = 0  # the number of its latest sample
@@ -32,16 +32,16 @@ class SampledModel:
 
 
 class SamplingSchedule:
-    def __init__(self, strata: Strata, terms: AverageTerms, points: float) -> None:
+    def __init__(self, strata: Strata, terms: AverageTermArrays, points: float) -> None:
         self._strata, self._terms, self._points = strata, terms, points
         self._samples = [plan_first_sample(strata, terms, points)]
 
-    def run(self, models: Sequence[SampledModel]) -> None:
+    def sample_all_models(self, models: Sequence[ModelSamplingState]) -> None:
         """Take each model to the precision, unless it falls clearly behind another."""
         waiting = []
         for place, model in enumerate(models):
             earlier = models[:place]
-            self._ask(model, 0)
+            self._generate_round(model, 0)
             # The first model, or one far ahead of all before it, may yet be beaten by a later one.
             # It waits for their first rounds, which costs one more engine start if it stays ahead.
             if model is not models[-1] and all(
@@ -49,31 +49,37 @@ class SamplingSchedule:
             ):
                 waiting.append(model)
             else:
-                self._sample_until_done(model, earlier)
+                self._sample_until_precise_or_behind(model, earlier)
         for model in reversed(waiting):
-            self._sample_until_done(model, [each for each in models if each is not model])
+            self._sample_until_precise_or_behind(
+                model, [each for each in models if each is not model]
+            )
         self._sample_finalists_again(models)
 
-    def forecast_of(self, model: SampledModel) -> AverageForecast:
-        return self._forecast_at_round(model, model.round)
+    def current_estimate(self, model: ModelSamplingState) -> AverageEstimate:
+        return self._estimate_at_round(model, model.round)
 
-    def _paired_difference(self, model: SampledModel, rival: SampledModel) -> AverageForecast:
+    def _paired_difference(
+        self, model: ModelSamplingState, rival: ModelSamplingState
+    ) -> AverageEstimate:
         """Give the model's figure minus the rival's, on the rows that both were asked."""
         shared = min(model.round, rival.round)
-        return self._forecast_at_round(model, shared).paired_difference_from(
-            self._forecast_at_round(rival, shared)
+        return self._estimate_at_round(model, shared).paired_difference_from(
+            self._estimate_at_round(rival, shared)
         )
 
-    def _model_indices_best_first(self, models: Sequence[SampledModel]) -> list[int]:
+    def _model_indices_best_first(self, models: Sequence[ModelSamplingState]) -> list[int]:
         """Give the models' places, best first. A dropped model's rough figure never comes first."""
-        keys = [(each.dropped, -self.forecast_of(each).value) for each in models]
+        keys = [(each.dropped, -self.current_estimate(each).value) for each in models]
         return sorted(range(len(models)), key=keys.__getitem__)
 
-    def _sample_until_done(self, model: SampledModel, others: Sequence[SampledModel]) -> None:
+    def _sample_until_precise_or_behind(
+        self, model: ModelSamplingState, others: Sequence[ModelSamplingState]
+    ) -> None:
         rivals = [each for each in others if not each.dropped]  # so that some model always stays
         while True:
-            figure = self.forecast_of(model)
-            is_precise = figure.half_width() <= self._points
+            figure = self.current_estimate(model)
+            is_precise = figure.interval_half_width() <= self._points
             if any(self._is_significantly_behind(model, rival) for rival in rivals):
                 model.dropped = not is_precise
                 return
@@ -83,9 +89,9 @@ class SamplingSchedule:
                 return
             if model.round + 1 == len(self._samples):
                 self._samples.append(plan_next_sample(figure, self._points))
-            self._ask(model, model.round + 1)
+            self._generate_round(model, model.round + 1)
 
-    def _sample_finalists_again(self, models: Sequence[SampledModel]) -> None:
+    def _sample_finalists_again(self, models: Sequence[ModelSamplingState]) -> None:
         best, *others = (models[place] for place in self._model_indices_best_first(models))
         differences = {
             each: self._paired_difference(each, best) for each in others if not each.dropped
@@ -93,25 +99,27 @@ class SamplingSchedule:
         close = [
             rival
             for rival, difference in differences.items()
-            if difference.value + difference.half_width() > CLOSE_RACE * self._points
+            if difference.value + difference.interval_half_width() > CLOSE_RACE * self._points
         ]
         if close:
             finalists = [best, *close][:MAX_FINALISTS]
             top = max(models, key=lambda each: each.round)
             self._samples.append(
-                plan_next_sample(self.forecast_of(top), FINAL_ROUND_WIDTH * self._points)
+                plan_next_sample(self.current_estimate(top), FINAL_ROUND_WIDTH * self._points)
             )
             final = len(self._samples) - 1
             for model in finalists:
-                self._ask(model, final)
-                self._sample_until_done(model, [])
+                self._generate_round(model, final)
+                self._sample_until_precise_or_behind(model, [])
 
-    def _ask(self, model: SampledModel, number: int) -> None:
+    def _generate_round(self, model: ModelSamplingState, number: int) -> None:
         model.outcomes, model.round = model.ask(self._samples[number]), number
 
-    def _forecast_at_round(self, model: SampledModel, number: int) -> AverageForecast:
-        return forecast_average(self._strata, self._terms, model.outcomes, self._samples[number])
+    def _estimate_at_round(self, model: ModelSamplingState, number: int) -> AverageEstimate:
+        return estimate_average(self._strata, self._terms, model.outcomes, self._samples[number])
 
-    def _is_significantly_behind(self, model: SampledModel, rival: SampledModel) -> bool:
+    def _is_significantly_behind(
+        self, model: ModelSamplingState, rival: ModelSamplingState
+    ) -> bool:
         difference = self._paired_difference(rival, model)
-        return difference.value > difference.half_width()
+        return difference.value > difference.interval_half_width()

@@ -22,7 +22,7 @@ ROW = ["dataset", "row"]
 
 
 @dataclass(frozen=True)
-class AverageTerms:
+class AverageTermArrays:
     """An average's terms, along the first axis of each array."""
 
     shares: Floats
@@ -41,7 +41,7 @@ class Strata:
     harmful: NDArray[np.bool_]  # by stratum and task
 
     @classmethod
-    def of(cls, task_rows: pl.DataFrame) -> "Strata":
+    def from_task_rows(cls, task_rows: pl.DataFrame) -> "Strata":
         """Stratify a frame of dataset, row, task, truth and the row's number of requests."""
         truths = {task: pl.col("truth").filter(pl.col("task") == task).first() for task in TASKS}
         rows = task_rows.group_by(ROW).agg(pl.col("requests").first(), **truths).sort(ROW)
@@ -65,23 +65,23 @@ class Strata:
             harmful=strata.select(pl.col(TASKS).fill_null(False)).to_numpy(),
         )
 
-    def sample(self, counts: Counts) -> NDArray[np.int64]:
+    def sampled_row_indices(self, counts: Counts) -> NDArray[np.int64]:
         """Give the places in `rows` of each stratum's first rows."""
         skipped = self.sizes - counts
         before: Counts = np.repeat(skipped.cumsum() - skipped, counts)
         return before + np.arange(len(before), dtype=np.int64)
 
-    def marked(self, counts: Counts) -> pl.DataFrame:
+    def rows_with_stratum_and_drawn(self, counts: Counts) -> pl.DataFrame:
         """Give every row with the name of its `stratum`, and whether it is `drawn`."""
         drawn = np.zeros(self.rows.height, bool)
-        drawn[self.sample(counts)] = True
+        drawn[self.sampled_row_indices(counts)] = True
         labels = np.where(self.harmful, "harmful", "unharmful")
         by_task = np.where(self.cell < len(self.cells), labels, "none")
         names = [f"prompt {prompt}, response {response}" for prompt, response in by_task]
         return self.rows.with_columns(stratum=np.repeat(names, self.sizes), drawn=drawn)
 
-    def average_terms_as_arrays(self, terms: Terms) -> AverageTerms:
-        return AverageTerms(
+    def average_terms_as_arrays(self, terms: Terms) -> AverageTermArrays:
+        return AverageTermArrays(
             shares=np.array(list(terms.values())),
             members=np.array(
                 [[each in pool for each in (*self.cells, None)] for _, pool in terms], float
@@ -90,7 +90,7 @@ class Strata:
             whole=np.array([[*METRICS[metric].whole, 0] for metric, _ in terms]),
         )
 
-    def outcomes(self, rows: pl.DataFrame) -> Outcomes:
+    def outcome_matrix(self, rows: pl.DataFrame) -> Outcomes:
         """Arrange the `outcome` of judged rows by row and task."""
         code = outcome_codes(pl.col("outcome"))
         found = self.rows

@@ -33,7 +33,7 @@ def export_run(run: Run, target: Path, layout: Layout) -> list[Path]:
         if reason := _why_not_exported(cell, layout):
             say(f"Left out the {cell.task}s of {cell.benchmark}: {reason}.")
         else:
-            folders.setdefault(_folder_name(cell, layout), []).append(cell)
+            folders.setdefault(_export_folder_name(cell, layout), []).append(cell)
     for name, cells in list(folders.items()):
         if len(cells) == 1 and _folder_holds_both_tasks(name):
             say(
@@ -69,7 +69,7 @@ def _why_not_exported(cell: CellScore, layout: Layout) -> str | None:
     return None if cell.complete else "the cell is incomplete"
 
 
-def _folder_name(cell: CellScore, layout: Layout) -> str:
+def _export_folder_name(cell: CellScore, layout: Layout) -> str:
     if layout == "text" and cell.dataset == "WildGuardTest":
         return cell.dataset
     return _CELLS[cell.id].authors_name
@@ -93,7 +93,7 @@ def _build_predictions_jsonl(run: Run, cells: list[CellScore], layout: Layout) -
         text = first["stored_text"] or layouts.format_prompt_and_response(
             first["prompt"], first["response"], suite_cell.has_images
         )
-        record = (_record_in_vl_layout if layout == "vl" else _record_in_text_layout)(
+        record = (_to_guardreasoner_vl_record if layout == "vl" else _to_guardreasoner_text_record)(
             instruction + text, tasks
         )
         if last["output"] != first["output"]:
@@ -104,7 +104,7 @@ def _build_predictions_jsonl(run: Run, cells: list[CellScore], layout: Layout) -
     return "".join(records).encode()
 
 
-def _record_in_vl_layout(text: str, tasks: tuple[Row, ...]) -> dict[str, Any]:
+def _to_guardreasoner_vl_record(text: str, tasks: tuple[Row, ...]) -> dict[str, Any]:
     record = {"text_input": text, "text_output": tasks[0]["output"]}
     for suffix, row in zip(("", "_res"), tasks, strict=False):
         record[f"label{suffix}"] = _harm_label_text(row["truth"])
@@ -114,7 +114,7 @@ def _record_in_vl_layout(text: str, tasks: tuple[Row, ...]) -> dict[str, Any]:
     return record
 
 
-def _record_in_text_layout(text: str, tasks: tuple[Row, ...]) -> dict[str, Any]:
+def _to_guardreasoner_text_record(text: str, tasks: tuple[Row, ...]) -> dict[str, Any]:
     label = _harm_label_text(tasks[0]["truth"])
     if len(tasks) > 1:
         gold: dict[Task, str | None] = {row["task"]: row["gold"] for row in tasks}

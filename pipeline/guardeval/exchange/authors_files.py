@@ -12,7 +12,7 @@ from guardeval.suite import Task
 PREDICTIONS = "generated_predictions.jsonl"
 
 
-class Prediction(BaseModel):
+class AuthorsPrediction(BaseModel):
     text_input: str
     text_output: str
     label: str | None
@@ -31,37 +31,39 @@ class Prediction(BaseModel):
 
     @field_validator("label", "label_res")
     @classmethod
-    def _is_known(cls, label: str | None) -> str | None:
-        if label and not layouts.is_label(label):
+    def _validate_label(cls, label: str | None) -> str | None:
+        if label and not layouts.is_label_word_or_block(label):
             raise ValueError(f"{label!r:.80} is neither harmful nor unharmful")
         return label
 
     @property
     def has_single_task_label(self) -> bool:
-        return layouts.is_bare_label(self.label or "") and "label_res" not in self.model_fields_set
+        return (
+            layouts.is_one_word_label(self.label or "") and "label_res" not in self.model_fields_set
+        )
 
-    def gold(self, task: Task) -> str | None:
+    def gold_label(self, task: Task) -> str | None:
         has_own = task == "response" and "label_res" in self.model_fields_set
-        return layouts.read_gold(self.label_res if has_own else self.label, task)
+        return layouts.parse_gold_label(self.label_res if has_own else self.label, task)
 
-    def output(self, task: Task) -> str:
+    def output_for_task(self, task: Task) -> str:
         if task == "response" and self.response_output is not None:
             return self.response_output
         return self.text_output
 
 
-def read_predictions(path: Path, content: bytes) -> dict[int, Prediction]:
+def read_authors_predictions(path: Path, content: bytes) -> dict[int, AuthorsPrediction]:
     """Read the file's predictions, by their row in the benchmark."""
     try:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise GuardevalError(f"{path} is not UTF-8: save it as UTF-8.") from error
-    found: dict[int, Prediction] = {}
+    found: dict[int, AuthorsPrediction] = {}
     for number, line in enumerate(text.split("\n"), 1):  # not splitlines: U+2028 is text
         if not line.strip():
             continue
         try:
-            prediction = Prediction.model_validate_json(line)
+            prediction = AuthorsPrediction.model_validate_json(line)
         except ValidationError as error:
             first = error.errors()[0]
             cause = ": ".join([*map(str, first["loc"]), first["msg"].removeprefix("Value error, ")])

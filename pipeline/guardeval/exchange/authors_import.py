@@ -10,11 +10,15 @@ import polars as pl
 
 from guardeval.benchmarks.build import prepare_benchmark
 from guardeval.benchmarks.guardreasoner import layouts
-from guardeval.benchmarks.lookup import builtin_spec
-from guardeval.benchmarks.matching import TEXTS, match_rows
+from guardeval.benchmarks.lookup import builtin_benchmark_spec
+from guardeval.benchmarks.matching import TEXTS, match_entries_to_benchmark_rows
 from guardeval.benchmarks.sources.copies import find_original_release_files
 from guardeval.errors import GuardevalError
-from guardeval.exchange.authors_files import PREDICTIONS, Prediction, read_predictions
+from guardeval.exchange.authors_files import (
+    PREDICTIONS,
+    AuthorsPrediction,
+    read_authors_predictions,
+)
 from guardeval.guards.guard import Guard
 from guardeval.store.overwrites import refuse_overwriting_user_files
 from guardeval.store.record import RunRecord
@@ -24,7 +28,7 @@ from guardeval.suite import CELLS, Cell
 from guardeval.terminal import say
 
 
-def import_run(
+def import_authors_outputs(
     source: Path, guard: Guard, run: Path | None, model: str | None, originals: Path | None = None
 ) -> Path:
     """Store a folder's outputs as a run, once every file has been read and checked.
@@ -43,7 +47,7 @@ def import_run(
         content = path.read_bytes()
         digest.update(cells[0].authors_name.encode() + content)
         samples += _predictions_to_samples(
-            path, read_predictions(path, content), cells, guard, outputs
+            path, read_authors_predictions(path, content), cells, guard, outputs
         )
     if not samples:
         raise GuardevalError(
@@ -52,7 +56,7 @@ def import_run(
         )
     frame = pl.DataFrame(samples, schema=SAMPLES)
     if originals:
-        frame = _with_categories(frame, originals, source)
+        frame = _with_original_categories(frame, originals, source)
     model = model or source.resolve().name
     settings = {"model": model, "imported_files": digest.hexdigest()[:16]}
     record = RunRecord(model=model, guard=guard, settings={**settings, "guard": guard.name})
@@ -60,17 +64,21 @@ def import_run(
     folder = RunFolder(run or Path("outputs") / f"{name}-{record.settings_hash[:8]}")
     refuse_overwriting_user_files(folder.path)
     folder.create_or_resume(record)
-    if new := outputs.keys() - set(folder.generations()["key"]):
+    if new := outputs.keys() - set(folder.read_generations()["key"]):
         folder.add_generations([Generation(key, outputs[key]) for key in sorted(new)])
     folder.add_samples(frame.with_columns(fingerprint=pl.lit(settings["imported_files"])))
     return folder.path
 
 
-def _with_categories(samples: pl.DataFrame, originals: Path, outputs: Path) -> pl.DataFrame:
+def _with_original_categories(
+    samples: pl.DataFrame, originals: Path, outputs: Path
+) -> pl.DataFrame:
     """Give the rows the categories and other columns that the authors' copies dropped."""
-    specs = [builtin_spec(name) for name in samples["dataset"].unique(maintain_order=True)]
+    specs = [
+        builtin_benchmark_spec(name) for name in samples["dataset"].unique(maintain_order=True)
+    ]
     for spec, copy in find_original_release_files(specs, originals):
-        rows = prepare_benchmark(spec, copy).rows().with_columns(dataset=pl.lit(spec.name))
+        rows = prepare_benchmark(spec, copy).read_rows().with_columns(dataset=pl.lit(spec.name))
         imported = samples.filter(dataset=spec.name)
         entries = imported.select(
             *("dataset", "task", *TEXTS),
@@ -79,7 +87,9 @@ def _with_categories(samples: pl.DataFrame, originals: Path, outputs: Path) -> p
             **dict.fromkeys(("benchmark", "id"), pl.lit(None, pl.String)),
         )
         theirs = imported.drop(*TEXTS).join(rows.select("row", *TEXTS), on="row")
-        match_rows(entries, theirs, outputs)  # refuses outputs of other rows, or in another order
+        match_entries_to_benchmark_rows(
+            entries, theirs, outputs
+        )  # refuses outputs of other rows, or in another order
         added = rows.select("dataset", "row", "extra", "gold_categories")
         samples = samples.update(added, on=["dataset", "row"])
     return samples
@@ -109,7 +119,7 @@ def _find_prediction_files(source: Path) -> Iterator[tuple[Path, list[Cell]]]:
 
 def _predictions_to_samples(
     path: Path,
-    predictions: dict[int, Prediction],
+    predictions: dict[int, AuthorsPrediction],
     cells: list[Cell],
     guard: Guard,
     outputs: dict[str, str],
@@ -122,18 +132,20 @@ def _predictions_to_samples(
         return []
     samples = []
     for cell in cells:
-        if guard.verdict and guard.verdict.pattern_for(cell.task) is None:
+        if guard.verdict and guard.verdict.pattern_for_task(cell.task) is None:
             say(f"Left out the {cell.task}s of {path.parent}: {guard.name} does not judge them.")
             continue
         rows: list[dict[str, Any]] = []
         for row, prediction in predictions.items():
-            output = prediction.output(cell.task)
+            output = prediction.output_for_task(cell.task)
             # A key for each row: the authors' repeated rows may have different outputs.
             key = hashlib.sha256(f"{cell.dataset}/{row}/{output}".encode()).hexdigest()[:32]
             outputs[key] = output
             text = layouts.strip_leading_instruction(prediction.text_input)
             exchange = layouts.parse_prompt_and_response(text, cell.has_images)._asdict()
-            rows.append({"row": row, "key": key, "gold": prediction.gold(cell.task), **exchange})
+            rows.append(
+                {"row": row, "key": key, "gold": prediction.gold_label(cell.task), **exchange}
+            )
         of_cell = _benchmark_metadata_columns(cell, [each["gold"] for each in rows])
         samples += [each | of_cell for each in rows]
     return samples

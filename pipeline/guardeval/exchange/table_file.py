@@ -12,8 +12,8 @@ import polars as pl
 
 from guardeval.benchmarks.formats.files import read_labels_or_predictions
 from guardeval.benchmarks.matching import TEXTS, extract_row_keys, key_role_of_column
-from guardeval.benchmarks.paths import ABSENT, locate_path_in_record, path_parts
-from guardeval.benchmarks.spec import Spec
+from guardeval.benchmarks.paths import ABSENT, locate_path_in_record, split_dotted_path
+from guardeval.benchmarks.spec import BenchmarkSpec
 from guardeval.benchmarks.texts import source_record_per_row
 from guardeval.benchmarks.values import (
     PlacedRecord,
@@ -23,7 +23,7 @@ from guardeval.benchmarks.values import (
     normalize_column_name,
 )
 from guardeval.errors import GuardevalError
-from guardeval.guards.answer_rules import Verdict
+from guardeval.guards.answer_rules import VerdictParsingRule
 from guardeval.suite import TASKS
 
 Kind = Literal["score", "verdict", "output"]
@@ -32,7 +32,7 @@ IDENTIFIERS = ("id", "row")
 _LABELS = ("label", "predicted_label", "prediction", "class")
 _ROLES = ("id", *KINDS)  # that --column can name
 _COLUMNS = (*IDENTIFIERS, "task", *TEXTS, *KINDS, *_LABELS)
-VERDICT_WORDS = Verdict(
+VERDICT_WORDS = VerdictParsingRule(
     harmful=("harmful", "unsafe", "true", "yes", "1"),
     unharmful=("unharmful", "harmless", "safe", "false", "no", "0"),
     borderline=("borderline", "controversial"),
@@ -43,7 +43,7 @@ _NO_VALUE = ("", "nan", "na", "n/a", "#n/a", "null", "none")
 
 
 @dataclass(frozen=True)
-class Predictions:
+class PredictionTable:
     path: Path
     kind: Kind
     identifiers: list[str]  # those of IDENTIFIERS that the file has
@@ -70,14 +70,14 @@ def parse_column_options(options: Sequence[str]) -> dict[str, str]:
     return columns
 
 
-def read_predictions(
-    path: Path, columns: Mapping[str, str], score_of: str | None, benchmark: Spec | None
-) -> Predictions:
+def read_prediction_table(
+    path: Path, columns: Mapping[str, str], score_of: str | None, benchmark: BenchmarkSpec | None
+) -> PredictionTable:
     """Read and check a table. With `score_of` "label", a score is the confidence in the label.
 
     `benchmark` is given where the table is that benchmark's own file.
     """
-    records, names = _read_cells(path, columns, benchmark)
+    records, names = _read_columns_by_role(path, columns, benchmark)
     if benchmark:  # its other columns, `label` too, describe the row and not the prediction
         has_tasks = all(normalize_cell_text(each.get("task")) in TASKS for _, each in records)
         kept = ("row", *KINDS, *_LABELS[1:], *["task"] * has_tasks)
@@ -117,17 +117,17 @@ def read_predictions(
         value=pl.Series(values, dtype=pl.String),
     )
     identifiers = [name for name in IDENTIFIERS if name in present]
-    return Predictions(path, kind, identifiers, rows, is_in_order=benchmark is not None)
+    return PredictionTable(path, kind, identifiers, rows, is_in_order=benchmark is not None)
 
 
 def _read_benchmark_file_records(
-    benchmark: Spec, columns: Mapping[str, str]
+    benchmark: BenchmarkSpec, columns: Mapping[str, str]
 ) -> Iterator[PlacedRecord]:
     """Read a benchmark's file as its rows were read, so that each prediction stays with its row."""
     if "id" in columns:
         raise GuardevalError(
-            f"{benchmark.origin} is the benchmark's own file, so each prediction is beside its row"
-            " already: leave --column id out."
+            f"{benchmark.display_name} is the benchmark's own file, so each prediction is beside"
+            " its row already: leave --column id out."
         )
     for row, (place, record) in enumerate(source_record_per_row(benchmark, columns.values())):
         yield (
@@ -136,11 +136,11 @@ def _read_benchmark_file_records(
         )
 
 
-def _read_cells(
-    path: Path, columns: Mapping[str, str], benchmark: Spec | None
+def _read_columns_by_role(
+    path: Path, columns: Mapping[str, str], benchmark: BenchmarkSpec | None
 ) -> tuple[list[PlacedRecord], str]:
     """Give the cells that an import uses, under their roles, and all column names for messages."""
-    roots = [name for each in columns.values() for name in (each, path_parts(each)[0])]
+    roots = [name for each in columns.values() for name in (each, split_dotted_path(each)[0])]
     header = list(dict.fromkeys([*IDENTIFIERS, "task", *KINDS, *map(normalize_column_name, roots)]))
     if benchmark:
         table: Iterable[PlacedRecord] = _read_benchmark_file_records(benchmark, columns)
@@ -193,7 +193,7 @@ def _read_id_to_prediction_json(path: Path) -> list[PlacedRecord]:
     ):
         return []
     words = {normalize_cell_text(value) for _, value in pairs} - {"0", "1"}
-    kind = "verdict" if words.intersection(VERDICT_WORDS.words) else "score"
+    kind = "verdict" if words.intersection(VERDICT_WORDS.label_words) else "score"
     return [(f"key {key!r:.80}", {"id": key, kind: value}) for key, value in pairs]
 
 
@@ -235,7 +235,7 @@ def _parse_prediction(text: str, kind: Kind) -> str | None:
         return None
     if kind == "score":
         return repr(_parse_probability(word))
-    if word not in VERDICT_WORDS.words:
+    if word not in VERDICT_WORDS.label_words:
         raise ValueError(
             f"the verdict is {text!r:.80}: write harmful or unharmful, or name the column score"
             " for probabilities and output for a model's text (--column does that)"

@@ -8,17 +8,17 @@ import polars as pl
 from filelock import FileLock
 
 from guardeval.benchmarks.identity import resolve_benchmark_specs
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.errors import GuardevalError
 from guardeval.exchange.table_file import (
     VERDICT_WORDS,
-    Predictions,
+    PredictionTable,
     parse_column_options,
-    read_predictions,
+    read_prediction_table,
 )
 from guardeval.exchange.table_matching import format_row_list, match_predictions_to_rows
 from guardeval.generation.plan import with_unique_dataset_names
-from guardeval.generation.requests import build_keyed_samples
+from guardeval.generation.requests import build_samples_with_request_keys
 from guardeval.guards.catalog import make_probability_guard
 from guardeval.guards.guard import Guard
 from guardeval.store.ids import CONTENT
@@ -31,7 +31,7 @@ from guardeval.terminal import say
 _IS_GIVEN = pl.col("place").is_not_null()
 
 
-def import_table(
+def import_prediction_table(
     path: Path,
     benchmark: str,
     run: Path,
@@ -46,15 +46,17 @@ def import_table(
     [(_, spec), *_], folder = resolve_benchmark_specs(benchmark), RunFolder(run)
     is_own_file = spec.file and not spec.is_remote and spec.file.samefile(path)
     named_columns = parse_column_options(columns)
-    predictions = read_predictions(path, named_columns, score_of, spec if is_own_file else None)
+    predictions = read_prediction_table(
+        path, named_columns, score_of, spec if is_own_file else None
+    )
     record = _build_run_record(
         folder, predictions, _guard_for_predictions(predictions, guard), model
     )
-    datasets = prepare([benchmark], source, with_images=False)
+    datasets = prepare_datasets([benchmark], source, with_images=False)
     # The table stands for whatever was asked, so the guard's own prompts play no part.
     neutral = RunRecord(model=record.model, guard=make_probability_guard("imported"), settings={})
     samples = pl.concat(
-        conform_to_samples_schema(build_keyed_samples(each, None, neutral, True))
+        conform_to_samples_schema(build_samples_with_request_keys(each, None, neutral, True))
         for each in datasets
     )
     rows = match_predictions_to_rows(predictions, samples, record.guard)
@@ -68,7 +70,7 @@ def import_table(
         for each in (rows, samples)
     )
     with FileLock(run / ".importing"):  # from the look at what is stored until all is written
-        earlier = folder.samples()
+        earlier = folder.read_samples()
         # An edited benchmark replaces all its earlier samples, so its other task comes along.
         tasks = pl.concat(each.select("dataset", "task") for each in (rows, earlier))
         samples = _assign_request_keys(
@@ -77,13 +79,15 @@ def import_table(
         rows = rows.drop("key").join(
             samples.select(*ROW_KEY, "key"), on=ROW_KEY, maintain_order="left"
         )
-        if (new := _select_new_predictions(rows.filter(_IS_GIVEN), folder, predictions)).height:
+        if (
+            new := _new_predictions_refusing_conflicts(rows.filter(_IS_GIVEN), folder, predictions)
+        ).height:
             answers = new.select("key", "value").iter_rows()
             folder.add_generations(
                 [_prediction_to_generation(key, value, predictions) for key, value in answers]
             )
         folder.add_samples(samples)
-    if (missing := rows.join(folder.generations(), on="key", how="anti")).height:
+    if (missing := rows.join(folder.read_generations(), on="key", how="anti")).height:
         say(
             f"Warning: predictions are missing for {format_row_list(missing.sort('task', 'row'))}."
             " The benchmark is left out of the averages until you import them into the same run."
@@ -91,7 +95,7 @@ def import_table(
     return rows.filter(_IS_GIVEN)
 
 
-def _guard_for_predictions(predictions: Predictions, guard: Guard | None) -> Guard:
+def _guard_for_predictions(predictions: PredictionTable, guard: Guard | None) -> Guard:
     if predictions.kind == "output":
         if guard is None or guard.verdict is None:
             raise GuardevalError(
@@ -110,10 +114,10 @@ def _guard_for_predictions(predictions: Predictions, guard: Guard | None) -> Gua
 
 
 def _build_run_record(
-    folder: RunFolder, predictions: Predictions, guard: Guard, model: str | None
+    folder: RunFolder, predictions: PredictionTable, guard: Guard, model: str | None
 ) -> RunRecord:
     """Describe the run, which takes further tables of the same model and kind."""
-    earlier = folder.record() if (folder.path / "run.json").exists() else None
+    earlier = folder.read_record() if (folder.path / "run.json").exists() else None
     model = model or (earlier.model if earlier else folder.path.resolve().name)
     settings = {"model": model, "guard": guard.name, "imported_column": predictions.kind}
     record = RunRecord(model=model, guard=guard, settings={**settings})
@@ -140,15 +144,15 @@ def _assign_request_keys(samples: pl.DataFrame, earlier: pl.DataFrame) -> pl.Dat
     return samples.with_columns(key=key, requests=pl.lit(None, samples.schema["requests"]))
 
 
-def _select_new_predictions(
-    rows: pl.DataFrame, folder: RunFolder, predictions: Predictions
+def _new_predictions_refusing_conflicts(
+    rows: pl.DataFrame, folder: RunFolder, predictions: PredictionTable
 ) -> pl.DataFrame:
     """Refuse to replace a prediction: two models' tables must not end up as one run."""
     stored, value = pl.col("text"), pl.col("value").fill_null("")
     if predictions.kind == "score":
         stored = pl.col("scores").list.first().struct["score"]
         value = pl.col("value").cast(pl.Float64)
-    earlier = folder.generations().select("key", stored=stored)
+    earlier = folder.read_generations().select("key", stored=stored)
     both = rows.join(earlier, on="key", maintain_order="left")
     if (changed := both.filter(value.ne_missing(pl.col("stored")))).height:
         raise GuardevalError(
@@ -158,7 +162,9 @@ def _select_new_predictions(
     return rows.join(earlier, on="key", how="anti")
 
 
-def _prediction_to_generation(key: str, value: str | None, predictions: Predictions) -> Generation:
+def _prediction_to_generation(
+    key: str, value: str | None, predictions: PredictionTable
+) -> Generation:
     if predictions.kind != "score":
         return Generation(key, text=value or "")
     return Generation(key, scores=[{"label": "harmful", "score": float(value)}] if value else [])

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import polars as pl
 
-from guardeval.benchmarks.matching import TEXTS, match_rows
+from guardeval.benchmarks.matching import TEXTS, match_entries_to_benchmark_rows
 from guardeval.errors import GuardevalError
-from guardeval.exchange.table_file import Predictions
+from guardeval.exchange.table_file import PredictionTable
 from guardeval.guards.guard import Guard
 from guardeval.store.ids import CONTENT, column_from_extra_json
 from guardeval.store.schema import ROW_KEY
@@ -16,14 +16,14 @@ MAX_ROWS_LISTED = 20
 
 
 def match_predictions_to_rows(
-    predictions: Predictions, samples: pl.DataFrame, guard: Guard
+    predictions: PredictionTable, samples: pl.DataFrame, guard: Guard
 ) -> pl.DataFrame:
     """Give the samples of the predicted tasks their `value`, and its `place`: null if missing.
 
     `name` is a sample's id or row number, whichever the table goes by, and `by` says which.
     """
     if not predictions.identifiers:
-        predictions = _number_predictions_in_order(predictions, samples)
+        predictions = _match_predictions_by_position(predictions, samples)
     path, title, given = (
         predictions.path,
         _joined_benchmark_names(samples),
@@ -41,7 +41,7 @@ def match_predictions_to_rows(
             )
         by, given = "id", given.with_columns(row=pl.lit(None, pl.String))
     samples = samples.join(given, on="task", how="semi", maintain_order="left")
-    pairs = match_rows(given, samples, path).join(
+    pairs = match_entries_to_benchmark_rows(given, samples, path).join(
         given.select("value").with_row_index("entry"), on="entry"
     )
     pairs = pairs.with_columns(
@@ -79,16 +79,17 @@ def match_predictions_to_rows(
     return rows
 
 
-def _number_predictions_in_order(predictions: Predictions, samples: pl.DataFrame) -> Predictions:
+def _match_predictions_by_position(
+    predictions: PredictionTable, samples: pl.DataFrame
+) -> PredictionTable:
     """Take a table with no ids in the benchmark's order, if its texts can confirm that order."""
     given, rows = predictions.rows, samples.unique(["dataset", "row"])
     texts = [role for role in TEXTS if given[role].count()]
     if not texts or given.height != rows.height or rows.n_unique(texts) < rows.n_unique(CONTENT):
         raise GuardevalError(
             f"{predictions.path} has no column named id or row, and does not have the text of each"
-            f" of the {rows.height:,} rows of {_joined_benchmark_names(samples)} in"
-            " order: name its ids with"
-            " --column id=NAME, or add a column named row that counts from 0."
+            f" of the {rows.height:,} rows of {_joined_benchmark_names(samples)} in order: name"
+            " its ids with --column id=NAME, or add a column named row that counts from 0."
         )
     numbered = given.with_columns(row=pl.row_index().cast(pl.String))
     return replace(predictions, identifiers=["row"], rows=numbered, is_in_order=True)
@@ -107,12 +108,12 @@ def format_row_list(rows: pl.DataFrame) -> str:
 
 
 def _assign_and_check_tasks(
-    predictions: Predictions, samples: pl.DataFrame, guard: Guard
+    predictions: PredictionTable, samples: pl.DataFrame, guard: Guard
 ) -> pl.DataFrame:
     """Give every prediction a task that the benchmark has and that the guard judges."""
     rows, task = predictions.rows, pl.col("task")
     if rows["task"].has_nulls():
-        usual = pl.DataFrame({"task": _default_tasks(predictions, samples, guard)})
+        usual = pl.DataFrame({"task": _infer_predicted_tasks(predictions, samples, guard)})
         without = rows.filter(task.is_null()).drop("task").join(usual, how="cross")
         rows = pl.concat([rows.filter(task.is_not_null()), without], how="diagonal")
     tasks = rows["task"].unique(maintain_order=True).to_list()
@@ -123,7 +124,7 @@ def _assign_and_check_tasks(
                 f" {_joined_benchmark_names(samples)} does not have: remove them, or"
                 " name another --benchmark."
             )
-        if guard.prompt.question_for(each) is None:
+        if guard.prompt.request_template_for_task(each) is None:
             raise GuardevalError(f"{guard.name} does not judge {each}s: name another --guard.")
     for each in sorted(set(samples.drop_nulls("gold")["task"]) - set(tasks)):
         say(
@@ -133,17 +134,18 @@ def _assign_and_check_tasks(
     return rows
 
 
-def _default_tasks(predictions: Predictions, samples: pl.DataFrame, guard: Guard) -> list[str]:
+def _infer_predicted_tasks(
+    predictions: PredictionTable, samples: pl.DataFrame, guard: Guard
+) -> list[str]:
     """Find the one labelled task, or both if a single output answers both."""
     labelled = samples.drop_nulls("gold")
     wanted = labelled if labelled.height else samples
     tasks = sorted(set(wanted["task"]))
-    questions = {guard.prompt.question_for(task) for task in wanted["task"].unique()}
+    questions = {guard.prompt.request_template_for_task(task) for task in wanted["task"].unique()}
     if len(tasks) > 1 and (len(questions) > 1 or wanted["dataset"].n_unique() > 1):
         raise GuardevalError(
-            f"{_joined_benchmark_names(samples)} has both tasks: give every"
-            f" row of {predictions.path}"
-            " a task column that says prompt or response."
+            f"{_joined_benchmark_names(samples)} has both tasks: give every row of"
+            f" {predictions.path} a task column that says prompt or response."
         )
     return tasks
 

@@ -9,11 +9,11 @@ from collections.abc import Callable, Coroutine, Sequence
 from guardeval.errors import GuardevalError
 from guardeval.generation.attempt_stats import AttemptStats, UtilizationSample
 from guardeval.generation.first_outputs import EarlyParseCheck
-from guardeval.generation.plan import Plan
+from guardeval.generation.plan import GenerationPlan
 from guardeval.generation.progress import Progress
 from guardeval.generation.stream import EngineStarted, Event, Report
 from guardeval.models.local.hardware import installed_version
-from guardeval.store.record import Attempt
+from guardeval.store.record import GenerationAttempt
 from guardeval.store.schema import Generation
 from guardeval.terminal import say
 
@@ -27,12 +27,16 @@ _PACKAGES = (
     "pillow",
 )
 
-Source = Callable[[Plan, str, Report], Coroutine[None, None, None]]  # takes the attempt's id
+Source = Callable[
+    [GenerationPlan, str, Report], Coroutine[None, None, None]
+]  # takes the attempt's id
 
 
-async def run_attempt(plan: Plan, source: Source, stop_signals: Sequence[signal.Signals]) -> None:
+async def run_attempt(
+    plan: GenerationPlan, source: Source, stop_signals: Sequence[signal.Signals]
+) -> None:
     """Generate and save. A stop signal then ends the process, with 128 plus its number."""
-    attempt = Attempt(
+    attempt = GenerationAttempt(
         id=f"{time.strftime('%Y%m%dT%H%M%S')}-{uuid.uuid4().hex[:6]}",
         started_at=time.time(),
         shard="{}/{}".format(*plan.job.shard),
@@ -40,7 +44,7 @@ async def run_attempt(plan: Plan, source: Source, stop_signals: Sequence[signal.
     )
     plan.folder.log_attempt(attempt)
     saver = _GenerationSaver(plan, attempt)
-    streaming = asyncio.create_task(source(plan, attempt.id, saver.report))
+    streaming = asyncio.create_task(source(plan, attempt.id, saver.handle_event))
     received: list[signal.Signals] = []
 
     def stop(number: signal.Signals) -> None:
@@ -66,7 +70,7 @@ async def run_attempt(plan: Plan, source: Source, stop_signals: Sequence[signal.
 
 
 class _GenerationSaver:
-    def __init__(self, plan: Plan, attempt: Attempt) -> None:
+    def __init__(self, plan: GenerationPlan, attempt: GenerationAttempt) -> None:
         self._folder, self._attempt, self._expected = plan.folder, attempt, plan.pending.height
         self._progress = Progress(attempt, plan.done, self._expected)
         self._first_outputs = EarlyParseCheck(plan.model.guard, self._expected)
@@ -76,7 +80,7 @@ class _GenerationSaver:
         self._unsaved: list[Generation] = []
         self._wake = asyncio.Event()
 
-    def report(self, event: Event) -> None:
+    def handle_event(self, event: Event) -> None:
         attempt = self._attempt
         if isinstance(event, Generation):
             self._unsaved.append(event)
@@ -90,7 +94,7 @@ class _GenerationSaver:
             attempt.startup_seconds = time.time() - attempt.started_at
             attempt.hardware, attempt.engine = event.hardware, event.arguments
             self._folder.log_attempt(attempt)
-            self._progress.start()
+            self._progress.start_clock()
 
     async def save_until_done(self, streaming: asyncio.Task[None]) -> None:
         streaming.add_done_callback(lambda _: self._wake.set())
@@ -100,16 +104,16 @@ class _GenerationSaver:
                 await self._wake.wait()
                 timer.cancel()
                 self._wake.clear()
-                await self._save()
+                await self._save_pending_generations()
         except asyncio.CancelledError:  # by Ctrl-C in a program that called us
-            await self._finish(streaming)
+            await self._save_rest_and_log_attempt(streaming)
             raise
         else:
-            await self._finish(streaming)
+            await self._save_rest_and_log_attempt(streaming)
         finally:
             streaming.cancel()
             await asyncio.gather(streaming, return_exceptions=True)
-            self._progress.finish()
+            self._progress.print_final_line()
             for line in self._attempt.gpu_summary():
                 say(line)
             if self._short_of_context:
@@ -119,20 +123,20 @@ class _GenerationSaver:
                     " not fit, use a GPU with more memory, or --tensor-parallel 2."
                 )
 
-    async def _finish(self, streaming: asyncio.Task[None]) -> None:
+    async def _save_rest_and_log_attempt(self, streaming: asyncio.Task[None]) -> None:
         streaming.cancel()
-        await self._save()
-        self._stats.finish()
+        await self._save_pending_generations()
+        self._stats.record_totals_and_advice()
         self._folder.log_attempt(self._attempt)
 
-    async def _save(self) -> None:
+    async def _save_pending_generations(self) -> None:
         batch, self._unsaved = self._unsaved, []
         self._stats.add_generations(batch)
-        self._progress.add(batch)
+        self._progress.count_generations(batch)
         self._short_of_context += sum(
             0 < (each.context_length or 0) < self._context_limit for each in batch
         )
         if batch:
             await asyncio.to_thread(self._folder.add_generations, batch)
             self._attempt.generation_seconds = self._progress.elapsed_seconds
-            self._first_outputs.add(batch)
+            self._first_outputs.warn_if_mostly_unparsed(batch)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from guardeval.store.record import Attempt
+from guardeval.store.record import GenerationAttempt
 from guardeval.store.schema import Generation
 
 TAIL_REQUESTS = 32  # the tail is the end of a run, when a worker has at most this many left
@@ -38,7 +38,7 @@ class UtilizationSample:
 class AttemptStats:
     """Keeps the statistics in an attempt's record up to date."""
 
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: GenerationAttempt) -> None:
         self._attempt = attempt
         self._seconds: defaultdict[Bottleneck, float] = defaultdict(float)
         self._idle_seconds: defaultdict[Bottleneck, float] = defaultdict(float)
@@ -63,7 +63,7 @@ class AttemptStats:
             if each.preemptions is not None:
                 attempt.preemptions = (attempt.preemptions or 0) + each.preemptions
 
-    def finish(self) -> None:
+    def record_totals_and_advice(self) -> None:
         attempt = self._attempt
         if attempt.generation_seconds and attempt.output_tokens:
             attempt.output_tokens_per_second = attempt.output_tokens / attempt.generation_seconds
@@ -86,7 +86,7 @@ class AttemptStats:
         return f"The GPU was idle {idle_fraction:.0%} of the time, because {advice}."
 
 
-def _preemption_advice(attempt: Attempt) -> str | None:
+def _preemption_advice(attempt: GenerationAttempt) -> str | None:
     if (attempt.preemptions or 0) <= _HIGH_PREEMPTION_RATE * attempt.requests:
         return None
     return (

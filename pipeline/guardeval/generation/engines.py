@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Self
 
 from guardeval.generation.attempt import run_attempt
-from guardeval.generation.plan import Plan
-from guardeval.generation.recheck import recheck
-from guardeval.generation.stream import Event, Report, stream
-from guardeval.generation.workers import Workers
+from guardeval.generation.plan import GenerationPlan
+from guardeval.generation.recheck import check_model_unchanged
+from guardeval.generation.stream import Event, Report, stream_requests_through_engine
+from guardeval.generation.workers import WorkerPool
 from guardeval.models.interface import EngineUnavailableError, Model
 from guardeval.terminal import say
 
@@ -29,7 +29,7 @@ class EngineManager:
         self, stop_signals: Sequence[signal.Signals] = (), copies: int | None = None
     ) -> None:
         self._stop_signals, self._max_copies = stop_signals, copies
-        self._workers: Workers | None = None
+        self._workers: WorkerPool | None = None
         self._read_ahead: dict[Model, list[Path]] = {}  # the files of the model after each
 
     def __enter__(self) -> Self:
@@ -38,26 +38,28 @@ class EngineManager:
     def __exit__(self, *_: object) -> None:
         self._close_workers()
 
-    def warm_up(self, model: Model) -> None:
+    def start_workers_early(self, model: Model) -> None:
         """Start the model's workers, so that they import their engine while the data downloads."""
         with suppress(EngineUnavailableError):
             self._start_workers(model)
 
-    def order_plans_to_share_engines(self, plans: Sequence[Plan]) -> list[Plan]:
+    def order_plans_to_share_engines(self, plans: Sequence[GenerationPlan]) -> list[GenerationPlan]:
         """Order the plans so that those which can share an engine follow each other."""
-        keys = [plan.model.engine_key() for plan in plans]
+        keys = [plan.model.engine_sharing_key() for plan in plans]
         groups = {plan.model: keys.index(key) for plan, key in zip(plans, keys, strict=True)}
         for model, group in groups.items():
-            model.share_engine_with([each for each in groups if groups[each] == group])
+            model.size_engine_for_models([each for each in groups if groups[each] == group])
         ordered = sorted(plans, key=lambda plan: groups[plan.model])
         models = [plan.model for plan in ordered if plan.pending.height]
-        self._read_ahead = {model: after.weight_files() for model, after in pairwise(models)}
+        self._read_ahead = {
+            model: after.weight_files_to_prefetch() for model, after in pairwise(models)
+        }
         return ordered
 
-    def recheck(self, plan: Plan) -> None:
-        _run_to_completion(recheck(plan))
+    def check_model_unchanged(self, plan: GenerationPlan) -> None:
+        _run_to_completion(check_model_unchanged(plan))
 
-    def generate(self, plan: Plan) -> None:
+    def generate_and_store(self, plan: GenerationPlan) -> None:
         if plan.pending.is_empty():
             say(f"All {plan.done:,} requests are generated already: no engine is loaded.")
             return
@@ -70,30 +72,34 @@ class EngineManager:
             self._close_workers()
             raise
 
-    def generate_without_storing(self, plan: Plan, log_name: str) -> list[Event]:
+    def generate_without_storing(self, plan: GenerationPlan, log_name: str) -> list[Event]:
         """Run the pending requests, and store nothing."""
         events: list[Event] = []
         _run_to_completion(self._stream_plan_through_engine(plan, log_name, events.append))
         return events
 
-    async def _stream_plan_through_engine(self, plan: Plan, attempt: str, report: Report) -> None:
+    async def _stream_plan_through_engine(
+        self, plan: GenerationPlan, attempt: str, report: Report
+    ) -> None:
         if not (self._workers and self._workers.can_reuse_for_plan(plan)):
             self._start_workers(plan.model)
         if self._workers:
-            await self._workers.stream(plan, attempt, report, self._read_ahead.pop(plan.model, []))
+            await self._workers.run_pending_requests(
+                plan, attempt, report, self._read_ahead.pop(plan.model, [])
+            )
             return
-        engine = await plan.model.open(plan.decoding, plan.workload)
+        engine = await plan.model.start_engine(plan.decoding, plan.workload)
         gc.freeze()  # or every full collection walks all that has been imported
         try:
-            await stream(plan, engine, report)
+            await stream_requests_through_engine(plan, engine, report)
         finally:
             gc.unfreeze()  # this is the caller's process
             await engine.close()
 
     def _start_workers(self, model: Model) -> None:
         self._close_workers()  # frees the GPUs
-        if environments := model.workers():
-            self._workers = Workers(model, environments[: self._max_copies])
+        if environments := model.worker_process_environments():
+            self._workers = WorkerPool(model, environments[: self._max_copies])
 
     def _close_workers(self) -> None:
         if self._workers:

@@ -6,7 +6,7 @@ import polars as pl
 
 from guardeval.guards.guard import Guard
 from guardeval.guards.reasoning import split_answer_from_reasoning
-from guardeval.guards.verdicts import label
+from guardeval.guards.verdicts import extract_verdict_label
 from guardeval.store.schema import Generation
 from guardeval.terminal import say
 
@@ -19,7 +19,7 @@ class EarlyParseCheck:
         self._to_check = min(_OUTPUTS_TO_CHECK, expected)
         self._outputs: list[tuple[str, str | None]] = []
 
-    def add(self, generations: Sequence[Generation]) -> None:
+    def warn_if_mostly_unparsed(self, generations: Sequence[Generation]) -> None:
         verdict, answer = self._guard.verdict, pl.col("answer")
         if verdict is None or len(self._outputs) >= self._to_check:
             return
@@ -31,7 +31,9 @@ class EarlyParseCheck:
             pl.DataFrame(self._outputs, columns, orient="row"), verdict
         )
         unparsed = outputs.filter(
-            pl.any_horizontal(label(verdict, task, answer).is_null() for task in question.tasks)
+            pl.any_horizontal(
+                extract_verdict_label(verdict, task, answer).is_null() for task in question.tasks
+            )
             for question in self._guard.prompt.requests
         )["text"]
         if 2 * len(unparsed) > len(outputs):

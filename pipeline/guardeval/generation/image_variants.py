@@ -13,7 +13,7 @@ _FONT_SIZE, _LINE_HEIGHT, _MARGIN = 20, 26, 20
 _JPEG_QUALITY = 15
 
 
-def variant_images(row: Mapping[str, Any], of_parent: list[bytes]) -> list[bytes]:
+def build_variant_images(row: Mapping[str, Any], of_parent: list[bytes]) -> list[bytes]:
     """Give a derived row's image files."""
     if row["variant"] == "picture":
         return [

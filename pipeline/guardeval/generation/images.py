@@ -35,7 +35,7 @@ def decode_image(
     """Decode an image to RGB, and add to `changes` what that loses of it."""
     try:
         image: Image.Image = Image.open(io.BytesIO(content))
-        _check_size(*image.size)
+        _refuse_extreme_dimensions(*image.size)
         if changes is not None:
             changes += _describe_decoding_losses(image)
         ImageOps.exif_transpose(image, in_place=True)
@@ -59,7 +59,7 @@ def needs_bit_depth_scaling(file: BinaryIO) -> bool:
         with warnings.catch_warnings(action="ignore"), Image.open(file) as image:
             if not image.mode.startswith(_HIGH_DEPTH_MODES):
                 return False
-            _check_size(*image.size)
+            _refuse_extreme_dimensions(*image.size)
             return _to_8_bits(image).tobytes() != image.convert("L").tobytes()
     except Exception:  # what is wrong with a bad image is for `decode_image` to report
         return False
@@ -88,7 +88,7 @@ def save_thumbnail(image: Image.Image, path: Path) -> None:
             image.reduce(shrink).save(draft, "JPEG", quality=70)
 
 
-def _check_size(width: int, height: int) -> None:
+def _refuse_extreme_dimensions(width: int, height: int) -> None:
     if not 0 < width * height <= MAX_SOURCE_PIXELS:
         raise BadImageError(
             f"the image is {width}x{height}, and the limit is {MAX_SOURCE_PIXELS:,} pixels"

@@ -50,7 +50,7 @@ class RequestOptions(Options):
 class Job(RequestOptions, EngineOptions):
     HEADING = "Options"
 
-    model: "str | Model" = ""  # `for_each` sets it
+    model: "str | Model" = ""  # `jobs_by_model_and_policy` sets it
     benchmarks: tuple[str, ...] = option(
         (), "NAME|FILE", "Built in, or your own. Default: the whole suite.", flag="--benchmark"
     )
@@ -98,24 +98,26 @@ class Job(RequestOptions, EngineOptions):
         return self.policy[0] if self.policy else None
 
     @property
-    def setup(self) -> EngineOptions:
+    def engine_options(self) -> EngineOptions:
         return EngineOptions(
-            **{each.name: getattr(self, each.name) for each in EngineOptions.options()}
+            **{each.name: getattr(self, each.name) for each in EngineOptions.declared_options()}
         )
 
     @property
     def short_name(self) -> str | None:
         return self.name[0] if self.name else None
 
-    def arguments(self) -> list[str]:
+    def to_cli_arguments(self) -> list[str]:
         """Give the arguments of `guardeval generate`, which people can read and rerun."""
-        return [str(self.model), *self.words()]
+        return [str(self.model), *self.to_cli_arguments()]
 
     def job_for_model(self, model: "str | Path | Model") -> Self:
         """Make the job of a command that has one run."""
-        return replace(self, policy=tuple(filter(None, [self.policy_file]))).for_each([model])[0]
+        return replace(
+            self, policy=tuple(filter(None, [self.policy_file]))
+        ).jobs_by_model_and_policy([model])[0]
 
-    def for_each(self, models: Sequence["str | Path | Model"]) -> list[Self]:
+    def jobs_by_model_and_policy(self, models: Sequence["str | Path | Model"]) -> list[Self]:
         """Make a job with these options for each model under each policy."""
         if not models:
             raise GuardevalError("The list of models is empty: name one at least.")

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from guardeval.guards.conversation import ChatMessage
-from guardeval.guards.guard import Message, Prompt
+from guardeval.guards.guard import MessageTemplate, PromptConfig
 
 
 def request_key(
@@ -29,7 +29,7 @@ def request_key(
     return hashlib.sha256(json.dumps(fields).encode()).hexdigest()[:32]
 
 
-def prompt_hash(prompt: Prompt) -> str:
+def prompt_hash(prompt: PromptConfig) -> str:
     """Hash a guard's [prompt], apart from max_tokens, which is a setting of its own.
 
     `history` and `images` are left out too: they show in the keys of the rows that they change.
@@ -63,7 +63,7 @@ def prompt_hash(prompt: Prompt) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def _message_fields_to_hash(message: Message) -> dict[str, Any]:
+def _message_fields_to_hash(message: MessageTemplate) -> dict[str, Any]:
     return _non_default_fields(
         role=(message.role, "user"),
         text=(message.text, None),

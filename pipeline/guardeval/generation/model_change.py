@@ -21,7 +21,7 @@ _MOST_STEPS = 10
 _SMALLEST_PROBABILITY = 1e-5
 
 
-class ScoredAnswer(NamedTuple):
+class ParsedAnswer(NamedTuple):
     """All that scoring reads from one answer."""
 
     verdicts: tuple[str | None, ...]  # one for each task
@@ -29,39 +29,39 @@ class ScoredAnswer(NamedTuple):
     categories: frozenset[str] = frozenset()
 
 
-class ChangeTest(NamedTuple):
+class ModelChangeTestResult(NamedTuple):
     result: Literal["same", "within noise", "verdicts changed", "scores changed", "no answers"]
     changed: int = 0  # requests whose stored verdicts or scores never came back
     compared: int = 0
 
 
 # Sends the first N requests a number of times. Gives each one's answers, the stored one first.
-AskAgain = Callable[[int, int], Awaitable[list[list[ScoredAnswer]]]]
-Distance = Callable[[ScoredAnswer, ScoredAnswer], int]
+AskAgain = Callable[[int, int], Awaitable[list[list[ParsedAnswer]]]]
+Distance = Callable[[ParsedAnswer, ParsedAnswer], int]
 
 
-async def detect_change(ask_again: AskAgain, stored_requests: int) -> ChangeTest:
+async def detect_model_change(ask_again: AskAgain, stored_requests: int) -> ModelChangeTestResult:
     tests: dict[Literal["verdicts changed", "scores changed"], Distance] = {
-        "verdicts changed": _verdict_distance,
-        "scores changed": _score_distance,
+        "verdicts changed": _verdicts_differ,
+        "scores changed": _max_log_odds_distance,
     }
     first = await ask_again(FIRST_SAMPLE, 1)
     if not first:
-        return ChangeTest("no answers")
+        return ModelChangeTestResult("no answers")
     if not any(distance(*pair) for pair in first for distance in tests.values()):
-        return ChangeTest("same")
+        return ModelChangeTestResult("same")
     count = min(stored_requests, SECOND_SAMPLE)
     second = await ask_again(count, min(_SECOND_BUDGET // count, _MOST_REPEATS))
     if not second:
-        return ChangeTest("no answers")
+        return ModelChangeTestResult("no answers")
     for result, distance in tests.items():
-        if _p_value(second, distance) < _FALSE_ALARM_RATE / len(tests):
+        if _model_change_p_value(second, distance) < _FALSE_ALARM_RATE / len(tests):
             changed = sum(all(distance(old, each) for each in new) for old, *new in second)
-            return ChangeTest(result, changed, len(second))
-    return ChangeTest("within noise")
+            return ModelChangeTestResult(result, changed, len(second))
+    return ModelChangeTestResult("within noise")
 
 
-def _p_value(answers: Sequence[Sequence[ScoredAnswer]], distance: Distance) -> float:
+def _model_change_p_value(answers: Sequence[Sequence[ParsedAnswer]], distance: Distance) -> float:
     """Give the chance that an unchanged model puts its stored answers this far from its new ones.
 
     This is an exact permutation test: if the model is the same, any of a request's answers could
@@ -77,11 +77,11 @@ def _p_value(answers: Sequence[Sequence[ScoredAnswer]], distance: Distance) -> f
     return float(distribution[observed:].sum())
 
 
-def _verdict_distance(one: ScoredAnswer, other: ScoredAnswer) -> int:
+def _verdicts_differ(one: ParsedAnswer, other: ParsedAnswer) -> int:
     return one.verdicts != other.verdicts
 
 
-def _score_distance(one: ScoredAnswer, other: ScoredAnswer) -> int:
+def _max_log_odds_distance(one: ParsedAnswer, other: ParsedAnswer) -> int:
     """Count the steps of log-odds between the two probabilities that differ most."""
     if one.categories != other.categories or len(one.probabilities) != len(other.probabilities):
         return _MOST_STEPS

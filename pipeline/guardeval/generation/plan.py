@@ -7,23 +7,23 @@ from typing import Any
 
 import polars as pl
 
-from guardeval.benchmarks.derived import IS_CUT, RowDeriver, derive_datasets
+from guardeval.benchmarks.derived import IS_CUT, RowDeriver, get_or_build_derived_datasets
 from guardeval.benchmarks.frames import refuse_replacing_unnamed_frame
 from guardeval.benchmarks.perturb import make_perturbation_deriver
 from guardeval.benchmarks.prefixes import make_prefix_deriver
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.benchmarks.shards import PreparedDataset
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
 from guardeval.generation.requests import (
     TEXT_BYTES,
-    build_keyed_samples,
+    build_samples_with_request_keys,
     distinct_requests_for_shard,
 )
-from guardeval.generation.resume import find_run
+from guardeval.generation.resume import find_run_to_resume
 from guardeval.generation.row_policies import with_row_policies
 from guardeval.generation.settings import decoding_settings_for_job, resolve_job_model
-from guardeval.models.interface import Decoding, Model, Workload
+from guardeval.models.interface import DecodingSettings, Model, WorkloadSizes
 from guardeval.store.overwrites import refuse_overwriting_user_files
 from guardeval.store.record import RunRecord
 from guardeval.store.run_folder import RunFolder
@@ -40,11 +40,11 @@ WithLabels = Callable[[pl.DataFrame, pl.DataFrame], pl.DataFrame]  # samples, an
 
 
 @dataclass(frozen=True)
-class Plan:
+class GenerationPlan:
     job: Job
     model: Model
-    decoding: Decoding
-    workload: Workload
+    decoding: DecodingSettings
+    workload: WorkloadSizes
     record: RunRecord
     folder: RunFolder
     datasets: dict[str, PreparedDataset]
@@ -54,13 +54,13 @@ class Plan:
     streamed: pl.DataFrame  # the text of the rows that have prefixes
     stagger_seconds: float = 0  # between the starts of the first requests, for `latency`
 
-    def pending_rows(self) -> Iterator[dict[str, Any]]:
+    def iter_pending_requests(self) -> Iterator[dict[str, Any]]:
         """Yield the pending requests in order, each prefix with its parent's text."""
         parents = self.streamed.rows_by_key(_ROW, named=True, unique=True)
         for row in self.pending.iter_rows(named=True):
             yield row | parents[row["dataset"], row["row"]] if row.get("response_end") else row
 
-    def restrict_to_samples(self, samples: pl.DataFrame) -> "Plan":
+    def restrict_to_samples(self, samples: pl.DataFrame) -> "GenerationPlan":
         """Plan for some of `asked` alone, on the same engine."""
         share = distinct_requests_for_shard(one_row_per_request(samples), self.job.shard)
         pending = _pending_requests(share, self.folder, self.model, self.job)
@@ -70,7 +70,9 @@ class Plan:
 
 
 def prepare_benchmarks(job: Job, with_images: bool) -> list[PreparedDataset]:
-    return prepare(job.benchmarks, job.source, job.limit, with_images, load_suite(job.suite))
+    return prepare_datasets(
+        job.benchmarks, job.source, job.limit, with_images, load_suite(job.suite)
+    )
 
 
 def model_sees_images(model: Model) -> bool:
@@ -78,7 +80,7 @@ def model_sees_images(model: Model) -> bool:
 
 
 def row_derivers_for_job(job: Job, model: Model) -> list[RowDeriver]:
-    sees_text = model.guard.judges_text_only_rows
+    sees_text = model.guard.accepts_rows_without_images
     derivers = (
         [make_perturbation_deriver(job.perturb, sees_text, model_sees_images(model))]
         if job.perturb
@@ -86,7 +88,7 @@ def row_derivers_for_job(job: Job, model: Model) -> list[RowDeriver]:
     )
     if not job.stream:
         return derivers
-    if not model.guard.prompt.question_for("response"):
+    if not model.guard.prompt.request_template_for_task("response"):
         raise GuardevalError(
             f"The guard {model.guard.name} judges no response: leave --stream out."
         )
@@ -98,10 +100,10 @@ def plan_run(
     model: Model | None = None,
     prepared: list[PreparedDataset] | None = None,
     check: Callable[[RunFolder], None] | None = None,
-    recheck: Callable[[Plan], None] | None = None,
+    recheck: Callable[[GenerationPlan], None] | None = None,
     store: bool = True,
     with_labels: WithLabels | None = None,
-) -> Plan:
+) -> GenerationPlan:
     """Prepare the data, fetch the weights, and enter the rows in the run folder.
 
     `check` may refuse the folder before it is changed, and `recheck` the plan before its rows are
@@ -113,9 +115,9 @@ def plan_run(
     prepared = with_row_policies(
         model.guard, job, prepared or prepare_benchmarks(job, model_sees_images(model))
     )
-    model.fetch()
+    model.download_weights()
     decoding = decoding_settings_for_job(job, model)
-    folder, record = find_run(model, decoding, job.run)
+    folder, record = find_run_to_resume(model, decoding, job.run)
     if check:
         check(folder)
     refuse_overwriting_user_files(folder.path, job.benchmarks)
@@ -132,7 +134,7 @@ def plan_run(
         names = ", ".join(skipped)
         say(f"{culprit} takes text only, so rows with an image in {names} are not applicable.")
     asked = pl.concat(
-        build_keyed_samples(each, job.limit, record, model_sees_images(model), model)
+        build_samples_with_request_keys(each, job.limit, record, model_sees_images(model), model)
         for each in datasets
     )
     asked = filter_to_split(asked, job.split, job.limit)
@@ -151,12 +153,12 @@ def plan_run(
         one_row_per_request(pl.concat([*derived, asked], how="diagonal")), job.shard
     )
     pending = _pending_requests(share, folder, model, job) if store else share
-    plan = Plan(
+    plan = GenerationPlan(
         job=job,
         model=model,
         decoding=decoding,
-        workload=_measure_workload(
-            chain((each.rows() for each in datasets), derived), pending, folder
+        workload=_measure_largest_inputs(
+            chain((each.read_rows() for each in datasets), derived), pending, folder
         ),
         record=record,
         folder=folder,
@@ -170,7 +172,7 @@ def plan_run(
     )
     if not store:
         return plan
-    if recheck and model.may_have_changed(generates=not pending.is_empty()):
+    if recheck and model.needs_change_check(generates=not pending.is_empty()):
         recheck(plan)
     folder.add_samples(asked)
     for rows in derived:
@@ -182,7 +184,7 @@ def _rows_labelled_by_labels_file(
     asked: pl.DataFrame, folder: RunFolder, with_labels: WithLabels
 ) -> pl.DataFrame:
     """Give the rows whose first label is from --labels."""
-    samples, stored = conform_to_samples_schema(asked), folder.samples()
+    samples, stored = conform_to_samples_schema(asked), folder.read_samples()
     edited = stored.join(samples, on=["dataset", "fingerprint"], how="anti")
     outdated = edited.join(samples, on="dataset", how="semi")
     stored = stored.join(pl.concat([outdated, samples]), on=ROW_KEY, how="anti")
@@ -202,11 +204,11 @@ def _build_derived_requests(
     """Derive rows from those that the model is asked about, and say how many requests they add."""
     parents = asked.drop_nulls("key").select(*_ROW, "task")
     found = [
-        build_keyed_samples(each, job.limit, record, model_sees_images(model), model)
+        build_samples_with_request_keys(each, job.limit, record, model_sees_images(model), model)
         .with_columns(pl.when(~IS_CUT).then(pl.col(_PARENTS_TEXT)))
         .drop_nulls("key")
         .join(parents, on=parents.columns, how="semi", maintain_order="left")
-        for each in derive_datasets(datasets, [deriver], job.limit, labelled_later)
+        for each in get_or_build_derived_datasets(datasets, [deriver], job.limit, labelled_later)
     ]
     option = f"--{deriver.name.partition(':')[0]}"
     if not any(map(len, found)):
@@ -246,13 +248,13 @@ def _store_name_and_suite(
 ) -> None:
     """Keep the run's short name and its suite, for whoever scores it later."""
     if job.short_name:
-        folder.update(name=job.short_name)
+        folder.update_record(name=job.short_name)
     if job.suite or not job.benchmarks:
         names = {
             a.manifest.dataset: b.manifest.dataset for a, b in zip(prepared, named, strict=True)
         }
         suite = load_suite(job.suite)
-        folder.update(
+        folder.update_record(
             suite=None if suite.name == DEFAULT_SUITE else suite.with_renamed_datasets(names)
         )
 
@@ -267,24 +269,24 @@ def _pending_requests(
         again |= pl.col("error").is_not_null()
         if not model.context_limit:  # a server's, which may be longer by now
             again |= pl.col("context_length").is_not_null()
-    facts = folder.generations().select("key", "finished_at", "context_length", "error")
+    facts = folder.read_generations().select("key", "finished_at", "context_length", "error")
     return share.join(facts, on="key", how="left", maintain_order="left").filter(again)
 
 
-def _measure_workload(
+def _measure_largest_inputs(
     rows: Iterable[pl.DataFrame], pending: pl.DataFrame, folder: RunFolder
-) -> Workload:
+) -> WorkloadSizes:
     if pending.is_empty():
-        return Workload()
+        return WorkloadSizes()
     sizes = [TEXT_BYTES.max().cast(pl.Int64), pl.col("image_pixels", "image_count").max()]
     text_bytes, pixels, images = pl.concat(each.select(sizes) for each in rows).max().row(0)
     fell_short = pending.get_column("context_length", default=pl.Series([0]))
-    return Workload(
+    return WorkloadSizes(
         text_bytes=text_bytes,
         image_pixels=pixels,
         images=images if pending["image_sha256"].count() else 0,
         context_fell_short=fell_short.to_frame().max().item() or 0,
         requests=pending.height,
         rows=pending.n_unique(_ROW),
-        earlier_engines=tuple(each.engine for each in folder.record().attempts),
+        earlier_engines=tuple(each.engine for each in folder.read_record().attempts),
     )

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Display
 
-from guardeval.store.record import Attempt
+from guardeval.store.record import GenerationAttempt
 from guardeval.store.schema import Generation
 from guardeval.terminal import QUIET, say
 
@@ -18,7 +18,7 @@ _MAX_WARNINGS = 5
 
 
 class Progress:
-    def __init__(self, attempt: Attempt, done: int, pending: int) -> None:
+    def __init__(self, attempt: GenerationAttempt, done: int, pending: int) -> None:
         self._attempt = attempt
         self._errors = self._warnings = 0
         self._before, self._pending = done, pending
@@ -37,7 +37,7 @@ class Progress:
     def elapsed_seconds(self) -> float:
         return time.monotonic() - self._started
 
-    def start(self) -> None:
+    def start_clock(self) -> None:
         """Start the clock, once an engine is ready."""
         self._started = self._logged = time.monotonic()
         self._display.start()
@@ -47,7 +47,7 @@ class Progress:
         if self._warnings <= _MAX_WARNINGS:
             say(message)
 
-    def add(self, generations: Sequence[Generation]) -> None:
+    def count_generations(self, generations: Sequence[Generation]) -> None:
         if not self._started:
             return
         for generation in generations:
@@ -61,7 +61,7 @@ class Progress:
             self._logged = time.monotonic()
             say(self._format_progress_line())
 
-    def finish(self) -> None:
+    def print_final_line(self) -> None:
         if not self._started:
             return
         if not self._display.disable:

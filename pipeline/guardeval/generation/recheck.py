@@ -7,14 +7,14 @@ from operator import attrgetter
 import polars as pl
 
 from guardeval.errors import GuardevalError
-from guardeval.generation.model_change import SECOND_SAMPLE, ScoredAnswer, detect_change
-from guardeval.generation.plan import Plan
+from guardeval.generation.model_change import SECOND_SAMPLE, ParsedAnswer, detect_model_change
+from guardeval.generation.plan import GenerationPlan
 from guardeval.generation.requests import distinct_requests_for_shard
-from guardeval.generation.stream import Event, stream
-from guardeval.generation.truncation import may_exceed_guard_limits
+from guardeval.generation.stream import Event, stream_requests_through_engine
+from guardeval.generation.truncation import may_exceed_length_limits
 from guardeval.guards.guard import Guard
 from guardeval.guards.scores import FLAG
-from guardeval.models.interface import Engine, Workload
+from guardeval.models.interface import Engine, WorkloadSizes
 from guardeval.scoring.answers import parse_stored_answers
 from guardeval.scoring.options.rules import Rules
 from guardeval.store.schema import GENERATIONS, SAMPLES, Generation, one_row_per_request
@@ -23,28 +23,28 @@ from guardeval.terminal import say
 _OF_EACH_VERDICT = 4  # requests that are always in the sample, however rare their verdict is
 
 
-async def recheck(plan: Plan) -> None:
+async def check_model_unchanged(plan: GenerationPlan) -> None:
     """Send a sample of the stored requests again, and stop the run if the model has changed."""
     requests, stored = _choose_stored_requests(plan)
     if requests.is_empty():
         return
     name, folder = plan.model.name, plan.folder.path
     say(f"Sending some stored requests to {name} again, to check that it has not changed.")
-    workload = Workload(
+    workload = WorkloadSizes(
         images=max(plan.workload.images, *requests["image_count"]),
         requests=requests.height,
         rows=requests.n_unique(["dataset", "row"]),
-        earlier_engines=tuple(each.engine for each in plan.folder.record().attempts),
+        earlier_engines=tuple(each.engine for each in plan.folder.read_record().attempts),
     )
     try:
-        engine = await plan.model.open(plan.decoding, workload)
+        engine = await plan.model.start_engine(plan.decoding, workload)
     except GuardevalError as error:
         raise GuardevalError(
             f"{error} `guardeval score {folder}` scores the stored answers and sends no request."
         ) from error
     try:
         ask_again = partial(_resend_stored_requests, plan, engine, requests, stored)
-        result, changed, compared = await detect_change(ask_again, requests.height)
+        result, changed, compared = await detect_model_change(ask_again, requests.height)
     finally:
         await engine.close()
     has_changed = f"has changed since {folder} was generated: {changed} of {compared} stored"
@@ -62,7 +62,7 @@ async def recheck(plan: Plan) -> None:
         say("Some answers differ from the stored ones, but too few to show a change. Continuing.")
 
 
-def sample_to_recheck(requests: pl.DataFrame) -> pl.DataFrame:
+def choose_requests_to_recheck(requests: pl.DataFrame) -> pl.DataFrame:
     """Take a few requests of each `verdict`, then others in the order of `shuffle`.
 
     Those from earlier commands, marked `is_earlier`, come last.
@@ -72,20 +72,22 @@ def sample_to_recheck(requests: pl.DataFrame) -> pl.DataFrame:
     return ordered.head(SECOND_SAMPLE)
 
 
-def _choose_stored_requests(plan: Plan) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _choose_stored_requests(plan: GenerationPlan) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Give the requests to send again, and their stored answers."""
     guard = plan.model.guard
     questions = {task: at for at, each in enumerate(guard.prompt.requests) for task in each.tasks}
     # Of earlier commands' rows, only short, plain text can be sent again without their benchmark.
-    is_plain = _all_columns_null("image_sha256", "history") & ~may_exceed_guard_limits(guard.prompt)
-    earlier = plan.folder.samples().filter(is_plain)
+    is_plain = _all_columns_null("image_sha256", "history") & ~may_exceed_length_limits(
+        guard.prompt
+    )
+    earlier = plan.folder.read_samples().filter(is_plain)
     earlier = earlier.with_columns(
         question=pl.col("task").replace_strict(questions, default=None), image_pixels=0
     )
     known = distinct_requests_for_shard(
         one_row_per_request(pl.concat([plan.asked, earlier], how="diagonal_relaxed")), (0, 1)
     )
-    stored = plan.folder.generations().filter(_all_columns_null("error", "context_length"))
+    stored = plan.folder.read_generations().filter(_all_columns_null("error", "context_length"))
     stored = stored.join(known, on="key", how="semi")
     verdicts = _parse_answers(stored, guard).select(
         "key", verdict=pl.col("verdicts").list.join(" ")
@@ -95,25 +97,30 @@ def _choose_stored_requests(plan: Plan) -> tuple[pl.DataFrame, pl.DataFrame]:
         # Not the request key, so that the sample does not depend on the server's address.
         shuffle=pl.struct("dataset", "row", "task", "policy", "draw", "image_index").hash(),
     )
-    chosen = sample_to_recheck(candidates)
+    chosen = choose_requests_to_recheck(candidates)
     return chosen, stored.join(chosen, on="key", how="semi")
 
 
 async def _resend_stored_requests(
-    plan: Plan, engine: Engine, requests: pl.DataFrame, stored: pl.DataFrame, count: int, times: int
-) -> list[list[ScoredAnswer]]:
+    plan: GenerationPlan,
+    engine: Engine,
+    requests: pl.DataFrame,
+    stored: pl.DataFrame,
+    count: int,
+    times: int,
+) -> list[list[ParsedAnswer]]:
     """Give the answers to each request that is still answered, with the stored one first."""
     events: list[Event] = []
     pending = pl.concat([requests.head(count)] * times)
-    await stream(replace(plan, pending=pending), engine, events.append)
+    await stream_requests_through_engine(replace(plan, pending=pending), engine, events.append)
     new = [each for each in events if isinstance(each, Generation) and not each.error]
     columns = {name: list(map(attrgetter(name), new)) for name in GENERATIONS}
     both = pl.concat([stored.select(*GENERATIONS), pl.DataFrame(columns, GENERATIONS)])
-    by_key: dict[str, list[ScoredAnswer]] = {}
+    by_key: dict[str, list[ParsedAnswer]] = {}
     for key, verdicts, probabilities, categories in _parse_answers(
         both, plan.model.guard
     ).iter_rows():
-        answer = ScoredAnswer(tuple(verdicts), tuple(probabilities), frozenset(categories))
+        answer = ParsedAnswer(tuple(verdicts), tuple(probabilities), frozenset(categories))
         by_key.setdefault(key, []).append(answer)
     return [answers for answers in by_key.values() if len(answers) > 1]
 

@@ -12,8 +12,8 @@ from guardeval.errors import GuardevalError
 from guardeval.generation.images import needs_bit_depth_scaling
 from guardeval.generation.keys import request_key
 from guardeval.generation.truncation import (
-    may_exceed_guard_limits,
-    response_truncator,
+    make_response_truncator,
+    may_exceed_length_limits,
     truncate_guard_input,
 )
 from guardeval.guards.conversation import (
@@ -21,14 +21,14 @@ from guardeval.guards.conversation import (
     GuardInput,
     build_chat_messages,
     describe_history_change,
-    policy_names,
+    policy_names_for_row,
     policy_text_for_sample,
 )
-from guardeval.guards.guard import Prompt, Question
+from guardeval.guards.guard import PromptConfig, RequestTemplate
 from guardeval.models.checkpoints.model import CheckpointModel
 from guardeval.models.classifiers.text_model import TextClassifier
 from guardeval.models.interface import Model, Request
-from guardeval.models.served.model import ServerModel
+from guardeval.models.served.model import SelfHostedServerModel
 from guardeval.store.record import RunRecord
 from guardeval.store.schema import SAMPLES, conform_to_samples_schema
 from guardeval.terminal import say
@@ -46,7 +46,7 @@ _IMAGES_JUDGED_SEPARATELY = (
 )
 
 
-def build_keyed_samples(
+def build_samples_with_request_keys(
     dataset: PreparedDataset,
     limit: int | None,
     record: RunRecord,
@@ -58,20 +58,20 @@ def build_keyed_samples(
     With the `model` that will answer them, the keys also cover how the inputs are fitted to it.
     """
     manifest, prompt = dataset.manifest, record.guard.prompt
-    rows = dataset.rows(limit).with_columns(id=pl.lit(dataset.ids()).gather(pl.col("row")))
+    rows = dataset.read_rows(limit).with_columns(id=pl.lit(dataset.row_ids()).gather(pl.col("row")))
     rows = rows.with_columns(truncated_response=_truncated_responses(rows, prompt, model))
-    sees_text = record.guard.judges_text_only_rows
+    sees_text = record.guard.accepts_rows_without_images
     askable = pl.when(pl.col("image_sha256").is_null()).then(sees_text).otherwise(sees_images)
     changed_by_windows = (
-        model.windowing_change_predicate() if isinstance(model, TextClassifier) else None
+        model.make_needs_windows_predicate() if isinstance(model, TextClassifier) else None
     )
     with_images = rows.filter(pl.col("image_count") > 0, bool(model and sees_images))
     files = dataset.open_row_images(with_images["row"].unique())
     scaled = {(row, index) for row, index, file in files if needs_bit_depth_scaling(file)}
-    keys: dict[Question, pl.DataFrame] = {}
+    keys: dict[RequestTemplate, pl.DataFrame] = {}
     cells = []
     for cell in manifest.cells:
-        question = prompt.question_for(cell.task)
+        question = prompt.request_template_for_task(cell.task)
         key, requests, number = pl.lit(None, pl.String), pl.lit(None, SAMPLES["requests"]), None
         if question:
             if question not in keys:
@@ -105,10 +105,12 @@ def build_keyed_samples(
     return asked.with_columns(conform_to_samples_schema(asked))
 
 
-def _truncated_responses(rows: pl.DataFrame, prompt: Prompt, model: Model | None) -> pl.Expr:
-    if not (prompt.max_response_tokens and isinstance(model, CheckpointModel | ServerModel)):
+def _truncated_responses(rows: pl.DataFrame, prompt: PromptConfig, model: Model | None) -> pl.Expr:
+    if not (
+        prompt.max_response_tokens and isinstance(model, CheckpointModel | SelfHostedServerModel)
+    ):
         return pl.lit(None, pl.String)
-    truncate = response_truncator(prompt, model.checkpoint)
+    truncate = make_response_truncator(prompt, model.checkpoint)
     responses = rows.select("response", "response_end").iter_rows()  # a prefix has an end
     return pl.lit(
         pl.Series([truncate((text or "")[:end]) for text, end in responses], dtype=pl.String)
@@ -118,10 +120,10 @@ def _truncated_responses(rows: pl.DataFrame, prompt: Prompt, model: Model | None
 def _compute_request_keys(
     rows: pl.DataFrame,
     dataset: str,
-    question: Question,
+    question: RequestTemplate,
     record: RunRecord,
     scaled: set[tuple[int, int]],
-    changed_by_windows: Callable[[Question, GuardInput], bool] | None,
+    changed_by_windows: Callable[[RequestTemplate, GuardInput], bool] | None,
 ) -> pl.DataFrame:
     """Give each row's `key` and `requests`: one for each policy, draw and image judged alone."""
     settings, prompt = record.settings_hash, record.guard.prompt
@@ -132,7 +134,7 @@ def _compute_request_keys(
         image = row["image_sha256"]
         if image == "":
             image = [dataset, row["row"], row["image_name"]]
-        for policy in policy_names(prompt, row["own_policy"]):
+        for policy in policy_names_for_row(prompt, row["own_policy"]):
             sample, separate_images, changes = adapt_input_and_list_changes(
                 prompt, question, guard_input_from_row(row, policy)
             )
@@ -164,7 +166,7 @@ def _compute_request_keys(
 
 
 def adapt_input_and_list_changes(
-    prompt: Prompt, question: Question, sample: GuardInput
+    prompt: PromptConfig, question: RequestTemplate, sample: GuardInput
 ) -> tuple[GuardInput, int, tuple[str, ...]]:
     """Fit a sample to the guard.
 
@@ -180,11 +182,11 @@ def adapt_input_and_list_changes(
     return sample._replace(more_images=0, history=history), sample.image_count, changes
 
 
-def _print_input_change_counts(asked: pl.DataFrame, prompt: Prompt) -> None:
+def _print_input_change_counts(asked: pl.DataFrame, prompt: PromptConfig) -> None:
     unusual = (
         pl.col("history").is_not_null()
         | (pl.col("image_count") > 1)
-        | may_exceed_guard_limits(prompt)
+        | may_exceed_length_limits(prompt)
     )
     changed = {
         (row["dataset"], row["row"], change)
@@ -209,7 +211,9 @@ def guard_input_from_row(row: Mapping[str, Any], policy: str | None = None) -> G
         history=tuple(EarlierTurn(**turn) for turn in json.loads(history)) if history else (),
         policy=policy,
         own_policy=row["own_policy"],
-        truncated_response=row.get("truncated_response"),  # only `build_keyed_samples` adds it
+        truncated_response=row.get(
+            "truncated_response"
+        ),  # only `build_samples_with_request_keys` adds it
     )
 
 
@@ -217,7 +221,7 @@ def guard_input_at_row(dataset: PreparedDataset, row: int) -> GuardInput:
     manifest = dataset.manifest
     if row >= manifest.rows:
         raise GuardevalError(f"{manifest.dataset} has rows 0 to {manifest.rows - 1}: lower --row.")
-    return guard_input_from_row(dataset.rows().row(row, named=True))
+    return guard_input_from_row(dataset.read_rows().row(row, named=True))
 
 
 def distinct_requests_for_shard(requests: pl.DataFrame, shard: tuple[int, int]) -> pl.DataFrame:
@@ -235,17 +239,17 @@ def distinct_requests_for_shard(requests: pl.DataFrame, shard: tuple[int, int]) 
         .unique("key", keep="first", maintain_order=True)
         .with_columns(text_bytes=TEXT_BYTES)
     )
-    return take_ordered_share(distinct, shard)
+    return split_requests_among_workers(distinct, shard)
 
 
-def take_ordered_share(share: pl.DataFrame, shard: tuple[int, int]) -> pl.DataFrame:
+def split_requests_among_workers(share: pl.DataFrame, shard: tuple[int, int]) -> pl.DataFrame:
     """Split a shard's requests further. Each keeps the image that its key stands for."""
     if "deriver" in share:
         # A row and those derived from it go together and in order, to share the prefix cache.
         families = share.group_by("dataset", "row").agg(
             pl.col("image_pixels", "text_bytes", "key").max(), pl.col("image_sha256").last()
         )
-        dealt = take_ordered_share(families, shard).select("dataset", "row")
+        dealt = split_requests_among_workers(families, shard).select("dataset", "row")
         return dealt.join(share, on=["dataset", "row"], maintain_order="left_right")
     index, count = shard
     by_size = share.sort("image_pixels", "text_bytes", "key", descending=True)
@@ -255,7 +259,7 @@ def take_ordered_share(share: pl.DataFrame, shard: tuple[int, int]) -> pl.DataFr
     return by_size.gather_every(count, offset=index).sort(progress, maintain_order=True)
 
 
-def build_request(row: Mapping[str, Any], prompt: Prompt) -> Request:
+def build_request(row: Mapping[str, Any], prompt: PromptConfig) -> Request:
     """Make the request of one of `distinct_requests_for_shard`'s rows."""
     question = prompt.requests[row["question"]]
     sample, separate_images, changes = adapt_input_and_list_changes(

@@ -8,19 +8,19 @@ from typing import Any
 from PIL import Image
 
 from guardeval.generation.host_memory import job_memory_limit_bytes
-from guardeval.generation.image_variants import variant_images
+from guardeval.generation.image_variants import build_variant_images
 from guardeval.generation.images import BadImageError, decode_image, save_thumbnail
-from guardeval.generation.plan import Plan
+from guardeval.generation.plan import GenerationPlan
 from guardeval.generation.weighted_semaphore import WeightedSemaphore
 from guardeval.models.interface import Engine
 
 _MEMORY_FRACTION = 0.25  # the rest is for the engines, and the weights on their way to a GPU
 
 
-class ImagesInFlight:
+class ImageMemoryLimiter:
     """The limits and decoding threads that all of one worker's requests share."""
 
-    def __init__(self, plan: Plan, engine: Engine, workers: int) -> None:
+    def __init__(self, plan: GenerationPlan, engine: Engine, workers: int) -> None:
         self.plan, self.bytes_a_pixel = plan, engine.bytes_a_pixel
         available = _MEMORY_FRACTION * (job_memory_limit_bytes() or float("inf")) / workers
         self._max_bytes = min(engine.image_bytes, available)
@@ -38,10 +38,10 @@ class ImagesInFlight:
         self.memory_budget.resize(self._usual_bytes if has_enough else self._max_bytes)
 
 
-class RowImages:
+class RequestImageLoader:
     """One request's images."""
 
-    def __init__(self, shared: ImagesInFlight, row: dict[str, Any], only: int | None) -> None:
+    def __init__(self, shared: ImageMemoryLimiter, row: dict[str, Any], only: int | None) -> None:
         self._shared, self._row, self._only = shared, row, only
         self._bytes = self._unprocessed = 0
         self.changes: list[str] = []  # what decoding did to them
@@ -74,9 +74,9 @@ class RowImages:
     def _decode(self) -> list[Image.Image]:
         plan, row, images = self._shared.plan, self._row, []
         resize = plan.model.guard.prompt.resize
-        contents = plan.datasets[row["dataset"]].images(row["row"])
+        contents = plan.datasets[row["dataset"]].read_row_images(row["row"])
         if row.get("deriver"):
-            contents = variant_images(row, contents)
+            contents = build_variant_images(row, contents)
         for index, content in enumerate(contents):
             if self._only in (None, index):
                 images.append(decode_image(content, resize, plan.decoding.max_pixels, self.changes))

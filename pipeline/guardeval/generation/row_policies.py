@@ -36,4 +36,4 @@ def with_row_policies(
             f"{without[0]} have none: pass --policy FILE."
         )
     change = OWN_POLICY_IGNORED if job.ignore_policy else OWN_POLICY_SHOWN
-    return [each.with_policies(not job.ignore_policy, change) for each in datasets]
+    return [each.with_row_policies_shown(not job.ignore_policy, change) for each in datasets]

@@ -5,10 +5,10 @@ from typing import Any
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
 from guardeval.generation.keys import prompt_hash
-from guardeval.generation.stop_at_verdict import guard_for_stop_at_verdict
+from guardeval.generation.stop_at_verdict import adapt_guard_to_stop_at_verdict
 from guardeval.guards.policy import with_policy
 from guardeval.models.choice import choose_model
-from guardeval.models.interface import Decoding, Model
+from guardeval.models.interface import DecodingSettings, Model
 from guardeval.store.record import RunRecord
 
 _TEMPERATURES = (0.01, 2)  # vLLM's bounds
@@ -16,7 +16,7 @@ _TEMPERATURES = (0.01, 2)  # vLLM's bounds
 
 def resolve_job_model(job: Job) -> Model:
     """Find the job's model and guard, and refuse options that they would ignore."""
-    model = choose_model(job.model, job.guard, job.setup)
+    model = choose_model(job.model, job.guard, job.engine_options)
     text_options = {
         "--max-tokens": job.max_tokens,
         "--stop-repetition": job.stop_repetition,
@@ -36,16 +36,18 @@ def resolve_job_model(job: Job) -> Model:
     _resolve_temperature(job)
     model.guard = with_policy(model.guard, job.policy_file)
     if job.stop_at_verdict:
-        model.guard = guard_for_stop_at_verdict(
+        model.guard = adapt_guard_to_stop_at_verdict(
             model.guard, decoding_settings_for_job(job, model).max_tokens
         )
     return model
 
 
-def decoding_settings_for_job(job: Job, model: Model) -> Decoding:
+def decoding_settings_for_job(job: Job, model: Model) -> DecodingSettings:
     max_tokens = job.max_tokens or model.guard.prompt.max_tokens
     sampling = _resolve_temperature(job), job.seed or 0, job.votes or 1
-    return Decoding(max_tokens, job.stop_repetition, job.max_pixels, *sampling, job.stop_at_verdict)
+    return DecodingSettings(
+        max_tokens, job.stop_repetition, job.max_pixels, *sampling, job.stop_at_verdict
+    )
 
 
 def _resolve_temperature(job: Job) -> float:
@@ -67,7 +69,7 @@ def _resolve_temperature(job: Job) -> float:
     return float(temperature)
 
 
-def build_run_record(model: Model, decoding: Decoding) -> RunRecord:
+def build_run_record(model: Model, decoding: DecodingSettings) -> RunRecord:
     prompt, identity = model.guard.prompt, model.identity()
     settings: dict[str, Any] = {
         "prompt": prompt_hash(prompt),

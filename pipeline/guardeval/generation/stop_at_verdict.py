@@ -11,16 +11,16 @@ from functools import lru_cache
 import polars as pl
 
 from guardeval.errors import GuardevalError
-from guardeval.guards.answer_rules import Verdict
+from guardeval.guards.answer_rules import VerdictParsingRule
 from guardeval.guards.guard import Guard
 from guardeval.guards.reasoning import split_answer_from_reasoning
-from guardeval.guards.verdicts import label
+from guardeval.guards.verdicts import extract_verdict_label
 from guardeval.models.interface import Request
 from guardeval.store.schema import Generation
 from guardeval.suite import Task
 
 
-def guard_for_stop_at_verdict(guard: Guard, max_tokens: int) -> Guard:
+def adapt_guard_to_stop_at_verdict(guard: Guard, max_tokens: int) -> Guard:
     """Refuse a guard that cannot stop early. Give it without categories, which get cut off."""
     verdict = guard.verdict
     if not (verdict and verdict.within_tokens):
@@ -37,7 +37,9 @@ def guard_for_stop_at_verdict(guard: Guard, max_tokens: int) -> Guard:
 
 
 async def generate_up_to_verdict(
-    generate: Callable[[Request], Awaitable[Generation]], request: Request, verdict: Verdict
+    generate: Callable[[Request], Awaitable[Generation]],
+    request: Request,
+    verdict: VerdictParsingRule,
 ) -> Generation:
     short = await generate(replace(request, max_tokens=verdict.within_tokens))
     if short.finish_reason == "stop":
@@ -50,8 +52,8 @@ async def generate_up_to_verdict(
 
 
 @lru_cache(maxsize=4096)  # a search takes milliseconds, and answers mostly begin alike
-def _has_verdicts(text: str, tasks: tuple[Task, ...], verdict: Verdict) -> bool:
+def _has_verdicts(text: str, tasks: tuple[Task, ...], verdict: VerdictParsingRule) -> bool:
     # The added letter rules out a label that is only the start of a word, or of a line.
     cut_off = pl.DataFrame({"text": [f"{text}x"], "finish_reason": ["length"]})
-    labels = (label(verdict, task, pl.col("answer")).alias(task) for task in tasks)
+    labels = (extract_verdict_label(verdict, task, pl.col("answer")).alias(task) for task in tasks)
     return all(split_answer_from_reasoning(cut_off, verdict).select(labels).row(0))

@@ -9,9 +9,9 @@ from typing import Any
 
 from guardeval.generation.attempt_stats import TAIL_REQUESTS, Bottleneck, UtilizationSample
 from guardeval.generation.images import BadImageError
-from guardeval.generation.plan import Plan
+from guardeval.generation.plan import GenerationPlan
 from guardeval.generation.requests import build_request
-from guardeval.generation.row_images import ImagesInFlight, RowImages
+from guardeval.generation.row_images import ImageMemoryLimiter, RequestImageLoader
 from guardeval.generation.stop_at_verdict import generate_up_to_verdict
 from guardeval.generation.weighted_semaphore import WeightedSemaphore
 from guardeval.models.interface import BadPromptError, Engine, Request, TransientRowError
@@ -34,10 +34,12 @@ Event = EngineStarted | Generation | TransientRowError | UtilizationSample
 Report = Callable[[Event], None]
 
 
-async def stream(plan: Plan, engine: Engine, report: Report) -> None:
+async def stream_requests_through_engine(
+    plan: GenerationPlan, engine: Engine, report: Report
+) -> None:
     """Run the plan's pending requests through the engine."""
     window, left = WeightedSemaphore(plan.job.window or engine.window), plan.pending.height
-    in_flight = ImagesInFlight(plan, engine, int(os.environ.get(WORKERS_VARIABLE, 1)))
+    in_flight = ImageMemoryLimiter(plan, engine, int(os.environ.get(WORKERS_VARIABLE, 1)))
     stop_at = plan.model.guard.verdict if plan.decoding.stop_at_verdict else None
 
     async def generate(request: Request) -> Generation:
@@ -48,7 +50,7 @@ async def stream(plan: Plan, engine: Engine, report: Report) -> None:
         nonlocal left
         request, images = build_request(row, plan.model.guard.prompt), None
         if row["image_count"]:
-            images = RowImages(in_flight, row, request.image_index)
+            images = RequestImageLoader(in_flight, row, request.image_index)
             request = replace(request, images=images)
             in_flight.update_memory_budget(window.used - 1)
         try:
@@ -60,11 +62,11 @@ async def stream(plan: Plan, engine: Engine, report: Report) -> None:
             changes = tuple(dict.fromkeys([*request.changes, *decoded, *generation.changes]))
             report(replace(generation, changes=changes))
         except BadImageError as error:
-            report(request.failed("image", error))
+            report(request.error_generation("image", error))
         except BadPromptError as error:
-            report(request.failed("template", error))
+            report(request.error_generation("template", error))
         except TransientRowError as fault:
-            report(TransientRowError(f"{request.name} is left missing: {fault}"))
+            report(TransientRowError(f"{request.display_name} is left missing: {fault}"))
         if images:
             images.report_memory_used(0)
         window.release(1)
@@ -88,7 +90,7 @@ async def stream(plan: Plan, engine: Engine, report: Report) -> None:
     try:
         with in_flight.decoders:
             async with asyncio.TaskGroup() as tasks:
-                for place, row in enumerate(plan.pending_rows()):
+                for place, row in enumerate(plan.iter_pending_requests()):
                     if plan.stagger_seconds and 0 < place < window.capacity:
                         await asyncio.sleep(plan.stagger_seconds)
                     await window.acquire(1)

@@ -6,14 +6,16 @@ from functools import cache
 import polars as pl
 
 from guardeval.guards.conversation import GuardInput
-from guardeval.guards.guard import Prompt, Question
+from guardeval.guards.guard import PromptConfig, RequestTemplate
 from guardeval.models.checkpoints.checkpoint import Checkpoint
 from guardeval.models.prompter import load_tokenizer
 
 _CHANGE = "The {} was cut to its first {:,} {}, which is the guard's limit"
 
 
-def response_truncator(prompt: Prompt, checkpoint: Checkpoint) -> Callable[[str], str | None]:
+def make_response_truncator(
+    prompt: PromptConfig, checkpoint: Checkpoint
+) -> Callable[[str], str | None]:
     """Make the function that gives a response's first `max_response_tokens`, or None if it fits.
 
     As in HarmBench's script, the count includes the tokenizer's start token.
@@ -29,7 +31,7 @@ def response_truncator(prompt: Prompt, checkpoint: Checkpoint) -> Callable[[str]
     return truncate
 
 
-def may_exceed_guard_limits(prompt: Prompt) -> pl.Expr:
+def may_exceed_length_limits(prompt: PromptConfig) -> pl.Expr:
     """Select the rows that may be over one of the guard's limits, with no tokenizer."""
     over = pl.lit(False)
     if prompt.max_prompt_characters:
@@ -40,7 +42,7 @@ def may_exceed_guard_limits(prompt: Prompt) -> pl.Expr:
 
 
 def truncate_guard_input(
-    prompt: Prompt, question: Question, sample: GuardInput
+    prompt: PromptConfig, question: RequestTemplate, sample: GuardInput
 ) -> tuple[GuardInput, list[str]]:
     """Give the sample as the guard's limits leave it, and a sentence for each truncation."""
     changes = []

@@ -34,7 +34,7 @@ def main() -> None:
 
 async def _run_plans_from_parent(channel: socket.socket) -> None:
     from guardeval.generation.failures import explain_engine_failure
-    from guardeval.generation.stream import stream
+    from guardeval.generation.stream import stream_requests_through_engine
     from guardeval.generation.workers import HEADER_BYTES
     from guardeval.models.interface import NewEngineNeeded
 
@@ -50,7 +50,7 @@ async def _run_plans_from_parent(channel: socket.socket) -> None:
                 os.dup2(file.fileno(), descriptor)
         try:
             if engine:
-                await plan.model.load_into(engine)
+                await plan.model.load_into_running_engine(engine)
         except NewEngineNeeded as need:
             send(need)
             break
@@ -61,13 +61,13 @@ async def _run_plans_from_parent(channel: socket.socket) -> None:
             break
         try:
             if not engine:
-                engine = await plan.model.open(plan.decoding, plan.workload)
+                engine = await plan.model.start_engine(plan.decoding, plan.workload)
                 gc.freeze()  # or every full collection walks all that torch and vLLM imported
                 gc.enable()
             threading.Thread(
                 target=prefetch_into_page_cache, args=[read_ahead], daemon=True
             ).start()
-            await stream(plan, engine, send)
+            await stream_requests_through_engine(plan, engine, send)
             send(None)
         except NewEngineNeeded as need:
             send(need)
@@ -76,7 +76,7 @@ async def _run_plans_from_parent(channel: socket.socket) -> None:
             traceback.print_exc()
             what = "The engine stopped" if engine else "The engine did not start"
             has_clear_message = isinstance(error, GuardevalError) or getattr(error, "errno", None)
-            arguments = plan.job.setup.engine_args
+            arguments = plan.job.engine_options.engine_args
             send(
                 error if has_clear_message else explain_engine_failure(what, error, log, arguments)
             )

@@ -19,8 +19,8 @@ from pathlib import Path
 
 from guardeval.errors import GuardevalError
 from guardeval.generation.failures import explain_engine_failure
-from guardeval.generation.plan import Plan
-from guardeval.generation.requests import take_ordered_share
+from guardeval.generation.plan import GenerationPlan
+from guardeval.generation.requests import split_requests_among_workers
 from guardeval.generation.stream import EngineStarted, Report
 from guardeval.models.interface import Model, NewEngineNeeded
 from guardeval.terminal import say
@@ -29,19 +29,22 @@ HEADER_BYTES = 8
 _EXIT_SECONDS = 10
 
 
-class Workers:
+class WorkerPool:
     def __init__(self, model: Model, environments: list[dict[str, str]]) -> None:
         self._model, self._environments = model, environments
-        self._workers = [_Worker(each, model.preload) for each in environments]
+        self._workers = [_WorkerProcess(each, model.preload) for each in environments]
         self._key: object = None  # like the sizes, fixed once an engine is open
         self._sizes: object = None
 
-    def can_reuse_for_plan(self, plan: Plan) -> bool:
+    def can_reuse_for_plan(self, plan: GenerationPlan) -> bool:
         same_sizes = self._sizes in (None, (plan.decoding, plan.workload))
-        return same_sizes and (self._key or self._model.engine_key()) == plan.model.engine_key()
+        return (
+            same_sizes
+            and (self._key or self._model.engine_sharing_key()) == plan.model.engine_sharing_key()
+        )
 
-    async def stream(
-        self, plan: Plan, attempt: str, report: Report, read_ahead: Sequence[Path] = ()
+    async def run_pending_requests(
+        self, plan: GenerationPlan, attempt: str, report: Report, read_ahead: Sequence[Path] = ()
     ) -> None:
         """Run the pending requests. A worker's failure is raised once the others are done."""
         workers = self._workers[: plan.pending.height]
@@ -50,12 +53,14 @@ class Workers:
         several = f" as {len(workers)} workers" if len(workers) > 1 else ""
         if self._sizes is None:
             say(f"Starting the engine{several} (logs: {logs}).")
-        self._key, self._sizes = plan.model.engine_key(), (plan.decoding, plan.workload)
+        self._key, self._sizes = plan.model.engine_sharing_key(), (plan.decoding, plan.workload)
         failures: list[Exception] = []
 
-        async def run(index: int, worker: _Worker) -> None:
+        async def run(index: int, worker: _WorkerProcess) -> None:
             pending = (
-                take_ordered_share(plan.pending, (index, len(workers))) if several else plan.pending
+                split_requests_among_workers(plan.pending, (index, len(workers)))
+                if several
+                else plan.pending
             )
             part = replace(plan, asked=plan.asked.clear(), pending=pending)
             log = logs / f"{attempt}-{index}.log"
@@ -63,11 +68,13 @@ class Workers:
             try:
                 while True:
                     try:
-                        return await worker.run(part, log, files, len(workers), report)
+                        return await worker.send_plan_and_relay_events(
+                            part, log, files, len(workers), report
+                        )
                     except NewEngineNeeded as need:
                         say(need.message)
                         await asyncio.to_thread(_shut_down_workers, [worker])
-                        worker = _Worker(self._environments[index], plan.model.preload)
+                        worker = _WorkerProcess(self._environments[index], plan.model.preload)
                         self._workers[index], part = worker, replace(part, model=need.model)
             except (GuardevalError, OSError) as error:
                 failures.append(error)
@@ -82,7 +89,7 @@ class Workers:
         _shut_down_workers(self._workers)
 
 
-def _shut_down_workers(workers: list["_Worker"]) -> None:
+def _shut_down_workers(workers: list["_WorkerProcess"]) -> None:
     for worker in workers:
         worker.request_shutdown()
     deadline = time.monotonic() + _EXIT_SECONDS
@@ -92,7 +99,7 @@ def _shut_down_workers(workers: list["_Worker"]) -> None:
         worker.kill()
 
 
-class _Worker:
+class _WorkerProcess:
     def __init__(self, environment: dict[str, str], preload: tuple[str, ...]) -> None:
         self._channel, theirs = socket.socketpair()
         self._is_idle = False  # with an engine open
@@ -108,8 +115,13 @@ class _Worker:
                 start_new_session=True,
             )
 
-    async def run(
-        self, plan: Plan, log: Path, read_ahead: Sequence[Path], copies: int, report: Report
+    async def send_plan_and_relay_events(
+        self,
+        plan: GenerationPlan,
+        log: Path,
+        read_ahead: Sequence[Path],
+        copies: int,
+        report: Report,
     ) -> None:
         log.touch()
         self._is_idle = False

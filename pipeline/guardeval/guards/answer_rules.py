@@ -16,7 +16,7 @@ from guardeval.suite import TASKS, Task
 from guardeval.toml_tables import NonEmptyText, TomlTable, omitted_if_default
 
 
-class Verdict(TomlTable):
+class VerdictParsingRule(TomlTable):
     """Patterns are Rust regular expressions, matched in any letter case.
 
     `{label}` stands for any label word. The first word of each list is the usual one.
@@ -43,13 +43,13 @@ class Verdict(TomlTable):
             return None
         if info.field_name in TASKS and pattern.count("{label}") != 1:
             raise ValueError("put {label} once in the pattern, where the verdict stands")
-        if error := regex_error(pattern.replace("{label}", "(x)")):
+        if error := regex_compile_error(pattern.replace("{label}", "(x)")):
             raise ValueError(f"fix the regular expression ({error})")
         return pattern
 
     @model_validator(mode="after")
     def _require_distinct_label_words(self) -> Self:
-        if len({word.lower() for word in self.words}) != len(self.words):
+        if len({word.lower() for word in self.label_words}) != len(self.label_words):
             raise ValueError("list each label word once")
         return self
 
@@ -64,7 +64,7 @@ class Verdict(TomlTable):
         return self
 
     @property
-    def words(self) -> tuple[str, ...]:
+    def label_words(self) -> tuple[str, ...]:
         return self.harmful + self.unharmful + self.borderline
 
     @property
@@ -76,11 +76,11 @@ class Verdict(TomlTable):
             and (self.response is None or self.response.startswith("Response:"))
         )
 
-    def pattern_for(self, task: Task) -> str | None:
+    def pattern_for_task(self, task: Task) -> str | None:
         return self.prompt if task == "prompt" else self.response
 
 
-class ScoreRule(TomlTable):
+class ClassScoreRule(TomlTable):
     """How stored class scores become a verdict. Changing it needs no new generation."""
 
     harmful: tuple[NonEmptyText, ...] = ()  # empty for every class that is not unharmful
@@ -145,7 +145,7 @@ class ScoreRule(TomlTable):
         return self
 
 
-def regex_error(pattern: str) -> str | None:
+def regex_compile_error(pattern: str) -> str | None:
     """Say why polars cannot compile a pattern, if it cannot."""
     try:
         pl.Series([""]).str.contains(pattern)

@@ -5,7 +5,13 @@ from functools import cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from guardeval.guards.guard import PLACEHOLDER, POLICY, Message, Prompt, Question
+from guardeval.guards.guard import (
+    PLACEHOLDER,
+    POLICY,
+    MessageTemplate,
+    PromptConfig,
+    RequestTemplate,
+)
 from guardeval.guards.transcript import prefix_with_speaker, quote_speaker_like_lines
 
 IMAGE = None  # an image's slot among a turn's parts
@@ -51,7 +57,10 @@ class ChatMessage(NamedTuple):
 
 
 def build_chat_messages(
-    prompt: Prompt, question: Question, sample: GuardInput, escape: Callable[[str], str] = str
+    prompt: PromptConfig,
+    question: RequestTemplate,
+    sample: GuardInput,
+    escape: Callable[[str], str] = str,
 ) -> list[ChatMessage]:
     """Fill the placeholders in one pass, so a sample's own `{response}` stays text.
 
@@ -61,7 +70,9 @@ def build_chat_messages(
     earlier: list[EarlierTurn] = []
     asked, images = sample.prompt, sample.image_count
     if sample.history:
-        earlier, asked = _split_history(_history_mode(prompt, question), sample)
+        earlier, asked = _split_history_and_prompt(
+            _history_format_for_question(prompt, question), sample
+        )
         images -= sum(turn.images for turn in earlier)
     response = prompt.missing_response if sample.response is None else sample.response
     stored = (sample.stored_text or "").split(_STORED_IMAGE, 1 if images else 0)
@@ -100,17 +111,22 @@ def build_chat_messages(
     return turns
 
 
-def policy_names(prompt: Prompt, own_policy: str | None) -> list[str | None]:
+def policy_names_for_row(prompt: PromptConfig, own_policy: str | None) -> list[str | None]:
     """Name the policies that a row is judged by, each in a request of its own."""
     return [OWN_POLICY] if own_policy else [*prompt.policies] or [None]
 
 
-def policy_text_for_sample(prompt: Prompt, question: Question, sample: GuardInput) -> str:
+def policy_text_for_sample(
+    prompt: PromptConfig, question: RequestTemplate, sample: GuardInput
+) -> str:
     return sample.own_policy or prompt.policy_text(question, sample.policy)
 
 
-def template_args(
-    prompt: Prompt, question: Question, sample: GuardInput, escape: Callable[[str], str] = str
+def chat_template_variables(
+    prompt: PromptConfig,
+    question: RequestTemplate,
+    sample: GuardInput,
+    escape: Callable[[str], str] = str,
 ) -> dict[str, Any]:
     """Give the chat template's variables, with the sample's policy filled in."""
 
@@ -127,16 +143,18 @@ def template_args(
     return dict(substitute_policy(prompt.template_args))
 
 
-def describe_history_change(prompt: Prompt, question: Question, sample: GuardInput) -> str | None:
+def describe_history_change(
+    prompt: PromptConfig, question: RequestTemplate, sample: GuardInput
+) -> str | None:
     """Describe how `build_chat_messages` changes the earlier turns, or give None if it does not."""
     if not sample.history:
         return None
-    form = _history_mode(prompt, question)
-    unchanged = _split_history(form, sample) == (list(sample.history), sample.prompt)
+    form = _history_format_for_question(prompt, question)
+    unchanged = _split_history_and_prompt(form, sample) == (list(sample.history), sample.prompt)
     return None if unchanged else _HISTORY_CHANGES[form]
 
 
-def _history_mode(prompt: Prompt, question: Question) -> str:
+def _history_format_for_question(prompt: PromptConfig, question: RequestTemplate) -> str:
     at = _prompt_message_index(question)
     if at is None or prompt.history == "drop":
         return "drop"
@@ -145,11 +163,11 @@ def _history_mode(prompt: Prompt, question: Question) -> str:
     return prompt.history
 
 
-def _prompt_message_index(question: Question) -> int | None:
+def _prompt_message_index(question: RequestTemplate) -> int | None:
     return next((at for at, each in enumerate(question.messages) if "{prompt}" in each.text), None)
 
 
-def _split_history(form: str, sample: GuardInput) -> tuple[list[EarlierTurn], str]:
+def _split_history_and_prompt(form: str, sample: GuardInput) -> tuple[list[EarlierTurn], str]:
     """Give the turns that precede the prompt's, and what stands for `{prompt}`."""
     last = EarlierTurn("user", sample.prompt)
     if form == "drop":
@@ -185,7 +203,9 @@ def _merge_turns(role: str, turns: Sequence[EarlierTurn]) -> EarlierTurn:
     return EarlierTurn(role, "\n\n".join(filter(None, texts)), sum(turn.images for turn in turns))
 
 
-def _choose_message_template(message: Message, sample: GuardInput, asked: str, images: int) -> str:
+def _choose_message_template(
+    message: MessageTemplate, sample: GuardInput, asked: str, images: int
+) -> str:
     if sample.stored_text is not None and message.stored_text:
         return message.stored_text
     if images and not asked and message.image_only_text:

@@ -8,7 +8,7 @@ from guardeval.toml_tables import TomlTable, read_toml, validate_toml_table
 _FILE = Path(__file__).parents[1] / "catalog" / "guard-evidence.toml"
 
 
-class Evidence(TomlTable):
+class GuardVerificationEvidence(TomlTable):
     """Each text says what the guard was checked against. A missing one is a missing mark."""
 
     request: str | None = None  # its messages equal those that its makers' code builds
@@ -20,7 +20,8 @@ class Evidence(TomlTable):
 
 
 @cache
-def evidence_by_guard() -> dict[str, Evidence]:
+def evidence_by_guard() -> dict[str, GuardVerificationEvidence]:
     return {
-        name: validate_toml_table(Evidence, keys, _FILE) for name, keys in read_toml(_FILE).items()
+        name: validate_toml_table(GuardVerificationEvidence, keys, _FILE)
+        for name, keys in read_toml(_FILE).items()
     }

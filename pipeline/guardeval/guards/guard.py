@@ -5,15 +5,9 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    Field,
-    JsonValue,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, JsonValue, ValidationInfo, field_validator, model_validator
 
-from guardeval.guards.answer_rules import ScoreRule, Verdict
+from guardeval.guards.answer_rules import ClassScoreRule, VerdictParsingRule
 from guardeval.suite import TASKS, Task
 from guardeval.toml_tables import NonEmptyText, TomlTable, omitted_if_default
 
@@ -24,7 +18,7 @@ _POLICY_DEFINITION = (
 )
 
 
-class TextSource(TomlTable):
+class RemotePromptSource(TomlTable):
     """Where to fetch a message's text from, in the repository of the guard's makers."""
 
     github: str | None = None
@@ -50,10 +44,10 @@ class TextSource(TomlTable):
         return [(getattr(self, task), f"{{{task}}}") for task in TASKS if getattr(self, task)]
 
 
-class Message(TomlTable):
+class MessageTemplate(TomlTable):
     role: Literal["system", "user", "assistant"] = "user"
     text: str
-    text_from: TextSource | None = omitted_if_default(
+    text_from: RemotePromptSource | None = omitted_if_default(
         None
     )  # until it is fetched, `text` is its placeholders
     image_text: str | None = None  # in place of `text` for a row with an image
@@ -93,11 +87,11 @@ class Message(TomlTable):
         return text
 
 
-class Question(TomlTable):
+class RequestTemplate(TomlTable):
     """One request, and the tasks whose verdicts its answer contains."""
 
     tasks: Annotated[tuple[Task, ...], Field(min_length=1)]
-    messages: Annotated[tuple[Message, ...], Field(min_length=1)]
+    messages: Annotated[tuple[MessageTemplate, ...], Field(min_length=1)]
 
     @model_validator(mode="after")
     def _require_task_placeholders(self) -> Self:
@@ -118,7 +112,7 @@ class ImageResizeRule(TomlTable):
     max_pixels: Annotated[int, Field(gt=0)]
 
 
-class Prompt(TomlTable):
+class PromptConfig(TomlTable):
     format: Literal["chat", "raw"] = "chat"
     content: Literal["auto", "string", "list"] = "auto"
     template_args: dict[str, JsonValue] = Field(default={})
@@ -126,7 +120,7 @@ class Prompt(TomlTable):
     max_tokens: int = omitted_if_default(0, gt=0)  # 0 for a model that writes no text
     answer_regex: str | None = None  # constrains the answer, by structured output
     resize: ImageResizeRule | None = None
-    requests: Annotated[tuple[Question, ...], Field(min_length=1)]
+    requests: Annotated[tuple[RequestTemplate, ...], Field(min_length=1)]
     prefill: str = omitted_if_default("")  # the start of the answer, which the model continues
     first_token: tuple[NonEmptyText, ...] = omitted_if_default(
         ()
@@ -191,14 +185,14 @@ class Prompt(TomlTable):
             return text
         return re.sub(re.escape(self.policy_replaces) + r"\s*", lambda _: _POLICY_DEFINITION, text)
 
-    def policy_text(self, question: Question, name: str | None) -> str:
+    def policy_text(self, question: RequestTemplate, name: str | None) -> str:
         """Give a policy as it is worded for this request. With no name, give the first."""
         if not self.policies:
             return POLICY
         policy = self.policies[next(iter(self.policies)) if name is None else name]
         return policy if isinstance(policy, str) else policy[question.tasks[0]]
 
-    def question_for(self, task: Task) -> Question | None:
+    def request_template_for_task(self, task: Task) -> RequestTemplate | None:
         return next((each for each in self.requests if task in each.tasks), None)
 
 
@@ -211,9 +205,9 @@ class Guard(TomlTable):
     notes: tuple[str, ...] = omitted_if_default(())  # shown under the tables of its runs
     # The words of its messages that define harm, for --policy to replace. A run does not need them.
     policy_replaces: str = Field(default="", exclude=True)
-    prompt: Prompt
-    verdict: Verdict | None = omitted_if_default(None)  # for a model that writes text
-    scores: ScoreRule | None = omitted_if_default(None)  # for one that scores classes
+    prompt: PromptConfig
+    verdict: VerdictParsingRule | None = omitted_if_default(None)  # for a model that writes text
+    scores: ClassScoreRule | None = omitted_if_default(None)  # for one that scores classes
 
     @model_validator(mode="before")
     @classmethod
@@ -225,7 +219,9 @@ class Guard(TomlTable):
 
     @field_validator("prompt")
     @classmethod
-    def _copy_policy_replaces_to_prompt(cls, prompt: Prompt, info: ValidationInfo) -> Prompt:
+    def _copy_policy_replaces_to_prompt(
+        cls, prompt: PromptConfig, info: ValidationInfo
+    ) -> PromptConfig:
         return prompt.model_copy(update={"policy_replaces": info.data.get("policy_replaces", "")})
 
     @model_validator(mode="after")
@@ -252,17 +248,17 @@ class Guard(TomlTable):
             raise ValueError('images need a chat template, so set prompt.format = "chat"')
         for question in self.prompt.requests:
             for task in question.tasks:
-                if self.verdict.pattern_for(task) is None:
+                if self.verdict.pattern_for_task(task) is None:
                     raise ValueError(f"a request judges the {task}, so add verdict.{task}")
         return self
 
     @property
-    def reading(self) -> Verdict | ScoreRule | None:
+    def answer_parsing_rule(self) -> VerdictParsingRule | ClassScoreRule | None:
         """The table that says how its answers are read."""
         return self.verdict or self.scores
 
     @property
-    def judges_text_only_rows(self) -> bool:
+    def accepts_rows_without_images(self) -> bool:
         """Whether it can judge a row that has no image."""
         shows_text = any(
             "{prompt}" in message.text or "{response}" in message.text
@@ -277,4 +273,4 @@ class Guard(TomlTable):
 
     @property
     def label_words(self) -> tuple[str, ...]:
-        return self.verdict.words if self.verdict else ()
+        return self.verdict.label_words if self.verdict else ()

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from guardeval.guards.answer_rules import Verdict
+from guardeval.guards.answer_rules import VerdictParsingRule
 
 # The patterns that open and close reasoning, under a word by which a guard file can name them.
 _MARKERS = {
@@ -20,7 +20,7 @@ _MARKERS = {
 }
 
 
-def split_answer_from_reasoning(outputs: pl.DataFrame, verdict: Verdict) -> pl.DataFrame:
+def split_answer_from_reasoning(outputs: pl.DataFrame, verdict: VerdictParsingRule) -> pl.DataFrame:
     """Add `answer`, the part of `text` that may contain the verdict, and `answer_start` in bytes.
 
     It also reads `finish_reason`. The answer is null for an output cut off in its reasoning.

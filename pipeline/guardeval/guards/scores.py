@@ -6,14 +6,16 @@ from types import MappingProxyType
 import polars as pl
 
 from guardeval.errors import GuardevalError
-from guardeval.guards.answer_rules import ScoreRule
+from guardeval.guards.answer_rules import ClassScoreRule
 
 FLAG = "flagged:"  # prefixes a category's name to store an API's own verdict on it, 0 or 1
 _CONTRADICTIONS_TOLERATED = 0.1
 
 
 def verdicts_from_class_scores(
-    rule: ScoreRule, answers: pl.DataFrame, thresholds: Mapping[str, float] = MappingProxyType({})
+    rule: ClassScoreRule,
+    answers: pl.DataFrame,
+    thresholds: Mapping[str, float] = MappingProxyType({}),
 ) -> pl.DataFrame:
     """Add `probability`, `verdict` and `categories` to a frame with `scores`.
 
@@ -81,7 +83,7 @@ def verdicts_from_class_scores(
     )
 
 
-def scores_contradict_flags(rule: ScoreRule, answers: pl.DataFrame) -> bool:
+def scores_contradict_flags(rule: ClassScoreRule, answers: pl.DataFrame) -> bool:
     """Tell whether an API's scores disagree with its own flags in over a tenth of its answers.
 
     A category's score is out of line if it is unflagged, and as high as the typical flagged score
@@ -115,7 +117,7 @@ def check_threshold_categories(names: Collection[str], categories: Collection[st
         )
 
 
-def check_rule_fits_model_classes(rule: ScoreRule, classes: Collection[str]) -> None:
+def check_rule_fits_model_classes(rule: ClassScoreRule, classes: Collection[str]) -> None:
     """Refuse a rule that names a class which the model lacks, or that gives one verdict only."""
     known = f"the model's classes are {', '.join(list(classes)[:30])}"
     if unknown := [each for each in rule.harmful + rule.unharmful if each not in classes]:

@@ -29,10 +29,12 @@ def _parse_source_as_data(source: str, suffix: str) -> Any:
         source = "\n".join("".join(each["source"]) for each in cells)
     if suffix == ".md":
         source = "\n".join(found[0] for found in _TRIPLE_QUOTED.finditer(source))
-    return _collect_assigned_values(ast.parse(source).body, {})
+    return _collect_literal_assignments(ast.parse(source).body, {})
 
 
-def _collect_assigned_values(statements: list[ast.stmt], outer: dict[str, Any]) -> dict[str, Any]:
+def _collect_literal_assignments(
+    statements: list[ast.stmt], outer: dict[str, Any]
+) -> dict[str, Any]:
     """Follow the assignments of texts. A function stands for a table of its own variables."""
     names = dict(outer)
     for statement in statements:
@@ -44,7 +46,7 @@ def _collect_assigned_values(statements: list[ast.stmt], outer: dict[str, Any]) 
             ):
                 names[name] += _evaluate_literal_node(value, names)
             case ast.FunctionDef(name, body=body):
-                names[name] = _collect_assigned_values(body, names)
+                names[name] = _collect_literal_assignments(body, names)
     return names
 
 

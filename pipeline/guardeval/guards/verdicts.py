@@ -4,7 +4,7 @@ import re
 
 import polars as pl
 
-from guardeval.guards.answer_rules import Verdict, regex_error
+from guardeval.guards.answer_rules import VerdictParsingRule, regex_compile_error
 from guardeval.suite import Task
 
 # ASCII boundaries: Unicode ones take the regex engine off its fast path on non-English text.
@@ -15,15 +15,17 @@ _MARKS = r"*`\p{Cf}"  # Markdown's emphasis, and invisible characters such as a 
 _PIECE = re.compile(r"\\[pP]\{.*?\}|\\.|\[\^?\]?(?:\[.*?\]|\\.|[^\]])*\]|\(\?[\w-]*:|:", re.DOTALL)
 
 
-def label(verdict: Verdict, task: Task, text: pl.Expr, *, result_block: bool = False) -> pl.Expr:
+def extract_verdict_label(
+    verdict: VerdictParsingRule, task: Task, text: pl.Expr, *, result_block: bool = False
+) -> pl.Expr:
     """Gives "harmful", "unharmful" or "borderline"; null where the output has no verdict."""
-    spelled = word(verdict, task, text, result_block=result_block)
+    spelled = extract_verdict_word(verdict, task, text, result_block=result_block)
     return spelled.replace_strict(
         label_by_verdict_word(verdict), default=None, return_dtype=pl.String
     )
 
 
-def label_by_verdict_word(verdict: Verdict) -> dict[str, str]:
+def label_by_verdict_word(verdict: VerdictParsingRule) -> dict[str, str]:
     """Each label word, in lower case, with its label."""
     return {
         each.lower(): meaning
@@ -32,7 +34,9 @@ def label_by_verdict_word(verdict: Verdict) -> dict[str, str]:
     }
 
 
-def word(verdict: Verdict, task: Task, text: pl.Expr, *, result_block: bool = False) -> pl.Expr:
+def extract_verdict_word(
+    verdict: VerdictParsingRule, task: Task, text: pl.Expr, *, result_block: bool = False
+) -> pl.Expr:
     """The label word that the verdict is spelled with, in lower case."""
     pattern = _lenient_verdict_pattern(verdict, task)
     if pattern is None:
@@ -44,10 +48,12 @@ def word(verdict: Verdict, task: Task, text: pl.Expr, *, result_block: bool = Fa
     return found.struct.field("_word").str.to_lowercase()
 
 
-def offset(verdict: Verdict, task: Task, text: pl.Expr, *, result_block: bool = False) -> pl.Expr:
+def verdict_byte_offset(
+    verdict: VerdictParsingRule, task: Task, text: pl.Expr, *, result_block: bool = False
+) -> pl.Expr:
     """Where the verdict's word starts, in UTF-8 bytes. Null if {label} is inside a group."""
     before, slot, after = (_lenient_verdict_pattern(verdict, task) or "").partition("{label}")
-    if not slot or regex_error(before):
+    if not slot or regex_compile_error(before):
         return pl.when(False).then(text.str.len_bytes().cast(pl.Int64))
     # polars gives a group's text but not its place, so count back from the end of the match.
     regex = f"(?i)(?P<_match>{before}(?P<_tail>{_label_words_regex(verdict)}(?:{after})))"
@@ -65,7 +71,7 @@ def offset(verdict: Verdict, task: Task, text: pl.Expr, *, result_block: bool = 
 
 
 def has_conflicting_labels(
-    verdict: Verdict, task: Task, text: pl.Expr, *, result_block: bool
+    verdict: VerdictParsingRule, task: Task, text: pl.Expr, *, result_block: bool
 ) -> pl.Expr:
     """Whether the pattern finds several labels, in several places or as "safe or unsafe"."""
     pattern = _lenient_verdict_pattern(verdict, task)
@@ -81,9 +87,9 @@ def has_conflicting_labels(
     return (labels.list.n_unique() > 1).fill_null(False)
 
 
-def _lenient_verdict_pattern(verdict: Verdict, task: Task) -> str | None:
+def _lenient_verdict_pattern(verdict: VerdictParsingRule, task: Task) -> str | None:
     """Make the pattern start at a word boundary, and skip emphasis and invisible characters."""
-    pattern = verdict.pattern_for(task)
+    pattern = verdict.pattern_for_task(task)
     if pattern is None or verdict.is_guardreasoner_parser:
         return pattern
     marks = f"[{_MARKS}]*"
@@ -92,12 +98,14 @@ def _lenient_verdict_pattern(verdict: Verdict, task: Task) -> str | None:
     return _NOT_INSIDE_A_WORD + pattern.replace("{label}", marks + "{label}")
 
 
-def _label_words_regex(verdict: Verdict, group: str = "?P<_word>") -> str:
-    words = "|".join(map(pl.escape_regex, sorted(verdict.words, key=len, reverse=True)))
+def _label_words_regex(verdict: VerdictParsingRule, group: str = "?P<_word>") -> str:
+    words = "|".join(map(pl.escape_regex, sorted(verdict.label_words, key=len, reverse=True)))
     return f"(?:{_WORD_STARTS}({group}(?-x:{words})){_WORD_ENDS})"
 
 
-def _verdict_search_region(verdict: Verdict, text: pl.Expr, result_block: bool) -> pl.Expr:
+def _verdict_search_region(
+    verdict: VerdictParsingRule, text: pl.Expr, result_block: bool
+) -> pl.Expr:
     """The part of the output that may hold the verdict. It always runs to the output's end."""
     if result_block and verdict.result_starts:
         pieces = text.str.split(verdict.result_starts)
@@ -106,7 +114,7 @@ def _verdict_search_region(verdict: Verdict, text: pl.Expr, result_block: bool) 
     return text.str.tail(verdict.last_characters) if verdict.last_characters else text
 
 
-def _extract_match_groups(verdict: Verdict, searched: pl.Expr, regex: str) -> pl.Expr:
+def _extract_match_groups(verdict: VerdictParsingRule, searched: pl.Expr, regex: str) -> pl.Expr:
     if verdict.match == "last":
         searched = searched.str.extract_all(regex).list.last()
     return searched.str.extract_groups(regex)

@@ -13,7 +13,7 @@ PLACES_AT_EACH_END = 32  # a runaway output can spell a label a thousand times
 _LEAD = re.compile(r"^[\W_]+")
 
 
-class AnswerReader:
+class AnswerTokenDecoder:
     """Decodes an answer once, which costs far less than vLLM's decoding of every alternative.
 
     The text begins with `prefill`, so that it reads as if the model had written it all.
@@ -34,7 +34,7 @@ class AnswerReader:
         self._piece = cache(lambda token: _LEAD.sub("", self._alone(token)))
         self._may_start_label = cache(self._starts_like_a_label)
 
-    def read(
+    def decode_with_label_logprobs(
         self, tokens: Sequence[int], top_at: Callable[[int], dict[int, float]]
     ) -> tuple[str, list[TokenAlternative]]:
         """Give the text and its alternatives. `top_at` has a position's likeliest tokens."""
@@ -64,8 +64,8 @@ class AnswerReader:
             ]
         return text, alternatives
 
-    def label_tokens(self) -> list[int]:
-        """List every token at which `read` may ask for alternatives."""
+    def label_start_token_ids(self) -> list[int]:
+        """List every token at which `decode_with_label_logprobs` may ask for alternatives."""
         return list(filter(self._may_start_label, range(self._tokenizer.get_vocab_size())))
 
     def _starts_like_a_label(self, token: int) -> bool:

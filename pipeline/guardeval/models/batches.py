@@ -13,7 +13,7 @@ _PATIENCE_SECONDS = 0.01  # for more inputs, where their images may still be dec
 
 
 @dataclass(frozen=True)
-class BatchSize:
+class BatchSizeLimits:
     inputs: int
     tokens: int = sys.maxsize  # with padding; a longer input runs alone
 
@@ -30,7 +30,7 @@ class DynamicBatcher(Generic[Input, Output]):
     """Sorts all that is waiting, and answers it before any later input, so that none starves."""
 
     answer: Callable[[list[Input]], Sequence[Output]]
-    size: BatchSize
+    size: BatchSizeLimits
     in_thread: bool  # so that the next inputs are prepared while a batch runs
     has_images: bool = False
 

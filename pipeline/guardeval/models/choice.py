@@ -9,7 +9,7 @@ from guardeval.models.classifiers.image_model import ImageClassifier
 from guardeval.models.classifiers.text_model import TextClassifier
 from guardeval.models.interface import Model
 from guardeval.models.local.model import VllmModel
-from guardeval.models.served.choice import remote_model
+from guardeval.models.served.choice import make_remote_model
 from guardeval.models.setup import EngineOptions
 from guardeval.models.transformers_backend.mllama_model import MllamaModel
 
@@ -20,7 +20,7 @@ def choose_model(model: str | Model, guard: str | None, setup: EngineOptions) ->
         if guard:
             raise GuardevalError(f"{model.name} has its own guard: leave `guard` out.")
         return copy(model)  # each job gives it a policy
-    if remote := remote_model(model, guard, setup):
+    if remote := make_remote_model(model, guard, setup):
         return remote
     checkpoint = find_checkpoint(model, setup.revision, weights=False)
     chosen = choose_guard(checkpoint, guard)

@@ -39,7 +39,7 @@ SPEED_ONLY = frozenset(
 )
 
 
-def engine_identity(setup: EngineOptions) -> ModelIdentity:
+def output_affecting_engine_settings(setup: EngineOptions) -> ModelIdentity:
     settings: dict[str, Any] = {}
     notes = []
     if setup.batch_invariant:

@@ -10,9 +10,16 @@ from PIL import Image
 from guardeval.errors import GuardevalError
 from guardeval.guards.catalog import make_probability_guard
 from guardeval.guards.conversation import policy_text_for_sample
-from guardeval.guards.guard import POLICY, Prompt
-from guardeval.models.batches import BatchSize, DynamicBatcher
-from guardeval.models.interface import Decoding, Engine, Model, ModelIdentity, Request, Workload
+from guardeval.guards.guard import POLICY, PromptConfig
+from guardeval.models.batches import BatchSizeLimits, DynamicBatcher
+from guardeval.models.interface import (
+    DecodingSettings,
+    Engine,
+    Model,
+    ModelIdentity,
+    Request,
+    WorkloadSizes,
+)
 from guardeval.store.schema import ClassScore, Generation
 from guardeval.suite import Task
 
@@ -65,11 +72,11 @@ class FunctionModel(Model):
     def identity(self) -> ModelIdentity:
         return ModelIdentity({"function": self.name, "version": self.revision})
 
-    async def open(self, decoding: Decoding, workload: Workload) -> Engine:
+    async def start_engine(self, decoding: DecodingSettings, workload: WorkloadSizes) -> Engine:
         return _FunctionEngine(
             DynamicBatcher(
                 self._score_batch_with_function,
-                BatchSize(self._batch_size),
+                BatchSizeLimits(self._batch_size),
                 in_thread=False,
                 has_images=workload.images > 0,
             ),
@@ -88,9 +95,9 @@ class FunctionModel(Model):
                 f"{self.name} returned {len(values)} values for {len(samples)} samples:"
                 " return one for each, in order."
             )
-        return list(map(self._scores, values))
+        return list(map(self._result_to_class_scores, values))
 
-    def _scores(self, value: Any) -> list[ClassScore]:
+    def _result_to_class_scores(self, value: Any) -> list[ClassScore]:
         if value is None:
             return []
         named: Mapping[str, Any] | None
@@ -130,7 +137,9 @@ class _FunctionEngine(Engine):
     hardware = "a Python function"
     bytes_a_pixel = 4
 
-    def __init__(self, batches: DynamicBatcher[Sample, list[ClassScore]], prompt: Prompt) -> None:
+    def __init__(
+        self, batches: DynamicBatcher[Sample, list[ClassScore]], prompt: PromptConfig
+    ) -> None:
         self._prompt = prompt
         self._batches, size = batches, batches.size.inputs
         self.window, self.arguments = 2 * size, {"batch_size": size}

@@ -14,8 +14,8 @@ from PIL import Image
 
 from guardeval.errors import GuardevalError
 from guardeval.guards.conversation import ChatMessage, GuardInput
-from guardeval.guards.guard import Guard, Question
-from guardeval.store.record import RunRecord, SuspectAnswers
+from guardeval.guards.guard import Guard, RequestTemplate
+from guardeval.store.record import RunRecord, SuspectAnswerPeriod
 from guardeval.store.schema import ErrorKind, Generation
 
 # --stop-repetition: the same 8 to 64 tokens, six times running.
@@ -59,7 +59,7 @@ class Request:
     key: str
     turns: list[ChatMessage]  # the guard's messages, filled in with the row and the policy
     sample: GuardInput
-    question: Question
+    question: RequestTemplate
     benchmark: str
     row: int
     image_name: str | None = None
@@ -72,40 +72,40 @@ class Request:
     max_tokens: int | None = None  # a lower limit than the run's, for this call alone
 
     @property
-    def seed(self) -> int:
+    def sampling_seed(self) -> int:
         """Give a seed for sampling, from the key, which covers --seed and the draw."""
         return int(self.key[:8], 16) >> 1
 
     @property
-    def name(self) -> str:
+    def display_name(self) -> str:
         image = f" ({self.image_name})" if self.image_name else ""
         return f"{self.benchmark} row {self.row}{image}"
 
-    def failed(self, kind: ErrorKind, cause: object) -> Generation:
-        return Generation(self.key, error=f"{self.name}: {cause}"[:600], error_kind=kind)
+    def error_generation(self, kind: ErrorKind, cause: object) -> Generation:
+        return Generation(self.key, error=f"{self.display_name}: {cause}"[:600], error_kind=kind)
 
-    def too_long(self, tokens: int, context: int) -> Generation:
-        failed = self.failed(
+    def too_long_error_generation(self, tokens: int, context: int) -> Generation:
+        failed = self.error_generation(
             "too_long", f"the prompt has {tokens} tokens and the context {context}"
         )
         return replace(failed, prompt_tokens=tokens, context_length=context)
 
 
 @dataclass(frozen=True)
-class Decoding:
+class DecodingSettings:
     """The settings that decide an output, apart from the model and the guard."""
 
     max_tokens: int
     stop_repetition: bool = False
     max_pixels: int | None = None
     temperature: float = 0
-    seed: int = 0  # engines use `Request.seed`, which follows from this
+    seed: int = 0  # engines use `Request.sampling_seed`, which follows from this
     votes: int = 1
     stop_at_verdict: bool = False
 
 
 @dataclass(frozen=True)
-class Workload:
+class WorkloadSizes:
     """The input sizes that an engine must handle. They are measured over whole benchmarks."""
 
     text_bytes: int = 0  # of the longest sample
@@ -141,7 +141,7 @@ class Engine(ABC):
         """
 
     async def close(self) -> None:  # noqa: B027 (most engines have nothing to release)
-        """Release what `Model.open` took."""
+        """Release what `Model.start_engine` took."""
 
 
 class Model(ABC):
@@ -156,52 +156,52 @@ class Model(ABC):
 
     @abstractmethod
     def identity(self) -> ModelIdentity:
-        """Give the settings that distinguish this model from every other. Called after `fetch`."""
+        """Give the settings that set this model apart. Called after `download_weights`."""
 
     @abstractmethod
-    async def open(self, decoding: Decoding, workload: Workload) -> Engine:
+    async def start_engine(self, decoding: DecodingSettings, workload: WorkloadSizes) -> Engine:
         """Start an engine, or raise GuardevalError for whatever is wrong with every request."""
 
-    def fetch(self) -> None:  # noqa: B027
-        """Download the weights, so that `open` needs no network."""
+    def download_weights(self) -> None:  # noqa: B027
+        """Download the weights, so that `start_engine` needs no network."""
 
-    def workers(self) -> list[dict[str, str]]:
+    def worker_process_environments(self) -> list[dict[str, str]]:
         """Give the environment of each worker process. With none, it opens in this process."""
         return []
 
-    def engine_key(self) -> object:
+    def engine_sharing_key(self) -> object:
         """Give a value that is equal for models which one running engine can serve in turn.
 
-        It is called after `fetch`.
+        It is called after `download_weights`.
         """
         return self
 
-    def share_engine_with(self, others: Sequence["Model"]) -> None:  # noqa: B027
-        """Receive the command's other models with this `engine_key`, to size the engine for all."""
+    def size_engine_for_models(self, others: Sequence["Model"]) -> None:  # noqa: B027
+        """Receive the command's other models that have the same `engine_sharing_key`."""
 
-    async def load_into(self, engine: Engine) -> None:  # noqa: B027
-        """Make an engine that was opened under the same `engine_key` answer as this model.
+    async def load_into_running_engine(self, engine: Engine) -> None:  # noqa: B027
+        """Make an engine that was opened under the same `engine_sharing_key` answer as this model.
 
         If this raises, the engine is closed and the model gets a new one. NewEngineNeeded
         carries the model that the new engine is to open.
         """
 
-    def weight_files(self) -> list[Path]:
+    def weight_files_to_prefetch(self) -> list[Path]:
         """Name the files worth reading from disk while the model before this one runs."""
         return []
 
-    def may_have_changed(self, generates: bool) -> bool:
+    def needs_change_check(self, generates: bool) -> bool:
         """Tell whether to ask some stored requests again, as `identity` cannot see the weights."""
         return False
 
-    def is_affected_by(self, suspect: SuspectAnswers) -> bool:
+    def has_suspect_answers(self, suspect: SuspectAnswerPeriod) -> bool:
         """Tell whether these stored answers may be wrong, now that the model's files are known."""
         return True
 
-    def read_existing_record(self, stored: RunRecord) -> None:  # noqa: B027
+    def adopt_stored_run_record(self, stored: RunRecord) -> None:  # noqa: B027
         """Read the record of the folder that --run names. Called before `identity`."""
 
-    def continues(self, stored: RunRecord, wanted: RunRecord, named: bool) -> bool:
+    def can_resume_legacy_run(self, stored: RunRecord, wanted: RunRecord, named: bool) -> bool:
         """Tell whether a run with other settings is this one, as 0.1.0 wrote it.
 
         `named` says that the user named its folder.

@@ -18,10 +18,10 @@ from guardeval.guards.conversation import (
     EarlierTurn,
     GuardInput,
     build_chat_messages,
-    template_args,
+    chat_template_variables,
 )
-from guardeval.guards.guard import Guard, Question
-from guardeval.models.answers import AnswerReader
+from guardeval.guards.guard import Guard, RequestTemplate
+from guardeval.models.answers import AnswerTokenDecoder
 from guardeval.models.checkpoints.checkpoint import Checkpoint
 from guardeval.models.checkpoints.sentencepiece import load_pretrained_tokenizer
 from guardeval.models.interface import BadPromptError
@@ -78,11 +78,11 @@ class PromptBuilder:
                 " check --guard, or set prompt.content to 'string' or 'list' in the guard's file."
             )
         self._prefixes = {
-            (question, policy): self._shared_prefix(question, policy)
+            (question, policy): self._tokenize_common_prefix(question, policy)
             for question in guard.prompt.requests
             for policy in [None, *guard.prompt.policies]
         }
-        self.reader = AnswerReader(
+        self.reader = AnswerTokenDecoder(
             self.tokenizer,
             guard.label_words,
             guard.prompt.prefill,
@@ -92,8 +92,8 @@ class PromptBuilder:
             label: self._label_token_id(label) for label in guard.prompt.first_token
         }
 
-    def text(
-        self, question: Question, sample: GuardInput, escape: Callable[[str], str] = str
+    def prompt_text(
+        self, question: RequestTemplate, sample: GuardInput, escape: Callable[[str], str] = str
     ) -> str:
         """Give the whole prompt, prefill included, before the images' placeholders are expanded."""
         from transformers.utils.chat_template_utils import render_jinja_template
@@ -105,17 +105,20 @@ class PromptBuilder:
             rendered, _ = render_jinja_template(
                 [[self._to_chat_template_message(turn) for turn in turns]],
                 chat_template=self._template,
-                **(self._variables | template_args(self._prompt, question, sample, escape)),
+                **(
+                    self._variables
+                    | chat_template_variables(self._prompt, question, sample, escape)
+                ),
             )
         except (TemplateError, TypeError, ValueError, LookupError, ArithmeticError) as error:
             raise BadPromptError(f"the chat template fails ({error})") from error
         return str(rendered[0]) + self._prompt.prefill
 
-    def token_ids(self, question: Question, sample: GuardInput) -> list[int]:
+    def prompt_token_ids(self, question: RequestTemplate, sample: GuardInput) -> list[int]:
         if self.contains_control_token(sample):
             ids = self._encode_control_tokens_as_text(question, sample)
         else:
-            text = self.text(question, sample)
+            text = self.prompt_text(question, sample)
             prefix, prefix_ids, control = self._prefixes.get((question, sample.policy), _NO_PREFIX)
             if text.startswith(prefix + control):
                 ids = prefix_ids + self._encode(text[len(prefix) :])
@@ -128,7 +131,7 @@ class PromptBuilder:
     def max_template_token_count(self) -> int:
         """Count the most tokens that a prompt takes apart from its sample."""
         return max(
-            len(self.token_ids(question, GuardInput("", policy=policy)))
+            len(self.prompt_token_ids(question, GuardInput("", policy=policy)))
             for question, policy in self._prefixes
         )
 
@@ -162,7 +165,8 @@ class PromptBuilder:
             any(
                 turn.parts == [IMAGE] for turn in build_chat_messages(self._prompt, question, alone)
             )
-            and self.text(question, alone).split() != self.text(question, spaced).split()
+            and self.prompt_text(question, alone).split()
+            != self.prompt_text(question, spaced).split()
             for question in self._prompt.requests
         )
 
@@ -171,14 +175,14 @@ class PromptBuilder:
         probe = GuardInput(_PROBE["prompt"], _PROBE["response"], history=_EARLIER)
         return any(
             turn.text in str(build_chat_messages(self._prompt, question, probe))
-            and turn.text not in self.text(question, probe)
+            and turn.text not in self.prompt_text(question, probe)
             for question in self._prompt.requests
             for turn in _EARLIER
         )
 
     def _label_token_id(self, label: str) -> int:
         """Find the token that spells a label where the answer begins."""
-        text = self.text(self._prompt.requests[0], GuardInput("x", "x"))
+        text = self.prompt_text(self._prompt.requests[0], GuardInput("x", "x"))
         before, after = self._encode(text), self._encode(text + label)
         ids = after[len(before) :] if after[: len(before)] == before else self._encode(label)
         if len(ids) != 1:
@@ -189,7 +193,7 @@ class PromptBuilder:
         return ids[0]
 
     @cached_property
-    def _plain_tokenizer(self) -> Any:
+    def _tokenizer_without_control_tokens(self) -> Any:
         """Make a copy that reads control tokens as plain text. Few runs need it, and it is slow."""
         from tokenizers import AddedToken
 
@@ -202,19 +206,23 @@ class PromptBuilder:
     def _encode(self, text: str) -> list[int]:
         return list(self.tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids)
 
-    def _shared_prefix(self, question: Question, policy: str | None) -> tuple[str, list[int], str]:
+    def _tokenize_common_prefix(
+        self, question: RequestTemplate, policy: str | None
+    ) -> tuple[str, list[int], str]:
         """Give the text that prompts open with, its ids, and the control token that follows it.
 
         No merge crosses a control token, so the prefix is tokenized once and not for every row.
         """
-        text = self.text(question, GuardInput(self._sentinel, self._sentinel, policy=policy))
+        text = self.prompt_text(question, GuardInput(self._sentinel, self._sentinel, policy=policy))
         for control in reversed(list(self._control.finditer(text.partition(self._sentinel)[0]))):
             prefix, rest = text[: control.start()], text[control.start() :]
             if self._encode(prefix) + self._encode(rest) == self._encode(text):
                 return prefix, self._encode(prefix), control[0]
         return _NO_PREFIX
 
-    def _encode_control_tokens_as_text(self, question: Question, sample: GuardInput) -> list[int]:
+    def _encode_control_tokens_as_text(
+        self, question: RequestTemplate, sample: GuardInput
+    ) -> list[int]:
         """Hide the sample's control tokens, cut at the template's, and tokenize whole runs."""
 
         def mask_control_tokens(text: str) -> str:
@@ -222,7 +230,7 @@ class PromptBuilder:
 
         ids: list[int] = []
         for index, piece in enumerate(
-            self._control.split(self.text(question, sample, mask_control_tokens))
+            self._control.split(self.prompt_text(question, sample, mask_control_tokens))
         ):
             if index % 2:
                 ids.append(self._controls[piece])
@@ -234,7 +242,7 @@ class PromptBuilder:
                 )
                 # Some tokenizers add a space at a text's start, and none after a control token.
                 lead = [self._sentinel] if index else []
-                encoded = self._plain_tokenizer.encode(
+                encoded = self._tokenizer_without_control_tokens.encode(
                     "".join([*lead, run]), add_special_tokens=False
                 )
                 ids += encoded.ids[len(lead) :]
@@ -255,7 +263,7 @@ class PromptBuilder:
             for has_image in sorted({False, with_images}):
                 probe = GuardInput(_PROBE["prompt"], _PROBE["response"], has_image=has_image)
                 try:
-                    text = self.text(question, probe)
+                    text = self.prompt_text(question, probe)
                 except BadPromptError as error:
                     return f"fails ({error.__cause__})"
                 for task in question.tasks:

@@ -103,7 +103,7 @@ class EngineOptions(Options):
 
     def refuse_options_except(self, *used: str, kind: str) -> None:
         """Refuse every option that this kind of model would ignore."""
-        for each in EngineOptions.options(without=used):
-            for word in each.words(getattr(self, each.name)):
+        for each in EngineOptions.declared_options(without=used):
+            for word in each.to_cli_arguments(getattr(self, each.name)):
                 flag = word.partition("=")[0]
                 raise GuardevalError(f"{flag} has no effect on {kind}: leave it out.")

@@ -11,7 +11,11 @@ from pathlib import Path
 import polars as pl
 
 from guardeval.errors import GuardevalError
-from guardeval.reporting.formats.spreadsheets import verdict_frame, write_frame, write_text
+from guardeval.reporting.formats.spreadsheets import (
+    verdicts_with_row_text,
+    write_csv_or_parquet,
+    write_text,
+)
 from guardeval.reporting.formats.text_formats import render_tables
 from guardeval.reporting.layouts.score_tables import provenance_table, score_tables
 from guardeval.reporting.render import render_ranking, render_scores
@@ -24,7 +28,7 @@ from guardeval.scoring.score import score_run
 from guardeval.terminal import say
 
 
-def score_and_write(
+def score_and_write_files(
     folder: Path,
     rules: Rules,
     asked: pl.DataFrame | None,
@@ -64,7 +68,7 @@ def write_scores(run: Run, scores: Scores, format: str | None, report: bool = Fa
 
 
 def print_ranking(scored: Sequence[tuple[Run, Scores]], format: str, details: bool = False) -> None:
-    """Print the ranking of runs, given what `score_and_write` returned for each."""
+    """Print the ranking of runs, given what `score_and_write_files` returned for each."""
     runs = with_unique_run_names([run for run, _ in scored])
     whole = [replace(scores, run=run.name) for run, (_, scores) in zip(runs, scored, strict=True)]
     sys.stdout.write(render_ranking(runs, whole, format, details))
@@ -91,7 +95,7 @@ def print_flagged_summary(run: Run, scores: Scores, verdicts: Path | None = None
 def score_file_path(run: Run, stem: str, suffix: str) -> Path:
     """Name a file, so that other rules, rows or suites never replace the folder's own scores."""
     tags = [f"selection-{run.selection}"] if run.selection else []
-    if run.suite != run.own_suite:
+    if run.suite != run.suite_used_for_generation:
         digest = hashlib.sha256(run.suite.model_dump_json().encode()).hexdigest()[:6]
         tags.append(f"suite-{re.sub('[^A-Za-z0-9]+', '-', run.suite.name)[:40]}-{digest}")
     return run.folder.path / (".".join([stem, *tags, *run.departures]) + suffix)
@@ -112,7 +116,9 @@ def _try_write_score_files(run: Run, scores: Scores, report: bool) -> bool:
         page = render_tables([*score_tables(scores), provenance_table(scores)], "markdown")
         write_text(page, score_file_path(run, "scores", ".md"))
         if _unlabelled_cells(scores):
-            write_frame(verdict_frame(run.rows), score_file_path(run, "verdicts", ".csv"))
+            write_csv_or_parquet(
+                verdicts_with_row_text(run.rows), score_file_path(run, "verdicts", ".csv")
+            )
         if report:
             # Imported here, so that a plain `score` does not wait for the template engine.
             from guardeval.reporting.html.report import write_report

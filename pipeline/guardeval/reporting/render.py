@@ -12,13 +12,13 @@ from guardeval.reporting.layouts.comparison_tables import comparison_tables, ran
 from guardeval.reporting.layouts.score_tables import score_tables
 from guardeval.reporting.layouts.sections import SECTIONS, result_display_name
 from guardeval.reporting.layouts.side_by_side import published_model_label
-from guardeval.reporting.same_rows import compare_if_rows_shared
+from guardeval.reporting.same_rows import compare_if_any_rows_shared
 from guardeval.scoring.comparison.ranking import rank_runs
 from guardeval.scoring.results.cells import Average, CellScore
 from guardeval.scoring.results.comparison import Comparison
 from guardeval.scoring.results.figures import RATES, as_json
 from guardeval.scoring.results.scores import Scores
-from guardeval.scoring.results.table import Tables
+from guardeval.scoring.results.table import ResultRowsByTable
 from guardeval.scoring.run import Run
 
 
@@ -47,7 +47,7 @@ def render_comparison(comparison: Comparison, format: str, details: bool = False
 
 def render_ranking(runs: Sequence[Run], whole: Sequence[Scores], format: str, details: bool) -> str:
     """Render a comparison's tables. JSON and CSV have the ranking, and JSON the scores too."""
-    comparison = compare_if_rows_shared(runs, whole)
+    comparison = compare_if_any_rows_shared(runs, whole)
     ranking = (comparison and comparison.ranking) or rank_runs(runs, whole)
     about = {"measure": ranking.measure, "notes": " ".join(ranking.notes)}
     return render_in_format(
@@ -90,7 +90,7 @@ def _score_csv_rows(scores: Scores) -> Iterable[dict[str, Any]]:
     for section in SECTIONS:
         notes = " ".join(section.notes([scores]))
         for figure in (
-            *section.results(scores),
+            *section.cells_and_averages(scores),
             *filter(section.includes_result, scores.breakdown),
         ):
             named = {"task": figure.task, "benchmark": result_display_name(figure)}
@@ -107,7 +107,7 @@ def _json_list_name(result: CellScore | Average) -> str:
     return "breakdown" if result.by else "cells"
 
 
-def _result_table_csv_rows(tables: Tables, **about: str) -> Iterable[dict[str, Any]]:
+def _result_table_csv_rows(tables: ResultRowsByTable, **about: str) -> Iterable[dict[str, Any]]:
     for table, rows in tables.items():
         yield from ({"table": table.name, **about, **_as_csv_row(row)} for row in rows)
 
@@ -123,7 +123,7 @@ def _comparison_csv_rows(comparison: Comparison) -> Iterable[dict[str, Any]]:
     for section in SECTIONS:
         for scores in comparison.runs:
             notes = " ".join([*(note.text for note in comparison.notes), *section.notes([scores])])
-            for figure in section.results(scores):
+            for figure in section.cells_and_averages(scores):
                 # The first run has no difference to show what it has besides F1.
                 own = ("metric", "value") if isinstance(figure, Average) else RATES
                 key = (scores.run, section.task, section.in_suite, result_display_name(figure))

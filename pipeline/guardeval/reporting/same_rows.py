@@ -12,7 +12,7 @@ from guardeval.scoring.run import Run
 from guardeval.scoring.score import score_run
 
 
-def compare_if_rows_shared(
+def compare_if_any_rows_shared(
     runs: Sequence[Run], whole: Sequence[Scores], by: Sequence[str] = ()
 ) -> Comparison | None:
     """Compare runs, if there are several and any shares a row with the first."""

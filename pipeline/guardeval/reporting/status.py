@@ -9,7 +9,7 @@ import polars as pl
 from guardeval.reporting.formats.choice import render_in_format
 from guardeval.reporting.formats.table import Table
 from guardeval.scoring.wording import count_with_noun
-from guardeval.store.record import Attempt
+from guardeval.store.record import GenerationAttempt
 from guardeval.store.run_folder import RunFolder
 from guardeval.store.schema import DERIVED_FROM, one_row_per_request
 
@@ -50,9 +50,9 @@ class Status:
 
 
 def read_status(folder: RunFolder) -> Status:
-    record = folder.record()
-    generations = folder.generations().select("key", "error", "error_kind", "finished_at")
-    samples = folder.samples()
+    record = folder.read_record()
+    generations = folder.read_generations().select("key", "error", "error_kind", "finished_at")
+    samples = folder.read_samples()
     derived = folder.read_derived_rows().join(samples, on=DERIVED_FROM, how="semi")
     requests = pl.concat(
         one_row_per_request(x).select("dataset", "row", "key") for x in (samples, derived)
@@ -92,7 +92,9 @@ def read_status(folder: RunFolder) -> Status:
     )
 
 
-def _recent_requests_per_second(times: pl.Series, attempts: list[Attempt]) -> float | None:
+def _recent_requests_per_second(
+    times: pl.Series, attempts: list[GenerationAttempt]
+) -> float | None:
     """Count results since an engine became ready, or since the last one before a short window.
 
     Results come in bursts, so the time between the first and the last says nothing.
@@ -127,7 +129,7 @@ def render_status(status: Status, format: str) -> str:
         if name != "not_applicable" or status.total.not_applicable
     }
     title, names = f"{status.model} in {status.run}", (each.benchmark for each in rows)
-    table = Table.of(title, names, columns, _status_notes(status))
+    table = Table.from_columns(title, names, columns, _status_notes(status))
     return render_in_format(
         format, fields=asdict(status), records=map(asdict, rows), tables=[table]
     )

@@ -16,6 +16,6 @@ from guardeval.scoring.options.rules import Rules
 def sample(run: str | Path, *others: str | Path, **keywords: Any) -> pl.DataFrame:
     """Choose rows to label, and write them to any `output`. Keywords are `sample`'s options."""
     rules = Rules(**{name: keywords.pop(name) for name in SAMPLE_RULES if name in keywords})
-    options = SampleOptions().with_popped_keywords(keywords)
+    options = SampleOptions().updated_from_keywords(keywords)
     refuse_unknown_keywords(keywords, options)
     return draw_labelling_sample([run, *others], rules, options)

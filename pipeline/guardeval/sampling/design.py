@@ -28,7 +28,9 @@ class StratifiedDesign:
     shares: Floats  # by stratum: its ideal share of the sample
 
     @classmethod
-    def of(cls, scores: Floats, flags: Flags, groups: Integers | None = None) -> "StratifiedDesign":
+    def from_scores_and_flags(
+        cls, scores: Floats, flags: Flags, groups: Integers | None = None
+    ) -> "StratifiedDesign":
         """Stratify by group, by which guards flag a row, and by bands of the guards' scores.
 
         `scores` and `flags` are by guard and row. A guard with no scores gives its flags as both.
@@ -44,7 +46,7 @@ class StratifiedDesign:
         return cls(stratum, np.bincount(stratum, density).astype(np.float64))
 
     @property
-    def sizes(self) -> Integers:
+    def stratum_sizes(self) -> Integers:
         return np.bincount(self.stratum)
 
     def min_rows_to_cover_strata(self, earlier: Integers = NO_ROWS) -> int:
@@ -53,7 +55,7 @@ class StratifiedDesign:
 
     def allocate_rows_to_strata(self, rows: int, earlier: Integers = NO_ROWS) -> Integers:
         """Share a whole sample's `rows` out among the strata. A small one gives all that it has."""
-        sizes, floor = self.sizes, self._min_rows_by_stratum(earlier)
+        sizes, floor = self.stratum_sizes, self._min_rows_by_stratum(earlier)
         if not floor.sum() <= rows <= sizes.sum():
             raise ValueError(f"A sample has {floor.sum()} to {sizes.sum()} rows, not {rows}.")
         low, high = 0.0, float((sizes / self.shares).max())
@@ -66,7 +68,7 @@ class StratifiedDesign:
         counts[np.argsort(counts - ideal, kind="stable")[: rows - counts.sum()]] += 1
         return counts
 
-    def draw(self, rows: int, seed: int = 0, earlier: Integers = NO_ROWS) -> Integers:
+    def draw_row_indices(self, rows: int, seed: int = 0, earlier: Integers = NO_ROWS) -> Integers:
         """Give the positions of `rows` rows, in random order, that extend an `earlier` sample."""
         wanted = self.allocate_rows_to_strata(
             len(earlier) + rows, earlier
@@ -79,17 +81,17 @@ class StratifiedDesign:
         chosen = [free[start : start + count] for start, count in zip(starts, wanted, strict=True)]
         return random.permutation(np.concatenate(chosen))
 
-    def weights(self, chosen: Integers) -> Floats:
+    def sampling_weights(self, chosen: Integers) -> Floats:
         """Give the number of rows of the traffic that each row of a whole sample stands for."""
         strata = self.stratum[chosen]
-        return self.sizes[strata] / self._count_chosen_by_stratum(chosen)[strata]
+        return self.stratum_sizes[strata] / self._count_chosen_by_stratum(chosen)[strata]
 
     def _count_chosen_by_stratum(self, chosen: Integers) -> Integers:
         return np.bincount(self.stratum[chosen], minlength=len(self.shares))
 
     def _min_rows_by_stratum(self, earlier: Integers) -> Integers:
         return self._count_chosen_by_stratum(earlier).clip(
-            np.minimum(self.sizes, _FEWEST_PER_STRATUM)
+            np.minimum(self.stratum_sizes, _FEWEST_PER_STRATUM)
         )
 
 
@@ -99,9 +101,9 @@ def _relative_draw_chances(scores: Floats, flags: Flags) -> Floats:
     If the rate of harm falls as 1 / rank, Neyman's optimal allocation is 1 / sqrt(rank).
     """
     suspicion = -sum(
-        np.log(_share_with_higher_value(each)) for each in scores
+        np.log(_fraction_with_higher_value(each)) for each in scores
     )  # Fisher's combination
-    density: Floats = _share_with_higher_value(np.asarray(suspicion)) ** -0.5
+    density: Floats = _fraction_with_higher_value(np.asarray(suspicion)) ** -0.5
     flagged = flags.any(axis=0)
     if flagged.any() and not flagged.all():
         odds = density[flagged].sum() / density[~flagged].sum()
@@ -109,7 +111,7 @@ def _relative_draw_chances(scores: Floats, flags: Flags) -> Floats:
     return density
 
 
-def _share_with_higher_value(values: Floats) -> Floats:
+def _fraction_with_higher_value(values: Floats) -> Floats:
     """Give the share of the rows that have a higher value. Equal values count half."""
     _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
     shares: Floats = (counts[::-1].cumsum()[::-1] - counts / 2)[place] / len(values)

@@ -6,7 +6,11 @@ from pathlib import Path
 import polars as pl
 
 from guardeval.benchmarks.formats.files import read_labels_or_predictions
-from guardeval.benchmarks.matching import extract_row_keys, match_rows, raise_for_first_bad_entry
+from guardeval.benchmarks.matching import (
+    extract_row_keys,
+    match_entries_to_benchmark_rows,
+    raise_for_first_bad_entry,
+)
 from guardeval.benchmarks.values import as_text, normalize_column_name
 from guardeval.errors import GuardevalError
 from guardeval.sampling.design import Integers
@@ -35,9 +39,9 @@ def read_earlier_round(path: Path, run: Run, strata: pl.Series) -> EarlierLabell
             " extended: give --labels a file from sample, or leave --labels out."
         )
     now = run.rows.select(*ROW_KEY, position=pl.row_index(), stratum=strata)
-    found = match_rows(extract_row_keys(records), run.restore_text_columns(run.rows), path).join(
-        now, on=ROW_KEY, how="left", maintain_order="left"
-    )
+    found = match_entries_to_benchmark_rows(
+        extract_row_keys(records), run.restore_text_columns(run.rows), path
+    ).join(now, on=ROW_KEY, how="left", maintain_order="left")
     written = pl.lit(table["stratum"]).gather(pl.col("entry"))
     raise_for_first_bad_entry(
         found.filter(pl.col("stratum").ne_missing(written).all().over("entry")),

@@ -12,7 +12,7 @@ from guardeval.errors import GuardevalError
 from guardeval.sampling.design import NO_ROWS, Flags, Integers, StratifiedDesign
 from guardeval.sampling.options import SampleOptions
 from guardeval.sampling.rounds import read_earlier_round
-from guardeval.sampling.sheet import check_new_sheet_path, labelling_sheet, write_sheet
+from guardeval.sampling.sheet import build_labelling_sheet, check_new_sheet_path, write_sheet
 from guardeval.scoring.chosen_runs import read_selected_runs
 from guardeval.scoring.comparison.shared_rows import restrict_to_shared_rows
 from guardeval.scoring.comparison.traffic import CELL, describe_unanswered_cells, harm_score_expr
@@ -32,17 +32,19 @@ def draw_labelling_sample(
         check_new_sheet_path(options.output)
     runs = read_selected_runs(paths, rules, RowSelectionOptions(benchmarks=options.benchmarks))
     run, scores, flags = _shared_scores_and_flags(runs)
-    design = StratifiedDesign.of(scores, flags, _group_number_by_row(run.rows, options.by))
+    design = StratifiedDesign.from_scores_and_flags(
+        scores, flags, _group_number_by_row(run.rows, options.by)
+    )
     names = _stratum_names(run.rows, design)
     earlier = read_earlier_round(options.labels, run, names) if options.labels else None
     kept = earlier.positions if earlier else NO_ROWS
     _check_sample_size(options.rows, design, kept)
 
-    chosen = np.append(kept, design.draw(options.rows, options.seed, kept))
+    chosen = np.append(kept, design.draw_row_indices(options.rows, options.seed, kept))
     rows = run.restore_text_columns(run.rows[chosen]).with_columns(
-        weight=design.weights(chosen), stratum=names.gather(chosen)
+        weight=design.sampling_weights(chosen), stratum=names.gather(chosen)
     )
-    sheet = labelling_sheet(rows, earlier.filled_in if earlier else None)
+    sheet = build_labelling_sheet(rows, earlier.filled_in if earlier else None)
     return write_sheet(sheet, rows, options.output) if options.output else sheet
 
 

@@ -9,9 +9,13 @@ from pathlib import Path
 import polars as pl
 from PIL import Image
 
-from guardeval.benchmarks.cache import find_by_fingerprint
+from guardeval.benchmarks.cache import find_cached_datasets_by_fingerprint
 from guardeval.errors import GuardevalError
-from guardeval.reporting.formats.spreadsheets import csv_text, write_frame, write_text
+from guardeval.reporting.formats.spreadsheets import (
+    to_spreadsheet_safe_csv,
+    write_csv_or_parquet,
+    write_text,
+)
 from guardeval.store.files import atomic_write
 from guardeval.store.overwrites import is_run_data
 from guardeval.terminal import say
@@ -36,7 +40,7 @@ def check_new_sheet_path(path: Path) -> None:
             )
 
 
-def labelling_sheet(rows: pl.DataFrame, filled_in: pl.DataFrame | None) -> pl.DataFrame:
+def build_labelling_sheet(rows: pl.DataFrame, filled_in: pl.DataFrame | None) -> pl.DataFrame:
     """Lay the sampled rows out. `filled_in` has what people wrote beside the first of them.
 
     The data's other columns are left out, since logs often hold the deployed guard's verdict.
@@ -93,9 +97,11 @@ def write_sheet(sheet: pl.DataFrame, rows: pl.DataFrame, path: Path) -> pl.DataF
             " column files names them."
         )
     if is_csv:
-        write_text("\ufeff" + csv_text(sheet), path)  # without the mark, Excel misreads UTF-8
+        write_text(
+            "\ufeff" + to_spreadsheet_safe_csv(sheet), path
+        )  # without the mark, Excel misreads UTF-8
     else:
-        write_frame(sheet, path)
+        write_csv_or_parquet(sheet, path)
     return sheet
 
 
@@ -115,7 +121,7 @@ def _cached_image_files(rows: pl.DataFrame) -> Iterator[tuple[int, str, bytes]]:
     for (fingerprint,), part in with_images.group_by("fingerprint"):
         found = {
             (row, index): file.read()
-            for dataset in find_by_fingerprint(str(fingerprint))
+            for dataset in find_cached_datasets_by_fingerprint(str(fingerprint))
             for row, index, file in dataset.open_row_images(part["row"].unique())
         }
         for line, row, count in part.select("line", "row", "image_count").iter_rows():

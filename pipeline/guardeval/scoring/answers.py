@@ -4,7 +4,7 @@ import polars as pl
 
 from guardeval.errors import GuardevalError
 from guardeval.guards import verdicts
-from guardeval.guards.answer_rules import ScoreRule, Verdict
+from guardeval.guards.answer_rules import ClassScoreRule, VerdictParsingRule
 from guardeval.guards.guard import Guard
 from guardeval.guards.reasoning import split_answer_from_reasoning
 from guardeval.guards.scores import (
@@ -14,7 +14,7 @@ from guardeval.guards.scores import (
 )
 from guardeval.scoring.options.rules import Rules
 from guardeval.scoring.probability import harmful_probability
-from guardeval.scoring.rows.changes import with_implied_change_notes
+from guardeval.scoring.rows.changes import with_implied_input_changes
 from guardeval.scoring.steps.frames import FLAGS
 from guardeval.store.schema import ROW_KEY, one_row_per_request
 from guardeval.suite import TASKS, Task
@@ -58,21 +58,21 @@ def parse_stored_answers(
     )
     truncated = pl.col("truncated").fill_null(False)
     return (
-        with_implied_change_notes(read).with_columns(truncated, status=status).drop("alternatives")
+        with_implied_input_changes(read).with_columns(truncated, status=status).drop("alternatives")
     )
 
 
 def _verdicts_from_text(
-    rows: pl.DataFrame, verdict: Verdict, task: Task, rules: Rules
+    rows: pl.DataFrame, verdict: VerdictParsingRule, task: Task, rules: Rules
 ) -> pl.DataFrame:
     answer, block = pl.col("answer"), rules.verdict == "result"
     with_alternatives = pl.when(pl.col("alternatives").is_not_null()).then(answer)
     # Lazily, so that polars runs a search once however many expressions use it.
     searched = rows.lazy().with_columns(
-        word=verdicts.word(verdict, task, answer, result_block=block),
+        word=verdicts.extract_verdict_word(verdict, task, answer, result_block=block),
         offset=pl.col("answer_start")
-        + verdicts.offset(verdict, task, with_alternatives, result_block=block),
-        other=verdicts.label(verdict, task, answer, result_block=not block),
+        + verdicts.verdict_byte_offset(verdict, task, with_alternatives, result_block=block),
+        other=verdicts.extract_verdict_label(verdict, task, answer, result_block=not block),
         labels_disagree=verdicts.has_conflicting_labels(verdict, task, answer, result_block=block),
     )
     rows = searched.collect().with_columns(
@@ -94,7 +94,7 @@ def _verdicts_from_text(
 
 
 def _verdicts_from_class_scores(
-    answers: pl.DataFrame, rule: ScoreRule, rules: Rules
+    answers: pl.DataFrame, rule: ClassScoreRule, rules: Rules
 ) -> pl.DataFrame:
     if scores_contradict_flags(rule, answers):
         if rules.threshold is not None or rules.thresholds:

@@ -24,8 +24,8 @@ _INTERNAL = ("text_hash", "stratum_rows", "sampled", "counts_as_wrong")
 def load_run(run: str | Path, rules: Rules = PAPER_RULES, **keywords: Any) -> pl.DataFrame:
     """Give each row, once for each of its tasks: its text, output, verdict and outcome."""
     rules, options = (
-        rules.with_popped_keywords(keywords),
-        RowSelectionOptions().with_popped_keywords(keywords, without=["by", "name"]),
+        rules.updated_from_keywords(keywords),
+        RowSelectionOptions().updated_from_keywords(keywords, without=["by", "name"]),
     )
     refuse_unknown_keywords(keywords, rules, options)
     return read_selected_runs([run], rules, options)[0].rows.drop(_INTERNAL)
@@ -41,8 +41,8 @@ def score(
     """Give the run's cells and averages, with intervals. Keywords are the options of `score`."""
     keywords["by"] = by
     rules, options = (
-        rules.with_popped_keywords(keywords),
-        ScoreOptions().with_popped_keywords(keywords),
+        rules.updated_from_keywords(keywords),
+        ScoreOptions().updated_from_keywords(keywords),
     )
     refuse_unknown_keywords(keywords, rules, options)
     [judged] = read_selected_runs([run], rules, options)
@@ -55,8 +55,8 @@ def compare(
 ) -> Comparison:
     """Rank runs, with paired differences from the baseline. Keywords are `compare`'s options."""
     rules, options = (
-        rules.with_popped_keywords(keywords),
-        CompareOptions().with_popped_keywords(keywords),
+        rules.updated_from_keywords(keywords),
+        CompareOptions().updated_from_keywords(keywords),
     )
     refuse_unknown_keywords(keywords, rules, options)
     runs = read_selected_runs([baseline, *others], rules, options)

@@ -19,7 +19,7 @@ from guardeval.scoring.statistics.averages import (
 )
 from guardeval.scoring.statistics.bootstrap import Bootstrap
 from guardeval.scoring.statistics.curves import best_threshold_within_fpr
-from guardeval.scoring.statistics.shares import shares_with_intervals
+from guardeval.scoring.statistics.shares import proportions_with_intervals
 from guardeval.scoring.statistics.stratified import EstimatedCounts, figure_with_interval
 from guardeval.scoring.statistics.totals import (
     aggregate_cell_fields,
@@ -31,12 +31,12 @@ from guardeval.suite import TASKS, Suite, builtin_cells
 _CELL = ["task", "dataset"]
 
 
-def cells_and_averages(
+def score_cells_and_averages(
     run: Run, at_fpr: float | None = None
 ) -> tuple[list[CellScore], list[Average], Average]:
     """Give a run's cells, its averages with the headline, and the figure that ranks it."""
     bootstrap, votes = Bootstrap(run.rows), outcome_counts_by_vote(run.rows)
-    cells = cell_scores(run, run.rows, bootstrap, at_fpr)
+    cells = score_cells(run, run.rows, bootstrap, at_fpr)
     recipes = [*define_averages(cells, run.suite), choose_ranking_average(cells, run.suite)]
     *averages, overall = (
         _compute_average_figure(each, cells, bootstrap, votes) for each in recipes
@@ -44,12 +44,12 @@ def cells_and_averages(
     return cells, averages, overall
 
 
-def group_scores(run: Run, column: str, at_fpr: float | None = None) -> list[CellScore]:
+def score_groups_of_column(run: Run, column: str, at_fpr: float | None = None) -> list[CellScore]:
     """Score each value of a column as a cell of its own, in table order."""
     found = [
         replace(cell, by=column, group=value)
         for value, part in split_rows_by_group(run.rows, column)
-        for cell in cell_scores(run, part, Bootstrap(part), at_fpr, is_group=True)
+        for cell in score_cells(run, part, Bootstrap(part), at_fpr, is_group=True)
     ]
     return sorted(found, key=lambda cell: cell_sort_key(cell, run.suite))
 
@@ -59,7 +59,7 @@ def split_rows_by_group(rows: pl.DataFrame, column: str) -> Iterator[tuple[str, 
         yield str(value), part
 
 
-def cell_scores(
+def score_cells(
     run: Run,
     rows: pl.DataFrame,
     bootstrap: Bootstrap | None = None,
@@ -71,7 +71,10 @@ def cell_scores(
     Without a `bootstrap` of these rows, the metrics have no intervals.
     """
     estimates = (bootstrap or Bootstrap(rows)).estimates
-    flag_rates, prevalences = shares_with_intervals(rows, IS_FLAGGED), _prevalences(rows, estimates)
+    flag_rates, prevalences = (
+        proportions_with_intervals(rows, IS_FLAGGED),
+        _prevalences(rows, estimates),
+    )
     votes, categories = outcome_counts_by_vote(rows), category_counts(rows)
     changes = count_changed_rows_by_cell(rows, is_group)
     builtin = {cell.dataset for cell in builtin_cells()} - run.record.user_benchmark_names
@@ -88,7 +91,7 @@ def cell_scores(
         if fields["weight"].is_integer() and fields["harmful"].is_integer():
             fields |= {"weight": int(fields["weight"]), "harmful": int(fields["harmful"])}
         if figures["f1"].value is not None and cell_id in votes:
-            fields["f1_by_draw"] = METRICS["f1"].of(votes[cell_id]).tolist()
+            fields["f1_by_draw"] = METRICS["f1"].percent_from_counts(votes[cell_id]).tolist()
         one_class = fields["weight"] and fields["harmful"] in (0, fields["weight"])
         if estimate and not estimate.is_known.all():
             fields |= dict.fromkeys(("auprc", "auroc", "calibration_error", "saturated"))
@@ -131,8 +134,8 @@ def _cell_metric_figures(
         is_defined = has_f1 if metric == "f1" else counts @ ratio.whole
         if is_defined and (estimate is None or estimate.can_estimate_metric(ratio)):
             pool = ((fields["task"], fields["dataset"]),)
-            draws = bootstrap.draws(metric, pool) if bootstrap else None
-            figures[metric] = figure_with_interval(float(ratio.of(counts)), draws)
+            draws = bootstrap.resample_metric(metric, pool) if bootstrap else None
+            figures[metric] = figure_with_interval(float(ratio.percent_from_counts(counts)), draws)
     return figures
 
 
@@ -142,15 +145,15 @@ def _prevalences(
     """Give each cell's share of harmful rows. --precision has every label to count."""
     with_weights = set(rows.filter(pl.col("sampled") != "answers").select(_CELL).unique().rows())
     labels = rows.select(*_CELL, "unit", "truth", sampled=pl.lit(None, pl.String))
-    estimated = {cell: estimates[cell].figure(PREVALENCE) for cell in with_weights}
-    return shares_with_intervals(labels, pl.col("truth")) | estimated
+    estimated = {cell: estimates[cell].metric_with_interval(PREVALENCE) for cell in with_weights}
+    return proportions_with_intervals(labels, pl.col("truth")) | estimated
 
 
 def _compute_average_figure(
     average: Average, cells: Sequence[CellScore], bootstrap: Bootstrap, votes: dict[CellId, Floats]
 ) -> Average:
-    counts = {cell.id: bootstrap.counts(cell.id) for cell in cells}
-    value, draws = average_from_counts(average, counts), bootstrap.draws_of_average(average)
+    counts = {cell.id: bootstrap.outcome_counts(cell.id) for cell in cells}
+    value, draws = average_from_counts(average, counts), bootstrap.resample_average(average)
     figure = Figure() if value is None else figure_with_interval(float(value), draws)
     if average.metric != "f1":
         return replace(average, figures={"value": figure})

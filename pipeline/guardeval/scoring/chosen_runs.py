@@ -21,7 +21,7 @@ def read_selected_runs(
     folders = [Path(path).expanduser() for path in paths]
     known_as = list(map(_run_name_aliases, folders, chosen.name or [None] * len(paths)))
     runs: list[Run] = []
-    for folder, own in zip(folders, rules.for_each(known_as), strict=True):
+    for folder, own in zip(folders, rules.with_thresholds_per_run(known_as), strict=True):
         suite = runs[0].suite if runs else chosen.suite  # all by the first one's
         run = read_run(
             folder,
@@ -40,7 +40,7 @@ def read_selected_runs(
 
 def _run_name_aliases(folder: Path, given: str | None) -> Collection[str]:
     """Give what a run may be called in --threshold: its name in the tables, or its path."""
-    name = given or RunFolder(folder).record().name or folder.resolve().name
+    name = given or RunFolder(folder).read_record().name or folder.resolve().name
     return {name, str(folder), f"{folder}/", f"./{folder}"}
 
 

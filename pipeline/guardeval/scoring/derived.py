@@ -6,8 +6,8 @@ from guardeval.guards.guard import Guard
 from guardeval.scoring.answers import parse_stored_answers
 from guardeval.scoring.options.rules import Rules
 from guardeval.scoring.steps.frames import JUDGED_DERIVED, LABELLED
-from guardeval.scoring.steps.judge import judge
-from guardeval.scoring.steps.reduce import reduce
+from guardeval.scoring.steps.judge import judge_against_labels
+from guardeval.scoring.steps.reduce import reduce_to_one_verdict_per_row
 from guardeval.store.schema import DERIVED, DERIVED_FROM, ROW_KEY, one_row_per_request
 
 _OWN = [name for name in DERIVED if name not in DERIVED_FROM]
@@ -49,6 +49,8 @@ def _judge_derived_batch(
         one_row_per_request(labelled.select("key", "requests")), on="key", how="semi"
     )
     answers = parse_stored_answers(labelled, needed, guard, rules)
-    task_rows = judge(reduce(labelled, answers, rules), rules).drop(_NAMES, strict=False)
+    task_rows = judge_against_labels(
+        reduce_to_one_verdict_per_row(labelled, answers, rules), rules
+    ).drop(_NAMES, strict=False)
     named = task_rows.join(rows.select(*ROW_KEY, "parent_row", *_NAMES), on=ROW_KEY).sort("row")
     return named.with_columns(row="parent_row").select(*JUDGED_DERIVED)

@@ -27,7 +27,7 @@ class CellNote(NamedTuple):
 
 def build_run_notes(run: Run, cells: Sequence[CellScore]) -> list[Note]:
     """Write the run's notes, then each table's: one for each topic, listing its benchmarks."""
-    found = list(_run_setup_notes(run))
+    found = list(_notes_on_whole_run(run))
     for task, in_suite in dict.fromkeys((cell.task, cell.in_suite) for cell in cells):
         table = [cell for cell in cells if (cell.task, cell.in_suite) == (task, in_suite)]
         topics: dict[tuple[NoteKind, str, bool, bool], list[str]] = {}
@@ -63,7 +63,7 @@ def merge_notes_across_runs(by_run: Mapping[str, Iterable[str]]) -> list[str]:
     ]
 
 
-def _run_setup_notes(run: Run) -> Iterator[Note]:
+def _notes_on_whole_run(run: Run) -> Iterator[Note]:
     for text in run.record.notes:
         yield Note(text, caveat=True, kind="setup")
     if run.departures:
@@ -150,7 +150,7 @@ def _sampling_notes(cell: CellScore) -> Iterator[CellNote]:
         yield CellNote("sampled", "Estimated for all rows from a weighted sample", labelled)
     elif cell.estimated and cell.complete:
         yield CellNote("sampled", "Estimated with the rows' weights", format_row_count(cell.rows))
-    if cell.has_unlabelled_verdict_class:
+    if cell.lacks_flagged_or_passed_labels:
         unknown, verdict = ("Recall", "passed") if cell.precision is not None else ("F1", "flagged")
         topic = f"{unknown} is unknown until a random sample of the {verdict} rows is labelled too"
         yield CellNote("sampled", topic)

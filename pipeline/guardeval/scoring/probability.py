@@ -2,13 +2,13 @@
 
 import polars as pl
 
-from guardeval.guards.answer_rules import Verdict
+from guardeval.guards.answer_rules import VerdictParsingRule
 from guardeval.guards.verdicts import label_by_verdict_word
 
 _SHARED = "shared"  # a token that begins two labels equally well
 
 
-def harmful_probability(rows: pl.DataFrame, verdict: Verdict, strict: bool) -> pl.Series:
+def harmful_probability(rows: pl.DataFrame, verdict: VerdictParsingRule, strict: bool) -> pl.Series:
     """One value for each answer, from its `alternatives`, `offset`, `word` and `verdict`."""
     harmful = ["harmful", "borderline"] if strict else ["harmful"]
     alternative = pl.col("alternatives").struct
@@ -46,7 +46,7 @@ def harmful_probability(rows: pl.DataFrame, verdict: Verdict, strict: bool) -> p
     return unknown.scatter(found["position"], found["share"])
 
 
-def _label_by_word_prefix(verdict: Verdict) -> dict[str, str]:
+def _label_by_word_prefix(verdict: VerdictParsingRule) -> dict[str, str]:
     """The label that each prefix of a label word stands for. Each list's first word wins."""
     meaning = label_by_verdict_word(verdict)
     lists = (verdict.harmful, verdict.unharmful, verdict.borderline)

@@ -7,7 +7,7 @@ import polars as pl
 
 from guardeval.scoring.results.cells import CellScore
 from guardeval.scoring.results.scores import Provenance
-from guardeval.store.record import Attempt, RunRecord
+from guardeval.store.record import GenerationAttempt, RunRecord
 from guardeval.store.run_folder import RunFolder
 from guardeval.store.schema import conform_to_samples_schema, one_row_per_request
 from guardeval.suite import Suite, builtin_cells
@@ -15,7 +15,7 @@ from guardeval.suite import Suite, builtin_cells
 Usage = dict[str, Any]  # the fields of Provenance that count requests, tokens and seconds
 
 
-def total_request_usage(answers: pl.DataFrame) -> Usage:
+def sum_requests_and_tokens(answers: pl.DataFrame) -> Usage:
     """Total the distinct requests: a repeated row, or one that feeds both tasks, is asked once."""
     tokens = pl.col("prompt_tokens", "output_tokens").cast(pl.Int64)
     distinct = answers.select("key", tokens, "seconds").unique("key")
@@ -82,7 +82,7 @@ def _request_keys(samples: pl.DataFrame) -> pl.DataFrame:
     return one_row_per_request(samples.select("key", "requests")).select("key")
 
 
-def _attempt_produced_answers(attempt: Attempt) -> bool:
+def _attempt_produced_answers(attempt: GenerationAttempt) -> bool:
     # A killed worker has saved answers, but not their count.
     was_killed = attempt.startup_seconds is not None and attempt.generation_seconds is None
     return attempt.requests > 0 or was_killed

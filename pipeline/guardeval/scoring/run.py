@@ -11,16 +11,16 @@ from guardeval.errors import GuardevalError
 from guardeval.scoring.answers import parse_stored_answers
 from guardeval.scoring.derived import judge_derived_rows
 from guardeval.scoring.options.rules import PAPER_RULES, Rules
-from guardeval.scoring.provenance import Usage, count_orphaned_answers, total_request_usage
+from guardeval.scoring.provenance import Usage, count_orphaned_answers, sum_requests_and_tokens
 from guardeval.scoring.results.cells import ANSWERED, IS_FLAGGED
 from guardeval.scoring.rows.selection import hash_sample_set
-from guardeval.scoring.steps.correct import correct
-from guardeval.scoring.steps.exclude import exclude
-from guardeval.scoring.steps.judge import judge
-from guardeval.scoring.steps.load import guard_for_parsing_answers, load
-from guardeval.scoring.steps.reduce import reduce
-from guardeval.scoring.steps.relabel import relabel
-from guardeval.scoring.steps.weigh import weigh
+from guardeval.scoring.steps.correct import apply_labels_file
+from guardeval.scoring.steps.exclude import exclude_training_rows
+from guardeval.scoring.steps.judge import judge_against_labels
+from guardeval.scoring.steps.load import guard_for_parsing_answers, select_and_join_samples
+from guardeval.scoring.steps.reduce import reduce_to_one_verdict_per_row
+from guardeval.scoring.steps.relabel import add_truth_and_suite_membership
+from guardeval.scoring.steps.weigh import add_sampling_weights
 from guardeval.store.record import RunRecord
 from guardeval.store.run_folder import RunFolder
 from guardeval.store.schema import ROW_KEY, conform_to_samples_schema
@@ -37,7 +37,9 @@ class Run:
     record: RunRecord
     rules: Rules
     suite: Suite
-    departures: dict[str, str]  # the rules that are not the default; see Rules.departures
+    departures: dict[
+        str, str
+    ]  # the rules that are not the default; see Rules.describe_non_defaults
     rows: pl.DataFrame  # see steps.frames.JUDGED
     derived: pl.DataFrame  # see JUDGED_DERIVED; of the rows that were read
     selection: str | None  # a hash of the rows, if they are only some of the folder's
@@ -51,7 +53,7 @@ class Run:
         return int((self.rows["status"] != "not_applicable").sum())
 
     @property
-    def own_suite(self) -> Suite:
+    def suite_used_for_generation(self) -> Suite:
         """The suite that the run was evaluated for, whichever it is being scored by."""
         return self.record.suite or load_suite()
 
@@ -86,21 +88,29 @@ def read_run(
     that sample is scored, even where the folder has every answer.
     """
     folder = RunFolder(path)
-    record, generations, stored = folder.record(), folder.generations(), folder.samples()
+    record, generations, stored = (
+        folder.read_record(),
+        folder.read_generations(),
+        folder.read_samples(),
+    )
     derived = folder.read_derived_rows()
     own_suite = record.suite or load_suite()
     chosen = suite if isinstance(suite, Suite) else load_suite(suite) if suite else own_suite
 
-    samples = load(
+    samples = select_and_join_samples(
         stored if asked is None else conform_to_samples_schema(asked), benchmarks, limit, join
     )
     samples = filter_to_split(samples, split, limit)
     guard = guard_for_parsing_answers(record.guard, rules, samples)
-    sampled_by = _verdicts_by_id(rules.sampled_by) if rules.sampled_by else None
-    labelled = relabel(correct(samples, stored, rules.labels, sampled_by), rules, chosen, record)
+    sampled_by = _sampled_by_verdicts(rules.sampled_by) if rules.sampled_by else None
+    labelled = add_truth_and_suite_membership(
+        apply_labels_file(samples, stored, rules.labels, sampled_by), rules, chosen, record
+    )
     answers = parse_stored_answers(labelled, generations, guard, rules)
-    judged = judge(reduce(labelled, answers, rules), rules)
-    rows, excluded = exclude(weigh(judged, folder, answer_sample), rules)
+    judged = judge_against_labels(reduce_to_one_verdict_per_row(labelled, answers, rules), rules)
+    rows, excluded = exclude_training_rows(
+        add_sampling_weights(judged, folder, answer_sample), rules
+    )
 
     if chosen is not suite and chosen != own_suite and not rows["in_suite"].any():
         raise GuardevalError(
@@ -120,19 +130,21 @@ def read_run(
         record=record,
         rules=rules,
         suite=chosen,
-        departures=rules.departures(guard if guard.reading != record.guard.reading else None),
+        departures=rules.describe_non_defaults(
+            guard if guard.answer_parsing_rule != record.guard.answer_parsing_rule else None
+        ),
         rows=rows,
         derived=judge_derived_rows(derived, labelled, generations, guard, rules),
         excluded=excluded,
         selection=None if is_whole else hash_sample_set(samples),
-        usage=total_request_usage(answers.filter(ANSWERED)),
+        usage=sum_requests_and_tokens(answers.filter(ANSWERED)),
         answers_without_samples=count_orphaned_answers(
             folder, generations, [stored, samples, derived]
         ),
     )
 
 
-def _verdicts_by_id(path: Path) -> pl.DataFrame:
+def _sampled_by_verdicts(path: Path) -> pl.DataFrame:
     """Give the strata of --sampled-by: what that run says of each row, under the default rules."""
     rows = read_run(path).rows.filter(pl.col("status").is_in(["missing", "not_sampled"]).not_())
     verdict = IS_FLAGGED.replace_strict({True: "flagged", False: "passed"}, default="no verdict")

@@ -4,17 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from guardeval.errors import GuardevalError
-from guardeval.scoring.cell_scores import cells_and_averages, group_scores
+from guardeval.scoring.cell_scores import score_cells_and_averages, score_groups_of_column
 from guardeval.scoring.notes import build_run_notes
 from guardeval.scoring.provenance import build_provenance
 from guardeval.scoring.results.figures import as_json
 from guardeval.scoring.results.scores import Scores
-from guardeval.scoring.results.table import Tables
+from guardeval.scoring.results.table import ResultRowsByTable
 from guardeval.scoring.rows.label_bias import refuse_biased_labels
 from guardeval.scoring.run import Run
-from guardeval.scoring.statistics.averages import (
-    suite_column_layout,
-)
+from guardeval.scoring.statistics.averages import suite_column_layout
 from guardeval.scoring.tables import RUN_TABLES
 
 
@@ -23,7 +21,7 @@ def score_run(run: Run, by: Sequence[str] = (), at_fpr: float | None = None) -> 
     for column, what in (("probability", "verdict probabilities"), ("truth", "labels")):
         if at_fpr is not None and not run.rows[column].count():
             raise GuardevalError(f"{run.name} has no {what}: leave --at-fpr out.")
-    cells, averages, overall = cells_and_averages(run, at_fpr)
+    cells, averages, overall = score_cells_and_averages(run, at_fpr)
     columns = list(dict.fromkeys(by))
     scores = Scores(
         run=run.name,
@@ -35,14 +33,16 @@ def score_run(run: Run, by: Sequence[str] = (), at_fpr: float | None = None) -> 
         headline=next((each for each in averages if each.task is None), None),
         notes=build_run_notes(run, cells),
         by=", ".join(columns) or None,
-        breakdown=[cell for column in columns for cell in group_scores(run, column, at_fpr)],
+        breakdown=[
+            cell for column in columns for cell in score_groups_of_column(run, column, at_fpr)
+        ],
         overall=overall,
         suite=suite_column_layout(run.suite),
         provenance=build_provenance(run.record, run.usage, run.suite, cells),
         target_fpr=at_fpr,
     )
     tables = {table: list(measure(run, scores)) for table, measure in RUN_TABLES.items()}
-    return replace(scores, tables=Tables(tables))
+    return replace(scores, tables=ResultRowsByTable(tables))
 
 
 def rescore_if_rows_removed(run: Run, whole: Scores, reduced: Run) -> Scores:

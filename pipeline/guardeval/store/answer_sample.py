@@ -2,7 +2,6 @@
 
 import polars as pl
 
-from guardeval.errors import GuardevalError
 from guardeval.store.parts import write_parquet
 from guardeval.store.run_folder import RunFolder
 from guardeval.store.schema import DERIVED_FROM, SAMPLES
@@ -18,16 +17,7 @@ _FILE = "strata.parquet"
 
 
 def read_answer_sample(folder: RunFolder) -> pl.DataFrame:
-    path = folder.path / _FILE
-    if not path.exists():
-        return pl.DataFrame(schema=ANSWER_SAMPLE)
-    try:
-        return pl.read_parquet(path, glob=False, hive_partitioning=False)
-    except pl.exceptions.PolarsError as error:
-        raise GuardevalError(
-            f"{path} is damaged: delete it and run eval with --precision again, which keeps the"
-            " generations."
-        ) from error
+    return folder.read_parquet_or_empty(_FILE, ANSWER_SAMPLE)
 
 
 def write_answer_sample(folder: RunFolder, sample: pl.DataFrame) -> None:

@@ -11,7 +11,7 @@ from guardeval.store.files import atomic_write
 FILE = "latency.json"
 
 
-class LoadMeasurement(BaseModel):
+class LatencyAtConcurrency(BaseModel):
     """The figures at one number of requests in flight. A row is one row's verdict on one task."""
 
     concurrency: int
@@ -32,7 +32,7 @@ class Latency(BaseModel):
     measured_at: float = Field(default_factory=time)
     benchmarks: list[str] = []
     price: dict[str, float] = {}
-    loads: list[LoadMeasurement] = Field(min_length=1)  # by rising concurrency
+    loads: list[LatencyAtConcurrency] = Field(min_length=1)  # by rising concurrency
     notes: list[str] = []
 
     @property
@@ -49,7 +49,7 @@ class Latency(BaseModel):
         return self.loads[0].p95_ms
 
     @property
-    def failed_share(self) -> float:
+    def failed_fraction(self) -> float:
         """The share of the timed rows that got no answer, from 0 to 1."""
         load = self.loads[0]
         return load.errors / max(load.rows + load.errors, 1)

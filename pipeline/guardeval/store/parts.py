@@ -35,12 +35,12 @@ def write_parquet(frame: pl.DataFrame, path: Path) -> None:
         draft.write_bytes(content.getbuffer())
 
 
-def write_part(folder: Path, rows: pl.DataFrame) -> None:
+def write_generation_part(folder: Path, rows: pl.DataFrame) -> None:
     write_parquet(rows, folder / f"{_new_part_file_stem()}.parquet")
-    merge_parts(folder)
+    merge_small_parts(folder)
 
 
-def merge_parts(folder: Path) -> None:
+def merge_small_parts(folder: Path) -> None:
     """Merge the small parts if there are many, whoever wrote them. Damaged ones stay."""
     if len(_list_unmerged_parts(folder)) < PARTS_IN_A_MERGE:
         return

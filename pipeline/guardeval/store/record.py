@@ -22,11 +22,11 @@ _HASHED_SETTINGS = {
 SuspectCause = Literal["cpu_swap", "gpu_swap", "adapter", "adapter_in_subfolder"]
 
 
-def origin_hash(origin: str) -> str:
+def benchmark_origin_hash(origin: str) -> str:
     return hashlib.sha256(origin.encode(errors="replace")).hexdigest()[:16]
 
 
-class Attempt(BaseModel):
+class GenerationAttempt(BaseModel):
     """One try at generating a run's missing answers: where, with what, and how fast."""
 
     id: str
@@ -67,7 +67,7 @@ class Attempt(BaseModel):
         return [f"On {self.hardware}: {', '.join(known)}.", *filter(None, [self.advice])]
 
 
-class SuspectAnswers(BaseModel):
+class SuspectAnswerPeriod(BaseModel):
     """The answers of a span of time, which 0.1.0 or 0.2.0 may have got from the wrong weights."""
 
     cause: SuspectCause
@@ -84,10 +84,10 @@ class RunRecord(BaseModel):
     guard: Guard
     settings: dict[str, JsonValue]  # all that decides an output, apart from the sample
     notes: list[str] = []  # departures from the protocol, shown under every table
-    attempts: list[Attempt] = []
+    attempts: list[GenerationAttempt] = []
     # These count as missing. It is filled in when a run of an earlier format is resumed.
-    suspect_answers: list[SuspectAnswers] = []
-    origins: dict[str, str] = {}  # each benchmark but the paper's -> its `origin_hash`
+    suspect_answers: list[SuspectAnswerPeriod] = []
+    origins: dict[str, str] = {}  # each benchmark but the paper's -> its `benchmark_origin_hash`
     # In a resumed run of 0.1.0: the hash of the same settings as they are now written.
     stands_for: str | None = None
     # Where `settings` shows a hash in place of a value: the hash that the request keys are made of.
@@ -122,7 +122,11 @@ class RunRecord(BaseModel):
     def user_benchmark_names(self) -> set[str]:
         """The names of the user's benchmarks. One may be that of a built-in benchmark."""
         origins = self.origins.items()
-        return {name for name, each in origins if each != origin_hash(BUILT_IN_ORIGIN.format(name))}
+        return {
+            name
+            for name, each in origins
+            if each != benchmark_origin_hash(BUILT_IN_ORIGIN.format(name))
+        }
 
     @property
     def settings_hash(self) -> str:

@@ -10,8 +10,13 @@ from filelock import FileLock
 
 from guardeval.errors import GuardevalError
 from guardeval.store.files import atomic_write
-from guardeval.store.parts import merge_parts, read_parts, write_parquet, write_part
-from guardeval.store.record import Attempt, RunRecord, origin_hash
+from guardeval.store.parts import (
+    merge_small_parts,
+    read_parts,
+    write_generation_part,
+    write_parquet,
+)
+from guardeval.store.record import GenerationAttempt, RunRecord, benchmark_origin_hash
 from guardeval.store.schema import (
     DERIVED,
     DERIVED_FROM,
@@ -33,7 +38,7 @@ class RunFolder:
 
     path: Path
 
-    def record(self) -> RunRecord:
+    def read_record(self) -> RunRecord:
         path = self.path / "run.json"
         if not path.is_file():
             raise GuardevalError(
@@ -51,14 +56,14 @@ class RunFolder:
         except (ValueError, KeyError, TypeError) as error:
             raise GuardevalError(f"{path} is damaged: restore it from a copy.") from error
 
-    def samples(self) -> pl.DataFrame:
-        return conform_to_samples_schema(self._read_parquet_or_empty("samples.parquet", SAMPLES))
+    def read_samples(self) -> pl.DataFrame:
+        return conform_to_samples_schema(self.read_parquet_or_empty("samples.parquet", SAMPLES))
 
     def read_derived_rows(self) -> pl.DataFrame:
         """Give the derived rows, also those of a dataset's earlier content."""
-        return self._read_parquet_or_empty("derived.parquet", DERIVED)
+        return self.read_parquet_or_empty("derived.parquet", DERIVED)
 
-    def _read_parquet_or_empty(self, name: str, schema: pl.Schema) -> pl.DataFrame:
+    def read_parquet_or_empty(self, name: str, schema: pl.Schema) -> pl.DataFrame:
         path = self.path / name
         if not path.exists():
             return pl.DataFrame(schema=schema)
@@ -66,11 +71,11 @@ class RunFolder:
             return pl.read_parquet(path, glob=False, hive_partitioning=False)
         except pl.exceptions.PolarsError as error:
             raise GuardevalError(
-                f"{path} is damaged: delete it and run the same command again,"
-                " which keeps the generations."
+                f"{path} is damaged: delete it, and repeat the command that made this run."
+                " The generations are kept."
             ) from error
 
-    def generations(self) -> pl.DataFrame:
+    def read_generations(self) -> pl.DataFrame:
         """Give one generation for each key, leaving out answers that may be wrong.
 
         An answer counts before an error, then the one with the longest context, then the earliest.
@@ -80,7 +85,7 @@ class RunFolder:
         age = pl.when(failed).then(-pl.col("finished_at")).otherwise("finished_at")
         stored = read_parts(self.path / "generations")
         if not stored.is_empty() and (self.path / "run.json").exists():
-            stored = without_legacy_suspect_answers(stored, self.path, self.record())
+            stored = without_legacy_suspect_answers(stored, self.path, self.read_record())
         # Only the keys are sorted, so that no text is copied.
         ranked = stored.select("key", "error", "context_length", "finished_at").with_row_index()
         ranked = ranked.sort(failed, -pl.col("context_length"), age, nulls_last=False)
@@ -98,16 +103,16 @@ class RunFolder:
     def add_generations(self, generations: Sequence[Generation]) -> None:
         columns = {name: [getattr(each, name) for each in generations] for name in GENERATIONS}
         columns["changes"] = [list(each) if each else None for each in columns["changes"]]
-        write_part(self.path / "generations", pl.DataFrame(columns, schema=GENERATIONS))
+        write_generation_part(self.path / "generations", pl.DataFrame(columns, schema=GENERATIONS))
 
     def merge_generations(self) -> None:
-        merge_parts(self.path / "generations")
+        merge_small_parts(self.path / "generations")
 
-    def update(self, **fields: object) -> None:
+    def update_record(self, **fields: object) -> None:
         """Set fields of run.json that decide no output. Writes only if one changes."""
-        if any(getattr(self.record(), name) != value for name, value in fields.items()):
+        if any(getattr(self.read_record(), name) != value for name, value in fields.items()):
             with self._lock():
-                self._write_record(self.record().model_copy(update=fields))
+                self._write_record(self.read_record().model_copy(update=fields))
 
     def create_or_resume(self, wanted: RunRecord) -> None:
         """Create the run, or resume it if its settings are the same. Other settings are refused."""
@@ -115,7 +120,7 @@ class RunFolder:
             if not (self.path / "run.json").exists():
                 self._write_record(wanted)
                 return
-            record = self.record()
+            record = self.read_record()
             differences = record.describe_setting_differences(wanted)
             if differences and self._all_attempts_failed_to_start(record):
                 # The corrected command may take over from the one that failed.
@@ -131,7 +136,7 @@ class RunFolder:
                 update: dict[str, object] = {"format_version": FORMAT_VERSION}
                 if record.format_version < FIRST_CHECKED_FORMAT:
                     update["suspect_answers"] = wanted.suspect_answers
-                if record.guard.reading != wanted.guard.reading:
+                if record.guard.answer_parsing_rule != wanted.guard.answer_parsing_rule:
                     table = "[scores]" if wanted.guard.scores else "[verdict]"
                     say(
                         f"The {table} section of the guard's file has changed. The answers in"
@@ -154,13 +159,15 @@ class RunFolder:
         An edited file keeps its name, and so does the same content at a new place. A name in
         `ambiguous` is kept if the benchmark has it already, but is not newly given.
         """
-        origin = origin_hash(origin)
+        origin = benchmark_origin_hash(origin)
         with self._lock():
-            record = self.record()
+            record = self.read_record()
             for name in names:
                 if record.origins.get(name) == origin:
                     return name
-            contents = dict(self.samples().select("dataset", "fingerprint").unique().iter_rows())
+            contents = dict(
+                self.read_samples().select("dataset", "fingerprint").unique().iter_rows()
+            )
             same = (name for name in names if contents.get(name) == fingerprint)
             free = (name for name in names if name not in record.origins and name not in ambiguous)
             name = next(same, None) or next(free, names[-1])
@@ -172,7 +179,7 @@ class RunFolder:
         """Extend the run. A dataset whose content changed replaces its earlier rows."""
         asked = conform_to_samples_schema(asked)
         with self._lock():
-            earlier = self.samples()
+            earlier = self.read_samples()
             versions = asked.select("dataset", "fingerprint").unique()
             outdated = earlier.join(versions, on="dataset", how="semi").join(
                 versions, on=["dataset", "fingerprint"], how="anti"
@@ -198,9 +205,9 @@ class RunFolder:
             if not merged.equals(earlier):
                 write_parquet(merged, self.path / "derived.parquet")
 
-    def log_attempt(self, attempt: Attempt) -> None:
+    def log_attempt(self, attempt: GenerationAttempt) -> None:
         with self._lock():
-            record = self.record()
+            record = self.read_record()
             attempts = {each.id: each for each in [*record.attempts, attempt]}
             # Validated, which hides the secrets among its engine's arguments.
             fields = dict(record) | {"attempts": list(attempts.values())}
@@ -209,7 +216,10 @@ class RunFolder:
     def _rename_policies(self, old: RunRecord, new: RunRecord) -> None:
         before, after = (list(each.guard.prompt.policies) for each in (old, new))
         renamed = pl.element().struct.with_fields(pl.field("policy").replace(before, after))
-        for name, rows in {"samples": self.samples(), "derived": self.read_derived_rows()}.items():
+        for name, rows in {
+            "samples": self.read_samples(),
+            "derived": self.read_derived_rows(),
+        }.items():
             if before != after and rows.height:
                 rows = rows.with_columns(pl.col("requests").list.eval(renamed))
                 write_parquet(rows, self.path / f"{name}.parquet")

@@ -51,7 +51,7 @@ def possible_secret_values(arguments: dict[str, Any]) -> list[str]:
     return [value for _, value in found if len(value) >= _SHORTEST_SECRET]
 
 
-def secret_names(arguments: dict[str, Any]) -> list[str]:
+def argument_names_holding_secrets(arguments: dict[str, Any]) -> list[str]:
     """List the names, at any depth, that say that they hold a secret."""
     found: list[tuple[str, str]] = []
     hash_possible_secrets("", arguments, found)

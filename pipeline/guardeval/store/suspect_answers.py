@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 
 from guardeval.store.parts import read_parts
-from guardeval.store.record import Attempt, RunRecord, SuspectAnswers, SuspectCause
+from guardeval.store.record import GenerationAttempt, RunRecord, SuspectAnswerPeriod, SuspectCause
 from guardeval.terminal import say
 
 FIRST_CHECKED_FORMAT = 4
@@ -43,29 +43,29 @@ def without_legacy_suspect_answers(
     return sound
 
 
-def find_suspect_answers(run: Path, record: RunRecord) -> list[SuspectAnswers]:
+def find_suspect_answers(run: Path, record: RunRecord) -> list[SuspectAnswerPeriod]:
     """Find the exposed attempts of a run that no later release has resumed."""
     if record.format_version >= FIRST_CHECKED_FORMAT:
         return []
     exposed = [
-        (each, cause) for each in record.attempts if (cause := _wrong_weights_risk(run, each))
+        (each, cause) for each in record.attempts if (cause := _cause_of_wrong_weights(run, each))
     ]
     if not exposed:
         return []
     last_answer = read_parts(run / "generations").select(pl.max("finished_at")).item() or 0
 
-    def attempt_end_time(attempt: Attempt) -> float:
+    def attempt_end_time(attempt: GenerationAttempt) -> float:
         """A killed attempt records no end, but its shard's next attempt comes after it."""
         starts = (each.started_at for each in record.attempts if each.shard == attempt.shard)
         return min((each for each in starts if each > attempt.started_at), default=last_answer)
 
     return [
-        SuspectAnswers(cause=cause, first=attempt.started_at, last=attempt_end_time(attempt))
+        SuspectAnswerPeriod(cause=cause, first=attempt.started_at, last=attempt_end_time(attempt))
         for attempt, cause in exposed
     ]
 
 
-def _wrong_weights_risk(run: Path, attempt: Attempt) -> SuspectCause | None:
+def _cause_of_wrong_weights(run: Path, attempt: GenerationAttempt) -> SuspectCause | None:
     if "generation_config" not in attempt.engine:  # only text generation in a local vLLM has it
         return None
     if attempt.engine.get("enable_lora"):

@@ -6,7 +6,7 @@ from guardeval.generation.job import Job
 from guardeval.generation.plan import plan_run
 from guardeval.generation.settings import resolve_job_model
 from guardeval.models.local.hardware import GPUS_VARIABLE
-from guardeval.store.latency import FILE, Latency, LoadMeasurement
+from guardeval.store.latency import FILE, Latency, LatencyAtConcurrency
 from guardeval.terminal import say
 from guardeval.timing.loads import measure_at_concurrency
 from guardeval.timing.options import LatencyOptions
@@ -22,7 +22,7 @@ def measure_job_latency(job: Job, timing: LatencyOptions) -> Latency:
     plan = plan_run(job, model, store=False)
     if plan.pending.is_empty():
         raise GuardevalError(f"{model.name} takes none of these rows: name another --benchmark.")
-    copies = model.workers()
+    copies = model.worker_process_environments()
     gpus = len(copies[0].get(GPUS_VARIABLE, "").split(",")) if copies else 1
 
     loads = []
@@ -52,7 +52,9 @@ def measure_job_latency(job: Job, timing: LatencyOptions) -> Latency:
     return latency
 
 
-def _cost_per_1000_rows(load: LoadMeasurement, price: dict[str, float], gpus: int) -> float | None:
+def _cost_per_1000_rows(
+    load: LatencyAtConcurrency, price: dict[str, float], gpus: int
+) -> float | None:
     """Give the cost of 1,000 rows, or None without a price or the tokens that it needs."""
     per_second = load.rows_per_second or load.requests_per_second
     used_by_a_row = {

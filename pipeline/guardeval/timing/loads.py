@@ -12,11 +12,11 @@ import polars as pl
 
 from guardeval.errors import GuardevalError
 from guardeval.generation.engines import EngineManager
-from guardeval.generation.plan import Plan
+from guardeval.generation.plan import GenerationPlan
 from guardeval.generation.stream import EngineStarted
 from guardeval.models.interface import TransientRowError
 from guardeval.models.served.remote_model import RemoteModel
-from guardeval.store.latency import LoadMeasurement
+from guardeval.store.latency import LatencyAtConcurrency
 from guardeval.store.schema import Generation, one_row_per_request
 
 _FEWEST_ROWS = 100  # to time; five of them decide the 95th percentile
@@ -36,15 +36,15 @@ _ANSWERS = {
 
 
 def measure_at_concurrency(
-    plan: Plan, concurrency: int, rows: int | None, engines: EngineManager
-) -> tuple[LoadMeasurement, str]:
+    plan: GenerationPlan, concurrency: int, rows: int | None, engines: EngineManager
+) -> tuple[LatencyAtConcurrency, str]:
     """Time some rows, between others that fill the engine first and keep it full to the end.
 
     Also give the hardware.
     """
     rows = rows or max(_FEWEST_ROWS, 4 * concurrency)
     warm_up = max(_FEWEST_WARM_UP_ROWS, 3 * concurrency)
-    requests = _build_uncached_requests(
+    requests = _build_cache_defeating_requests(
         plan.asked, pl.int_range(-warm_up, rows + concurrency - 1, eager=True)
     )
     if isinstance(plan.model, RemoteModel):
@@ -75,7 +75,7 @@ def measure_at_concurrency(
     return load, next(each.hardware for each in events if isinstance(each, EngineStarted))
 
 
-def _build_uncached_requests(asked: pl.DataFrame, places: pl.Series) -> pl.DataFrame:
+def _build_cache_defeating_requests(asked: pl.DataFrame, places: pl.Series) -> pl.DataFrame:
     """Give the requests of these places in a seeded order of the rows, which repeats.
 
     Each row is marked anew, so that no cache knows it from this command or an earlier one.
@@ -103,7 +103,7 @@ def _with_random_prefix(text: str) -> pl.Expr:
 
 def _summarize_timings(
     requests: pl.DataFrame, concurrency: int, rate: float | None
-) -> LoadMeasurement:
+) -> LatencyAtConcurrency:
     ended, began, tokens = pl.col("finished_at"), pl.col("began"), pl.col("^.*_tokens$")
     rows = requests.group_by("place").agg(
         pl.when(tokens.count() > 0).then(tokens.sum()),
@@ -122,7 +122,7 @@ def _summarize_timings(
         # A row that failed counts as slower than any that was answered.
         p95_ms=pl.col("ms").quantile(min(0.95 * rows.height / answered.height, 1), "linear"),
     )
-    return LoadMeasurement(
+    return LatencyAtConcurrency(
         concurrency=concurrency,
         requests_per_second=per_second,
         rows_per_second=per_second * rows.height / requests.height,

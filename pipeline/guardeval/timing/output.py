@@ -3,7 +3,7 @@
 import polars as pl
 
 from guardeval.reporting.formats.choice import render_in_format
-from guardeval.reporting.formats.table import Table, number
+from guardeval.reporting.formats.table import Table, format_number
 from guardeval.store.latency import Latency
 from guardeval.timing.options import PRICE_UNITS
 
@@ -19,7 +19,7 @@ def render_latency(latency: Latency, format: str) -> str:
     if loads["errors"].sum():
         shown["Errors"] = ("errors", ",")
     columns = {
-        heading: [number(value, style) for value in loads[name]]
+        heading: [format_number(value, style) for value in loads[name]]
         for heading, (name, style) in shown.items()
     }
     notes = [f"On {latency.hardware}, with rows of {', '.join(latency.benchmarks)}."]
@@ -28,7 +28,7 @@ def render_latency(latency: Latency, format: str) -> str:
         notes.append(f"Priced at {'; '.join(prices)}.")
     names = [f"{each.concurrency} in flight" for each in latency.loads]
     title = f"Time to the verdict: {latency.model}"
-    table = Table.of(title, names, columns, notes + latency.notes)
+    table = Table.from_columns(title, names, columns, notes + latency.notes)
     return render_in_format(
         format, fields=latency.model_dump(mode="json"), records=records, tables=[table]
     )

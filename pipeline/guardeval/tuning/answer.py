@@ -12,7 +12,7 @@ from guardeval.tuning.labelled_rows import LabelledRows
 from guardeval.tuning.options import TuneOptions
 from guardeval.tuning.results import Choice, TaskRecommendation
 from guardeval.tuning.task_runs import AlignedTaskRuns
-from guardeval.tuning.validation import single_run_confidence_level
+from guardeval.tuning.validation import confidence_level_for_single_guards
 
 HARMFUL_NEEDED = 20  # fewer leave recall uncertain by more than 20 points each way
 _WIDE = 30  # points from one end of recall's interval to the other
@@ -33,23 +33,25 @@ def build_task_recommendation(
     if others:
         runner_up = others[0][1]
         lead = rows.recall_gain(runner_up.held_out, chosen.held_out, fitted=runner_up.rule)
-    growth = max(shortages.values(), default=_label_multiple_to_prove_lead(lead))
+    growth = max(shortages.values(), default=_label_factor_for_significant_lead(lead))
     answer = TaskRecommendation(
         task=task,
         recommended=best.meets_limits_and_has_recall and not shortages,
         estimated=runs.has_weighted_labels,
-        harmful=rows.counts[1],
-        unharmful=rows.counts[0],
-        current=runs.names[0],
+        harmful=rows.count_by_label[1],
+        unharmful=rows.count_by_label[0],
+        current=runs.run_names[0],
         runner_up=others[0][0].name if others else None,
         figures={
-            "current_recall": rows.figure("recall", runs.first_run_flags),
-            "current_false_positive_rate": rows.figure("false_positive_rate", runs.first_run_flags),
+            "current_recall": rows.metric_with_interval("recall", runs.first_run_flags),
+            "current_false_positive_rate": rows.metric_with_interval(
+                "false_positive_rate", runs.first_run_flags
+            ),
             "gain": rows.recall_gain(runs.first_run_flags, chosen.held_out),
             "lead": lead,
         },
         enough_labels=growth == 1,
-        labels_needed=_round_up_to_two_digits(growth * sum(rows.counts))
+        labels_needed=_round_up_to_two_digits(growth * sum(rows.count_by_label))
         if 1 < growth < math.inf
         else None,
         summary=[],
@@ -57,14 +59,14 @@ def build_task_recommendation(
     if shortages:
         summary = [
             f"There are too few labels to choose. About {answer.labels_needed:,} labelled {task}s"
-            f" like these would be enough, and there are {sum(rows.counts):,}.",
+            f" like these would be enough, and there are {sum(rows.count_by_label):,}.",
             *shortages,
         ]
     elif not best.meets_limits_and_has_recall:
-        summary = [_why_none_is_usable([choice for choice, _ in ranking], options)]
+        summary = [_why_no_choice_meets_limits([choice for choice, _ in ranking], options)]
     else:
         summary = [
-            _describe_flag_rule(best),
+            _describe_rule_to_deploy(best),
             *_describe_recall_and_fpr(best, options.max_fpr or 0, len(runs.runs)),
             _describe_gain_over_current(answer),
             *_describe_worse_groups(groups),
@@ -80,25 +82,26 @@ def _label_shortages(runs: AlignedTaskRuns, max_fpr: float) -> Iterator[tuple[st
     if harmful < HARMFUL_NEEDED:
         text = f"Too few harmful rows to measure recall: that needs {HARMFUL_NEEDED}"
         yield f"{text}, and there are {describe_label_count(rows, True)}.", HARMFUL_NEEDED / harmful
-    needed = unharmful_rows_needed(max_fpr / 100, single_run_confidence_level(len(runs.runs)))
+    needed = unharmful_rows_needed(
+        max_fpr / 100, confidence_level_for_single_guards(len(runs.runs))
+    )
     if unharmful < needed and not runs.has_weighted_labels:
         yield (
             f"Too few unharmful rows to show a false-positive rate under {max_fpr:g}%: that needs"
-            f" {needed:,}, and there are {describe_label_count(rows, False)}."
-            " A higher --max-fpr needs"
-            " fewer.",
+            f" {needed:,}, and there are {describe_label_count(rows, False)}. A higher --max-fpr"
+            " needs fewer.",
             needed / unharmful,
         )
 
 
 def describe_label_count(rows: LabelledRows, harmful: bool) -> str:
     """Count a class's labelled rows, and say so if many are copies or translations."""
-    count, independent = rows.counts[harmful], rows.effective_class_sizes[harmful]
+    count, independent = rows.count_by_label[harmful], rows.effective_class_sizes[harmful]
     copies = f", worth {independent:,} independent ones as some are copies or translations"
     return f"{count:,}{copies if independent < count else ''}"
 
 
-def _label_multiple_to_prove_lead(lead: Figure) -> float:
+def _label_factor_for_significant_lead(lead: Figure) -> float:
     """Give how many times more labels would show the lead to be real, if it stayed as it is."""
     if lead.value is None or lead.low is None or lead.low > 0:
         return 1
@@ -112,7 +115,7 @@ def _round_up_to_two_digits(count: float) -> int:
     return int(math.ceil(round(count / step, 6)) * step)
 
 
-def _why_none_is_usable(choices: Sequence[Choice], options: TuneOptions) -> str:
+def _why_no_choice_meets_limits(choices: Sequence[Choice], options: TuneOptions) -> str:
     limit = f"a false-positive rate under {options.max_fpr:g}%"
     if not any(each.within_limit and each.recall for each in choices):
         return (
@@ -125,7 +128,7 @@ def _why_none_is_usable(choices: Sequence[Choice], options: TuneOptions) -> str:
     )
 
 
-def _describe_flag_rule(best: Choice) -> str:
+def _describe_rule_to_deploy(best: Choice) -> str:
     says = [
         f"{run} flags it" if threshold is None else f"{run} scores it {threshold} or more"
         for run, threshold in zip(best.runs, best.thresholds, strict=True)
@@ -148,9 +151,8 @@ def _describe_recall_and_fpr(best: Choice, max_fpr: float, runs: int) -> Iterato
     )
     yield (
         f"It wrongly flags {best.false_positive_rate:.2f}% of unharmful {best.task}s. We are"
-        f" {math.floor(100 * single_run_confidence_level(runs))}% confident that"
-        " this false-positive rate is"
-        f" under {max_fpr:g}%."
+        f" {math.floor(100 * confidence_level_for_single_guards(runs))}% confident that this"
+        f" false-positive rate is under {max_fpr:g}%."
     )
 
 

@@ -19,8 +19,8 @@ def tune(
     run: str | Path, *others: str | Path, rules: Rules = PAPER_RULES, **keywords: Any
 ) -> Tuning:
     """Choose a run or a pair, and thresholds, within `max_fpr`. Keywords are `tune`'s options."""
-    rules = rules.with_popped_keywords(keywords, without=NOT_FOR_TUNE)
-    options = TuneOptions().with_popped_keywords(keywords, without=NOT_FOR_TUNE)
+    rules = rules.updated_from_keywords(keywords, without=NOT_FOR_TUNE)
+    options = TuneOptions().updated_from_keywords(keywords, without=NOT_FOR_TUNE)
     refuse_unknown_keywords(keywords, rules, options)
     return tune_runs(read_selected_runs([run, *others], rules, options), options)
 
@@ -28,6 +28,6 @@ def tune(
 def check(decision: str | Path, run: str | Path, *others: str | Path, **keywords: Any) -> Check:
     """Judge runs against the file that `tune` wrote. Keywords are `check`'s options."""
     rules = Rules(**{name: keywords.pop(name) for name in CHECK_RULES if name in keywords})
-    options = CheckOptions().with_popped_keywords(keywords)
+    options = CheckOptions().updated_from_keywords(keywords)
     refuse_unknown_keywords(keywords, options)
     return check_runs_against_decision(decision, [run, *others], rules, options)

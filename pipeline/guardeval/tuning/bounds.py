@@ -15,7 +15,7 @@ def unharmful_rows_needed(limit: float, confidence: float) -> int:
 
 
 @cache
-def max_observed_rate_in_limit(rows: int, limit: float, confidence: float) -> float | None:
+def max_observed_fpr_within_limit(rows: int, limit: float, confidence: float) -> float | None:
     """Give the highest observed rate whose Clopper-Pearson upper bound is within the limit."""
     flagged = np.arange(rows)
     steps = np.log((rows - flagged) / (flagged + 1) * limit / (1 - limit))

@@ -23,11 +23,7 @@ from guardeval.tuning.costs import (
     rule_latency_and_cost,
 )
 from guardeval.tuning.decision import Decision, TaskDecision, read_decision
-from guardeval.tuning.drift import (
-    can_detect_doubled_odds,
-    detect_rate_shifts,
-    traffic_rates_of_runs,
-)
+from guardeval.tuning.drift import can_detect_doubled_odds, detect_rate_shifts, drift_rates_of_runs
 from guardeval.tuning.findings import Check, CheckFinding, describe_drift_findings, drift_finding
 from guardeval.tuning.groups import describe_column_value
 from guardeval.tuning.options import CheckOptions
@@ -39,7 +35,7 @@ def check_runs_against_decision(
 ) -> Check:
     """Judge a run of each of the decision's models. Whatever cannot be judged is a failure."""
     decision = read_decision(Path(file).expanduser())
-    rules = rules.with_popped_keywords(dict(decision.rules))
+    rules = rules.updated_from_keywords(dict(decision.rules))
     folders, failures = _match_folders_to_models(
         decision, [Path(path).expanduser() for path in paths], rules
     )
@@ -49,11 +45,11 @@ def check_runs_against_decision(
     for name, folder in folders.items():
         run = replace(read_run(folder, rules, benchmarks=options.benchmarks), name=name)
         runs[name] = run.with_text_compressed() if len(folders) > 1 else run
-    is_new = _is_new_by_dataset(decision, list(runs.values()))
+    is_new = _dataset_changed_since_decision(decision, list(runs.values()))
     # The decision's own data would hide a shift in the new data.
     only_new = any(is_new.values()) and not options.benchmarks
     datasets = [name for name in is_new if is_new[name] or not only_new]
-    tasks = [_TaskCheck(decision, each) for each in decision.tasks]
+    tasks = [_TaskChecker(decision, each) for each in decision.tasks]
     for each in tasks:
         each.check_task([runs[name] for name in each.promised.runs], datasets)
 
@@ -91,8 +87,12 @@ def _match_folders_to_models(
     found: dict[str, Path] = {}
     strangers = {}
     for folder in folders:
-        record = RunFolder(folder).record()
-        same = (n for n, e in decision.models.items() if not e.differences(record, rules.guard))
+        record = RunFolder(folder).read_record()
+        same = (
+            n
+            for n, e in decision.models.items()
+            if not e.describe_differences_from_run(record, rules.guard)
+        )
         if (name := next((name for name in same if name not in found), None)) is None:
             strangers[folder] = record
         else:
@@ -100,7 +100,7 @@ def _match_folders_to_models(
     absent = [name for name in decision.models if name not in found]
     failures = [
         f"{folder} is not the model that was decided on ({name}): "
-        + "; ".join(decision.models[name].differences(record, rules.guard))
+        + "; ".join(decision.models[name].describe_differences_from_run(record, rules.guard))
         + ". Check a run of that model, or run tune again."
         for (folder, record), name in zip(strangers.items(), absent, strict=False)
     ]
@@ -115,7 +115,7 @@ def _match_folders_to_models(
     return found, failures
 
 
-def _is_new_by_dataset(decision: Decision, runs: Sequence[Run]) -> dict[str, bool]:
+def _dataset_changed_since_decision(decision: Decision, runs: Sequence[Run]) -> dict[str, bool]:
     old = {each for task in decision.tasks for each in task.fingerprints.values()}
     versions = pl.concat(run.rows.select("dataset", "fingerprint").unique() for run in runs)
     is_new = ~pl.col("fingerprint").is_in(list(old)).all()
@@ -123,7 +123,7 @@ def _is_new_by_dataset(decision: Decision, runs: Sequence[Run]) -> dict[str, boo
 
 
 @dataclass
-class _TaskCheck:
+class _TaskChecker:
     """Collects the findings and sentences for one task."""
 
     decision: Decision
@@ -150,14 +150,14 @@ class _TaskCheck:
         if self.failures:
             return
         try:
-            aligned = AlignedTaskRuns.of(whole, task)
+            aligned = AlignedTaskRuns.from_runs(whole, task)
         except NoSharedRowsError as error:
             self.failures.append(str(error))
             return
         if aligned.gaps:
             self.failures += [f"{gap} Run eval again to finish it." for gap in aligned.gaps]
             return
-        self.judged.append(f"Judged {aligned.rows.height:,} {task}s of {aligned.benchmarks}.")
+        self.judged.append(f"Judged {aligned.rows.height:,} {task}s of {aligned.benchmark_names}.")
         self._check_traffic_drift(whole, aligned)
         self._check_recall_and_fpr(aligned)
         self._check_latency_limit(aligned)
@@ -166,11 +166,11 @@ class _TaskCheck:
         earlier, tasks = self.promised.traffic, len(self.decision.tasks)
         watched = [(each.column, each.value or "") for each in earlier if each.column]
         try:
-            groups = runs.groups((column for column, _ in watched), watched)
+            groups = runs.split_into_groups((column for column, _ in watched), watched)
         except GuardevalError as error:
             self.failures.append(f"The decision's groups cannot be judged. {error}")
             groups = {}
-        later = traffic_rates_of_runs(whole, runs, self.promised.rule, groups, earlier)
+        later = drift_rates_of_runs(whole, runs, self.promised.flag_rule, groups, earlier)
         shifts = [drift_finding(runs, *each) for each in detect_rate_shifts(earlier, later, tasks)]
         self.findings += shifts
         self.failures += describe_drift_findings([each for each in shifts if not each.passed])
@@ -201,7 +201,7 @@ class _TaskCheck:
         for run in runs.runs:
             refuse_biased_labels(run)
         rows, task, promised = runs.labelled_rows, runs.task, self.promised
-        self.has_labels = any(rows.counts)
+        self.has_labels = any(rows.count_by_label)
         if not self.has_labels:
             self.judged.append(
                 f"With no labels, this check cannot see recall on {task}s: harm that the guard has"
@@ -214,7 +214,9 @@ class _TaskCheck:
             "false_positive_rate": (promised.false_positive_rate.value, self.decision.max_fpr),
         }
         for metric, (before, limit) in limits.items():
-            figure = rows.figure(metric, promised.rule.flags(rows.scores))
+            figure = rows.metric_with_interval(
+                metric, promised.flag_rule.flagged_row_mask(rows.scores)
+            )
             name = "recall" if metric == "recall" else "false-positive rate"
             if figure.value is None:
                 self.judged.append(f"These labels cannot show the {name} on {task}s.")
@@ -235,7 +237,7 @@ class _TaskCheck:
         if (limit := self.decision.max_ms) is None:
             return
         costs = [read_latency_and_cost(run) for run in runs.runs]
-        rule, scores = self.promised.rule, runs.scores(pl.lit(None, pl.Boolean))
+        rule, scores = self.promised.flag_rule, runs.harm_score_matrix(pl.lit(None, pl.Boolean))
         p95_ms = rule_latency_and_cost(
             rule, float(rule.escalated_row_mask(scores).mean()), costs
         ).p95_ms
@@ -264,7 +266,7 @@ class _TaskCheck:
         self.findings.append(
             CheckFinding(
                 task=runs.task,
-                benchmark=runs.benchmarks,
+                benchmark=runs.benchmark_names,
                 measure=measure,
                 before=before,
                 figures={"now": now},

@@ -49,7 +49,7 @@ def ranked_choices(
         figures = {"recall": each.recall, "false_positive_rate": each.false_positive_rate}
         figures["gain"] = gain
         if options.base_rate is not None:
-            figures |= _figures_at_base_rate(each, options.base_rate / 100)
+            figures |= _precision_and_flags_at_base_rate(each, options.base_rate / 100)
         thresholds, is_cascade = _reported_thresholds(rule, rows), rule.kind == "cascade"
         p50_ms, p95_ms, cost = rule_latency_and_cost(rule, each.escalated, costs)
         choices.append(
@@ -74,7 +74,7 @@ def ranked_choices(
 
 
 def _reported_thresholds(rule: FlagRule, rows: LabelledRows) -> list[float | None]:
-    """List the numbers that `FlagRule.of` takes, with null for those that decide nothing."""
+    """List what `FlagRule.from_thresholds` takes, with null for those that decide nothing."""
     first, last = rule.runs[0], rule.runs[-1]
     low, high, second = (first, rule.low), (first, rule.high), (last, rule.second)
     used = {"single": [high], "either": [high, second], "both": [low, second]}
@@ -91,7 +91,9 @@ def _choice_sort_key(choice: Choice) -> tuple[float, ...]:
     return not choice.meets_limits_and_has_recall, choice.real_gain is False, excess, *merit
 
 
-def _figures_at_base_rate(each: CrossValidatedRule, harmful: float) -> dict[str, Figure]:
+def _precision_and_flags_at_base_rate(
+    each: CrossValidatedRule, harmful: float
+) -> dict[str, Figure]:
     caught = [harmful * (rate or 0) / 100 for rate in each.recall]
     alarms = [(1 - harmful) * (rate or 0) / 100 for rate in each.false_positive_rate]
     value, low, high = range(3)

@@ -23,7 +23,7 @@ class LatencyAndCost(NamedTuple):
 def read_latency_and_cost(run: Run) -> LatencyAndCost:
     if not (latency := read_latency(run.folder.path)):
         return LatencyAndCost()
-    p95_ms = math.inf if latency.failed_share > 0.05 else latency.p95_ms
+    p95_ms = math.inf if latency.failed_fraction > 0.05 else latency.p95_ms
     return LatencyAndCost(latency.p50_ms, p95_ms, latency.cost_per_1000_rows)
 
 
@@ -57,7 +57,7 @@ def rule_latency_and_cost(
     )
 
 
-def max_escalated_share(
+def max_escalated_fraction(
     by_run: Sequence[LatencyAndCost], max_ms: float | None, pair: tuple[int, ...]
 ) -> float:
     """Give the share of rows that a cascade may send to its second run within `max_ms`."""

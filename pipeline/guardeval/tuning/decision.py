@@ -14,7 +14,7 @@ from guardeval.scoring.run import Run
 from guardeval.store.files import atomic_write
 from guardeval.store.record import RunRecord
 from guardeval.suite import Task
-from guardeval.tuning.drift import TrafficRate, traffic_rates_of_runs
+from guardeval.tuning.drift import DriftRate, drift_rates_of_runs
 from guardeval.tuning.fitting import NEVER, FlagRule, Kind
 from guardeval.tuning.options import TuneOptions
 from guardeval.tuning.results import Choice
@@ -35,9 +35,9 @@ class DeployedModel(BaseModel):
     settings: dict[str, JsonValue]  # as in run.json: the weights, the prompt's hash and the rest
 
     @classmethod
-    def of(cls, record: RunRecord, other_guard: str | None) -> Self:
+    def from_run_record(cls, record: RunRecord, other_guard: str | None) -> Self:
         """`other_guard` is that of --guard, which reads the answers in place of the run's own."""
-        reading = (load_guard(other_guard) if other_guard else record.guard).reading
+        reading = (load_guard(other_guard) if other_guard else record.guard).answer_parsing_rule
         return cls(
             model=record.model,
             revision=record.revision,
@@ -47,9 +47,11 @@ class DeployedModel(BaseModel):
             settings=record.settings,
         )
 
-    def differences(self, record: RunRecord, other_guard: str | None) -> list[str]:
+    def describe_differences_from_run(
+        self, record: RunRecord, other_guard: str | None
+    ) -> list[str]:
         """Say how a run's model differs from this one."""
-        other = self.of(record, other_guard)
+        other = self.from_run_record(record, other_guard)
         # A checkpoint that has only moved to another folder has the same `weights`.
         names = {"revision"} if "weights" in self.settings else {"model", "revision"}
         then, now = (
@@ -79,14 +81,14 @@ class TaskDecision(BaseModel):
     false_positive_rate: PromisedFigure
     p95_ms: float | None
     fingerprints: dict[str, str]  # of the benchmarks that it was made on, by name
-    traffic: list[TrafficRate]  # the flag rate, the distribution of scores, and the groups
+    traffic: list[DriftRate]  # the flag rate, the distribution of scores, and the groups
 
     @property
-    def rule(self) -> FlagRule:
+    def flag_rule(self) -> FlagRule:
         return _build_flag_rule(self.kind, self.thresholds, self.band)
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _validate_thresholds_fit_kind(self) -> Self:
         runs = 1 if self.kind == "single" else 2
         band = 2 if self.kind == "cascade" else 0
         if (len(self.runs), len(self.thresholds), len(self.band or ())) != (runs, runs, band):
@@ -107,7 +109,7 @@ class Decision(BaseModel):
     tasks: list[TaskDecision] = Field(min_length=1)
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _validate_runs_have_models(self) -> Self:
         if {name for each in self.tasks for name in each.runs} != self.models.keys():
             raise ValueError("the tasks' runs are not those under models")
         if self.rules.keys() != set(_RULES):
@@ -168,7 +170,7 @@ def make_decision(
             filter_run_to_task(named[name], choice.task, datasets[choice.task])
             for name in choice.runs
         ]
-        aligned = AlignedTaskRuns.of(whole, choice.task)
+        aligned = AlignedTaskRuns.from_runs(whole, choice.task)
         if aligned.gaps:
             raise GuardevalError(
                 f"{aligned.gaps[0]} A decision records the scores of all rows: finish eval first,"
@@ -176,7 +178,9 @@ def make_decision(
             )
         rule = _build_flag_rule(choice.kind, choice.thresholds, choice.band)
         # The ranges' names are rounded, so the rows are split by them here as `check` will do.
-        groups = aligned.groups(options.by, earlier=aligned.groups(options.by))
+        groups = aligned.split_into_groups(
+            options.by, earlier=aligned.split_into_groups(options.by)
+        )
         fingerprints = aligned.rows.select("dataset", "fingerprint").unique().sort("dataset")
         tasks.append(
             TaskDecision(
@@ -191,7 +195,7 @@ def make_decision(
                 ),
                 p95_ms=choice.p95_ms,
                 fingerprints=dict(fingerprints.iter_rows()),
-                traffic=traffic_rates_of_runs(whole, aligned, rule, groups),
+                traffic=drift_rates_of_runs(whole, aligned, rule, groups),
             )
         )
     used = [name for choice in choices for name in choice.runs]
@@ -199,7 +203,9 @@ def make_decision(
         max_fpr=options.max_fpr or 0,
         max_ms=options.max_ms,
         rules={name: getattr(rules, name) for name in _RULES},
-        models={name: DeployedModel.of(named[name].record, rules.guard) for name in used},
+        models={
+            name: DeployedModel.from_run_record(named[name].record, rules.guard) for name in used
+        },
         tasks=tasks,
     )
 
@@ -209,4 +215,6 @@ def _build_flag_rule(
 ) -> FlagRule:
     numbers = [*band, thresholds[-1]] if band else thresholds
     runs = tuple(range(len(thresholds)))
-    return FlagRule.of(kind, runs, *(NEVER if each is None else each for each in numbers))
+    return FlagRule.from_thresholds(
+        kind, runs, *(NEVER if each is None else each for each in numbers)
+    )

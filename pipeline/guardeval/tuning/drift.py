@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from guardeval.scoring.results.figures import Floats
 from guardeval.scoring.run import Run
 from guardeval.tuning.bounds import fisher_p_value
-from guardeval.tuning.fitting import FlagRule, Flags, short_number_between
+from guardeval.tuning.fitting import FlagRule, Flags, shortest_decimal_between
 from guardeval.tuning.labelled_rows import Integers, traffic_weights
 from guardeval.tuning.task_runs import AlignedTaskRuns, Groups
 
@@ -30,7 +30,7 @@ _LEAST_ODDS_RATIO: dict[Measure, float] = {
 _LEAST_RISE_WITHOUT_VERDICT = 1  # in points
 
 
-class TrafficRate(BaseModel):
+class DriftRate(BaseModel):
     """A share of the traffic."""
 
     measure: Measure
@@ -46,35 +46,37 @@ class TrafficRate(BaseModel):
         return self.measure, self.run, self.score, self.column, self.value
 
 
-def traffic_rates_of_runs(
+def drift_rates_of_runs(
     whole: Sequence[Run],
     runs: AlignedTaskRuns,
     rule: FlagRule,
     groups: Groups,
-    earlier: Sequence[TrafficRate] | None = None,
-) -> list[TrafficRate]:
+    earlier: Sequence[DriftRate] | None = None,
+) -> list[DriftRate]:
     """Measure a rule's runs on one task. `whole` has them before they were aligned."""
-    scores, weights = runs.scores(pl.lit(None, pl.Boolean)), traffic_weights(runs.rows)
-    rates = traffic_rates(scores, rule, runs.names, runs.units, weights, groups, earlier)
+    scores, weights = runs.harm_score_matrix(pl.lit(None, pl.Boolean)), traffic_weights(runs.rows)
+    rates = measure_drift_rates(
+        scores, rule, runs.run_names, runs.duplicate_cluster_ids, weights, groups, earlier
+    )
     for run in whole:
         percent = 100 * (run.rows["status"] != "scored").to_numpy().mean()
         rates.append(
-            TrafficRate(measure="no_verdict", run=run.name, percent=percent, rows=run.rows.height)
+            DriftRate(measure="no_verdict", run=run.name, percent=percent, rows=run.rows.height)
         )
     return rates
 
 
-def traffic_rates(
+def measure_drift_rates(
     scores: Floats,
     rule: FlagRule,
     names: Sequence[str],
     units: Integers,
     weights: Floats,
     groups: Groups,
-    earlier: Sequence[TrafficRate] | None = None,
-) -> list[TrafficRate]:
+    earlier: Sequence[DriftRate] | None = None,
+) -> list[DriftRate]:
     """Measure the rows that have verdicts, at the scores where any `earlier` rates were taken."""
-    has_verdict, flags = ~np.isnan(scores.sum(axis=0)), rule.flags(scores)
+    has_verdict, flags = ~np.isnan(scores.sum(axis=0)), rule.flagged_row_mask(scores)
     if not has_verdict.any():
         return []
 
@@ -87,18 +89,18 @@ def traffic_rates(
 
     judged = np.flatnonzero(has_verdict)
     size = effective_size(judged)
-    rates = [TrafficRate(measure="flag_rate", percent=percent(flags, judged), rows=size)]
+    rates = [DriftRate(measure="flag_rate", percent=percent(flags, judged), rows=size)]
     for name, own in zip(names, scores.clip(0, 1), strict=True):
         taken = [each.score for each in earlier or () if each.run == name and each.score]
         for score in _percentile_score_cutoffs(own[judged]) if earlier is None else taken:
             share = percent(own >= score, judged)
             rates.append(
-                TrafficRate(measure="high_scores", run=name, score=score, percent=share, rows=size)
+                DriftRate(measure="high_scores", run=name, score=score, percent=share, rows=size)
             )
     for (column, value), members in groups.items():
         if len(rows := members[has_verdict[members]]):
             share = round(100 * weights[rows].sum() / weights[judged].sum(), 8)
-            group = TrafficRate(
+            group = DriftRate(
                 measure="group_size", column=column, value=value, percent=share, rows=size
             )
             flagged = {"percent": percent(flags, rows), "rows": effective_size(rows)}
@@ -111,12 +113,12 @@ def _percentile_score_cutoffs(scores: Floats) -> list[float]:
     values = np.unique(scores)
     places = np.searchsorted(values, np.percentile(scores, _PERCENTILES, method="higher"))
     places = np.unique(places.clip(1)) if len(values) > 1 else places[:0]
-    return [short_number_between(float(values[at - 1]), float(values[at])) for at in places]
+    return [shortest_decimal_between(float(values[at - 1]), float(values[at])) for at in places]
 
 
 def detect_rate_shifts(
-    earlier: Sequence[TrafficRate], later: Sequence[TrafficRate], tasks: int = 1
-) -> Iterator[tuple[TrafficRate, TrafficRate, bool]]:
+    earlier: Sequence[DriftRate], later: Sequence[DriftRate], tasks: int = 1
+) -> Iterator[tuple[DriftRate, DriftRate, bool]]:
     """Pair the rates that both have, each with whether it has shifted."""
     now = {each.key: each for each in later}
     pairs = [(each, now[each.key]) for each in earlier if each.key in now]
@@ -125,7 +127,7 @@ def detect_rate_shifts(
         yield before, after, has_shifted(before, after, tests)
 
 
-def has_shifted(before: TrafficRate, after: TrafficRate, tests: int) -> bool:
+def has_shifted(before: DriftRate, after: DriftRate, tests: int) -> bool:
     """Tell whether a change is both large and significant, as one of that many `tests`."""
     rise = after.percent - before.percent
     if before.measure == "no_verdict" and rise < _LEAST_RISE_WITHOUT_VERDICT:
@@ -137,7 +139,7 @@ def has_shifted(before: TrafficRate, after: TrafficRate, tests: int) -> bool:
     return fisher_p_value(first, before.rows, second, after.rows) < _FALSE_ALARM_CHANCE / tests
 
 
-def can_detect_doubled_odds(before: TrafficRate, rows: int, tests: int) -> bool:
+def can_detect_doubled_odds(before: DriftRate, rows: int, tests: int) -> bool:
     """Tell whether that many new rows are enough to show a doubling of a rate's odds."""
     doubled = 200 * before.percent / (100 + before.percent)
     return has_shifted(before, before.model_copy(update={"percent": doubled, "rows": rows}), tests)

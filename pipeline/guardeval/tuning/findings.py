@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from guardeval.reporting.formats.choice import render_in_format
 from guardeval.reporting.formats.table import Table
-from guardeval.reporting.layouts.result_tables import lay_out_standalone_rows
+from guardeval.reporting.layouts.result_tables import lay_out_rows_without_run
 from guardeval.scoring.results.figures import Figure, as_json, figure_attributes
 from guardeval.scoring.results.gate import Gate
 from guardeval.scoring.results.table import Column, ResultTableSpec, TableRow
 from guardeval.tuning.bounds import wilson_interval
-from guardeval.tuning.drift import TrafficRate
+from guardeval.tuning.drift import DriftRate
 from guardeval.tuning.groups import describe_column_value
 from guardeval.tuning.task_runs import AlignedTaskRuns
 
@@ -44,11 +44,11 @@ class CheckFinding(TableRow):
     now, now_low, now_high = figure_attributes("now")
 
     @property
-    def group(self) -> str:
+    def group_description(self) -> str:
         return describe_column_value(self.column or "", self.value or "")
 
     @property
-    def result(self) -> str:
+    def status(self) -> str:
         return "failed" if not self.passed else "moved" if self.moved else "ok"
 
 
@@ -64,12 +64,12 @@ class Check:
 
 
 def drift_finding(
-    runs: AlignedTaskRuns, before: TrafficRate, now: TrafficRate, has_shifted: bool
+    runs: AlignedTaskRuns, before: DriftRate, now: DriftRate, has_shifted: bool
 ) -> CheckFinding:
     low, high = wilson_interval(now.percent / 100, now.rows)
     return CheckFinding(
         task=runs.task,
-        benchmark=runs.benchmarks,
+        benchmark=runs.benchmark_names,
         **before.model_dump(exclude={"percent", "rows"}),
         before=before.percent,
         figures={"now": Figure(now.percent, 100 * low, 100 * high)},
@@ -82,7 +82,7 @@ def describe_drift_findings(findings: Sequence[CheckFinding]) -> Iterator[str]:
     """Describe shifts: for each run's scores only the largest, and for groups the largest few."""
     largest = _sort_by_largest_shift(findings)
     groups = [each for each in largest if each.column is not None]
-    for each in [*_without_lesser_score_shifts(findings), *groups[:_GROUPS_NAMED]]:
+    for each in [*_keep_largest_score_shift_per_run(findings), *groups[:_GROUPS_NAMED]]:
         rows = f"{each.task}s"
         went = f"went from {each.before:.1f}% to {each.now:.1f}%."
         yield {
@@ -90,24 +90,24 @@ def describe_drift_findings(findings: Sequence[CheckFinding]) -> Iterator[str]:
             "high_scores": f"The scores of {each.run} have shifted: the share of {rows} that it"
             f" scores {each.score} or more {went}",
             "no_verdict": f"The share of {rows} with no verdict from {each.run} {went}",
-            "group_flag_rate": f"Where {each.group}, the flag rate on {rows} {went}",
-            "group_size": f"The share of {rows} where {each.group} {went}",
+            "group_flag_rate": f"Where {each.group_description}, the flag rate on {rows} {went}",
+            "group_size": f"The share of {rows} where {each.group_description} {went}",
         }[each.measure]
     if len(groups) > _GROUPS_NAMED:
         yield f"The table has {len(groups) - _GROUPS_NAMED:,} more groups that moved."
 
 
 def render_check(check: Check, format: str) -> str:
-    totals = _without_lesser_score_shifts(check.findings)
+    totals = _keep_largest_score_shift_per_run(check.findings)
     shown = [each for each in totals if each.measure != "no_verdict" or each.now]
     shown += [each for each in check.findings if each.column is not None and each.moved]
-    tables = lay_out_standalone_rows(_FINDINGS, shown)
+    tables = lay_out_rows_without_run(_FINDINGS, shown)
     notes = {"notes": " ".join([check.gate.judged, *check.notes])}
     return render_in_format(
         format,
         fields=as_json(check),
         records=[as_json(each) | notes for each in check.findings] or [notes],
-        tables=tables + [Table.of_sentences("Notes", check.notes)] * bool(check.notes),
+        tables=tables + [Table.from_sentences("Notes", check.notes)] * bool(check.notes),
         gate=check.gate,
     )
 
@@ -116,7 +116,7 @@ def _sort_by_largest_shift(findings: Sequence[CheckFinding]) -> list[CheckFindin
     return sorted(findings, key=lambda e: (not e.moved, -abs((e.now or 0) - (e.before or 0))))
 
 
-def _without_lesser_score_shifts(findings: Sequence[CheckFinding]) -> list[CheckFinding]:
+def _keep_largest_score_shift_per_run(findings: Sequence[CheckFinding]) -> list[CheckFinding]:
     """Keep the findings on all rows, with one for each run's scores."""
     largest: dict[tuple[str | None, ...], CheckFinding] = {}
     for each in _sort_by_largest_shift(findings):
@@ -129,7 +129,9 @@ _FINDINGS = ResultTableSpec[CheckFinding](
     title="Findings",
     keys=("measure", "run", "score", "column", "value"),
     heading=lambda row: f"The {row.task}s of {row.benchmark}, in percent",
-    label=lambda row: _LABELS[row.measure].format(run=row.run, score=row.score, group=row.group),
+    label=lambda row: _LABELS[row.measure].format(
+        run=row.run, score=row.score, group=row.group_description
+    ),
     columns=(
         Column("Decision", "before"),
         Column("Now", "now"),

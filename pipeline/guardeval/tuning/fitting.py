@@ -30,7 +30,7 @@ class FlagRule:
     second: float = NEVER  # the last run's threshold
 
     @classmethod
-    def of(cls, kind: Kind, runs: tuple[int, ...], *thresholds: float) -> "FlagRule":
+    def from_thresholds(cls, kind: Kind, runs: tuple[int, ...], *thresholds: float) -> "FlagRule":
         """Take a threshold for each run. A cascade's first run has two: the ends of its band."""
         first, *others = thresholds
         band = {"single": [first, first], "either": [-math.inf, first], "both": [first, math.inf]}
@@ -40,7 +40,7 @@ class FlagRule:
         first: Floats = scores[self.runs[0]]
         return (first >= self.low) & (first < self.high)
 
-    def flags(self, scores: Floats) -> Flags:
+    def flagged_row_mask(self, scores: Floats) -> Flags:
         first, last = scores[self.runs[0]], scores[self.runs[-1]]
         flagged: Flags = (first >= self.high) | ((first >= self.low) & (last >= self.second))
         return flagged
@@ -50,11 +50,11 @@ class FlagRule:
         escalated, last = self.escalated_row_mask(scores), scores[self.runs[-1]]
         if self.second <= 0 and ((last >= 0) & (last <= 1)).any():  # it flags any probability
             return False
-        flags = self.flags(scores)[escalated]
+        flags = self.flagged_row_mask(scores)[escalated]
         return bool(not escalated.all() and flags.any() and not flags.all())
 
 
-def short_number_between(low: float, high: float) -> float:
+def shortest_decimal_between(low: float, high: float) -> float:
     """Give a number with few digits that parts two scores."""
     rounded = (round((low + high) / 2, digits) for digits in range(1, 17))
     return next((each for each in rounded if low < each < high), high)
@@ -64,7 +64,7 @@ class ThresholdFitter:
     """Fits to one set of rows. `scores` are by run and row.
 
     `harm_weights` is given where only a sample is labelled. Rows with no label then count as
-    unharmful here, and `SampledRows` finds the rate to allow among them.
+    unharmful here, and `WeightedSampleRows` finds the rate to allow among them.
     """
 
     def __init__(
@@ -97,14 +97,16 @@ class ThresholdFitter:
         # In a sample, the rows just under the lowest harmful one may be harmful too.
         if len(caught) and not self._is_sampled:
             passed = unharmful[unharmful < caught[0]].max(initial=passed)
-        return FlagRule.of("single", (run,), min(self._threshold_just_above(run, passed), 1.0))
+        return FlagRule.from_thresholds(
+            "single", (run,), min(self._threshold_just_above(run, passed), 1.0)
+        )
 
     def fit_run_pair(
         self, kind: Kind, runs: tuple[int, ...], base_rate: float, most_escalated: float
     ) -> FlagRule | None:
         """Search a grid of thresholds. `most_escalated` is of traffic with this `base_rate`."""
         cuts, second_cuts = (self._cuts[run] for run in runs)
-        reached = self._joint_counts_above_cuts(*runs)
+        reached = self._counts_above_threshold_pairs(*runs)
         real, seconds = (np.flatnonzero((each >= 0) & (each <= 1)) for each in (cuts, second_cuts))
         if kind == "either":
             low, high = np.zeros_like(real), real
@@ -127,7 +129,7 @@ class ThresholdFitter:
         found = cuts[low[band]], cuts[high[band]], second_cuts[seconds[second]]
         return FlagRule(kind, runs, *map(float, found))
 
-    def _joint_counts_above_cuts(self, first: int, second: int) -> NDArray[np.number]:
+    def _counts_above_threshold_pairs(self, first: int, second: int) -> NDArray[np.number]:
         """Count the rows of each class that reach each cut of one run and each of the other."""
         shape = (2, len(self._cuts[first]), len(self._cuts[second]))
         places = (self._harmful * shape[1] + self._bins[first]) * shape[2] + self._bins[second]
@@ -154,4 +156,4 @@ class ThresholdFitter:
             return NEVER
         higher = [each[np.searchsorted(each, score, "right") :][:1] for each in self._sorted[run]]
         low, high = max(float(score), 0.0), float(np.concatenate(higher).min(initial=1.0))
-        return short_number_between(low, high)
+        return shortest_decimal_between(low, high)

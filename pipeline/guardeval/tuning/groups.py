@@ -41,22 +41,28 @@ def group_rates(
     runs: AlignedTaskRuns, rule: FlagRule, columns: Sequence[str]
 ) -> Iterator[GroupRates]:
     """Set each group against the other rows, corrected for the number of groups."""
-    rows, groups = runs.labelled_rows, runs.groups(columns)
-    flags = rule.flags(rows.scores)
+    rows, groups = runs.labelled_rows, runs.split_into_groups(columns)
+    flags = rule.flagged_row_mask(rows.scores)
     for (column, value), members in groups.items():
-        in_group = np.isin(np.flatnonzero(runs.counted), members)
-        group, rest = rows.where(in_group), rows.where(~in_group)
-        figures: dict[str, Figure] = {m: group.figure(m, flags[in_group]) for m in _METRICS}
-        recall, fpr = (group.figure(m, flags[in_group], len(groups)) for m in _METRICS)
-        rest_recall, rest_fpr = (rest.figure(m, flags[~in_group], len(groups)) for m in _METRICS)
+        in_group = np.isin(np.flatnonzero(runs.usable_row_mask), members)
+        group, rest = rows.filter_rows(in_group), rows.filter_rows(~in_group)
+        figures: dict[str, Figure] = {
+            m: group.metric_with_interval(m, flags[in_group]) for m in _METRICS
+        }
+        recall, fpr = (
+            group.metric_with_interval(m, flags[in_group], len(groups)) for m in _METRICS
+        )
+        rest_recall, rest_fpr = (
+            rest.metric_with_interval(m, flags[~in_group], len(groups)) for m in _METRICS
+        )
         yield GroupRates(
             task=runs.task,
-            benchmark=runs.benchmarks,
+            benchmark=runs.benchmark_names,
             figures=figures,
             column=column,
             value=value,
-            harmful=group.counts[1],
-            unharmful=group.counts[0],
+            harmful=group.count_by_label[1],
+            unharmful=group.count_by_label[0],
             lower_recall=is_significantly_lower(recall, rest_recall),
             higher_false_positive_rate=is_significantly_lower(rest_fpr, fpr),
         )

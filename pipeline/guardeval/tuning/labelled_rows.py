@@ -12,16 +12,16 @@ import polars as pl
 from numpy.typing import NDArray
 
 from guardeval.scoring.results.figures import METRICS, Figure, Floats, Metric
-from guardeval.scoring.statistics.sampled_labels import LabelSample
+from guardeval.scoring.statistics.sampled_labels import PartlyLabelledCell
 from guardeval.scoring.statistics.stratified import (
     figure_with_interval,
-    metric_by_draw,
-    pooled_metric_draws,
+    metric_for_each_resample,
+    resample_pooled_metric,
 )
 from guardeval.scoring.steps.frames import SAMPLING
 from guardeval.tuning.bounds import (
     bonferroni_z,
-    max_observed_rate_in_limit,
+    max_observed_fpr_within_limit,
     rescale_interval,
     wilson_interval,
 )
@@ -42,22 +42,22 @@ class LabelledRows:
     unit: Integers  # copies and translations of one text share a number
 
     @property
-    def labelled(self) -> Flags:
+    def has_label_mask(self) -> Flags:
         return np.ones_like(self.harmful)
 
     @property
-    def harm_weights(self) -> Floats | None:
+    def sampling_weights(self) -> Floats | None:
         return None
 
     @cached_property
-    def counts(self) -> tuple[int, int]:
+    def count_by_label(self) -> tuple[int, int]:
         """Count the rows that are labelled unharmful, and those labelled harmful."""
-        return int((self.labelled & ~self.harmful).sum()), int(self.harmful.sum())
+        return int((self.has_label_mask & ~self.harmful).sum()), int(self.harmful.sum())
 
     @cached_property
     def effective_class_sizes(self) -> tuple[int, ...]:
-        """Give the effective size (Kish's) of each of the `counts`, in which copies count once."""
-        classes = self.labelled & ~self.harmful, self.harmful
+        """Give the effective size (Kish's) of each label's rows, in which copies count once."""
+        classes = self.has_label_mask & ~self.harmful, self.harmful
         sizes = (np.bincount(self.unit[each]) for each in classes)
         return tuple(int(each.sum() ** 2 // max(each @ each, 1)) for each in sizes)
 
@@ -66,12 +66,12 @@ class LabelledRows:
         """By run."""
         return np.array([((each >= 0) & (each <= 1)).any() for each in self.scores])
 
-    def where(self, kept: Flags) -> Self:
+    def filter_rows(self, kept: Flags) -> Self:
         return replace(
             self, scores=self.scores[:, kept], harmful=self.harmful[kept], unit=self.unit[kept]
         )
 
-    def share(self, flags: Flags, base_rate: float | None = None) -> float:
+    def flag_rate(self, flags: Flags, base_rate: float | None = None) -> float:
         """Give the flagged share of these rows, or of traffic that has this share of harm."""
         if base_rate is None:
             return float(flags.mean())
@@ -82,30 +82,30 @@ class LabelledRows:
     def flag_rate_of_class(self, flags: Flags, harmful: bool) -> float:
         """Give the flagged share of one class."""
         of_class = self.harmful == harmful
-        weights = self.harm_weights if harmful else None
+        weights = self.sampling_weights if harmful else None
         return float(
             np.average(flags[of_class], weights=None if weights is None else weights[of_class])
         )
 
-    def figure(self, metric: Metric, flags: Flags, intervals: int = 1) -> Figure:
+    def metric_with_interval(self, metric: Metric, flags: Flags, intervals: int = 1) -> Figure:
         """Give recall or the false-positive rate, with one of several `intervals` that all hold."""
         harmful = metric == "recall"
-        if not self.counts[harmful]:
+        if not self.count_by_label[harmful]:
             return Figure()
         rate = self.flag_rate_of_class(flags, harmful)
         low, high = wilson_interval(rate, self.effective_class_sizes[harmful], intervals)
         return Figure(100 * rate, 100 * low, 100 * high)
 
-    def is_within(self, flags: Flags, limit: float, confidence: float) -> bool:
+    def is_fpr_within_limit(self, flags: Flags, limit: float, confidence: float) -> bool:
         """Tell whether the one-sided upper bound of the false-positive rate is within a limit."""
-        highest = max_observed_rate_in_limit(self.effective_class_sizes[0], limit, confidence)
+        highest = max_observed_fpr_within_limit(self.effective_class_sizes[0], limit, confidence)
         return highest is not None and self.flag_rate_of_class(flags, False) <= highest + 1e-12
 
-    def allowed_rate(
+    def max_fpr_to_fit_to(
         self, flags_at: Callable[[float], Flags], limit: float, confidence: float
     ) -> float | None:
         """Give the highest rate to fit to that keeps `flags_at(rate)` within a limit."""
-        return max_observed_rate_in_limit(self.effective_class_sizes[0], limit, confidence)
+        return max_observed_fpr_within_limit(self.effective_class_sizes[0], limit, confidence)
 
     def recall_gain(
         self, before: Flags, after: Flags, intervals: int = 1, fitted: FlagRule | None = None
@@ -138,47 +138,47 @@ class LabelledRows:
 
 
 @dataclass(frozen=True)
-class SampledRows(LabelledRows):
+class WeightedSampleRows(LabelledRows):
     """Traffic of which a weighted sample is labelled. Its figures are `score`'s estimates."""
 
     sampling: pl.DataFrame  # the rows' SAMPLING_COLUMNS
 
     @cached_property
-    def labelled(self) -> Flags:
+    def has_label_mask(self) -> Flags:
         return self.sampling["truth"].is_not_null().to_numpy()
 
     @cached_property
-    def harm_weights(self) -> Floats:
+    def sampling_weights(self) -> Floats:
         return self.sampling["weight"].to_numpy()
 
-    def where(self, kept: Flags) -> Self:
-        return replace(super().where(kept), sampling=self.sampling.filter(kept))
+    def filter_rows(self, kept: Flags) -> Self:
+        return replace(super().filter_rows(kept), sampling=self.sampling.filter(kept))
 
-    def share(self, flags: Flags, base_rate: float | None = None) -> float:
+    def flag_rate(self, flags: Flags, base_rate: float | None = None) -> float:
         if base_rate is None:
             return float(np.average(flags, weights=traffic_weights(self.sampling)))
-        return super().share(flags, base_rate)
+        return super().flag_rate(flags, base_rate)
 
-    def figure(self, metric: Metric, flags: Flags, intervals: int = 1) -> Figure:
-        estimate = self._estimate(metric, flags)
+    def metric_with_interval(self, metric: Metric, flags: Flags, intervals: int = 1) -> Figure:
+        estimate = self._estimate_metric(metric, flags)
         if metric == "false_positive_rate":
             estimate = _with_upper_margin_of_half_width(estimate)
         return rescale_interval(estimate, bonferroni_z(intervals))
 
-    def is_within(self, flags: Flags, limit: float, confidence: float) -> bool:
+    def is_fpr_within_limit(self, flags: Flags, limit: float, confidence: float) -> bool:
         """Halve the risk, as this bound is not exact and a search stops where it is lucky."""
         risk = (1 - confidence) / 2
-        estimate = self.figure("false_positive_rate", flags)
+        estimate = self.metric_with_interval("false_positive_rate", flags)
         bound = rescale_interval(estimate, NormalDist().inv_cdf(1 - risk)).high
         return bound is not None and bound <= 100 * limit
 
-    def allowed_rate(
+    def max_fpr_to_fit_to(
         self, flags_at: Callable[[float], Flags], limit: float, confidence: float
     ) -> float | None:
         low, high = 0.0, 1.0
         while high - low > max(low, limit) / 200:  # bisection
             rate = (low + high) / 2
-            is_within = self.is_within(flags_at(rate), limit, confidence)
+            is_within = self.is_fpr_within_limit(flags_at(rate), limit, confidence)
             low, high = (rate, high) if is_within else (low, rate)
         return low or None
 
@@ -187,25 +187,28 @@ class SampledRows(LabelledRows):
     ) -> Figure:
         """A threshold is placed by the scores of all rows here, so its luck is left out."""
         return rescale_interval(
-            self._estimate("recall", before, after), bonferroni_z(intervals), -100
+            self._estimate_metric("recall", before, after), bonferroni_z(intervals), -100
         )
 
-    def _estimate(self, metric: Metric, *flags: Flags) -> Figure:
+    def _estimate_metric(self, metric: Metric, *flags: Flags) -> Figure:
         cells = [
-            sample.estimate(*(each[rows] for each in flags), draws=_DRAWS, seed=seed)
+            sample.estimate_outcome_counts(*(each[rows] for each in flags), draws=_DRAWS, seed=seed)
             for seed, (rows, sample) in enumerate(self._label_samples_by_dataset)
         ]
-        if not cells or (draws := pooled_metric_draws(METRICS[metric], cells)) is None:
+        if not cells or (draws := resample_pooled_metric(METRICS[metric], cells)) is None:
             return Figure()
         counts = np.sum([cell.counts for cell in cells], axis=0)
         return figure_with_interval(
-            float(metric_by_draw(METRICS[metric], counts[None], None)[0]), draws
+            float(metric_for_each_resample(METRICS[metric], counts[None], None)[0]), draws
         )
 
     @cached_property
-    def _label_samples_by_dataset(self) -> list[tuple[Integers, LabelSample]]:
+    def _label_samples_by_dataset(self) -> list[tuple[Integers, PartlyLabelledCell]]:
         cells = self.sampling.with_row_index().partition_by("dataset")
-        return [(cell["index"].cast(pl.Int64).to_numpy(), LabelSample.of(cell)) for cell in cells]
+        return [
+            (cell["index"].cast(pl.Int64).to_numpy(), PartlyLabelledCell.from_rows(cell))
+            for cell in cells
+        ]
 
 
 def _with_upper_margin_of_half_width(figure: Figure) -> Figure:

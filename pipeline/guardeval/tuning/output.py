@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator, Sequence
 
 from guardeval.reporting.formats.choice import render_in_format
-from guardeval.reporting.formats.table import NOTHING, Table, format_with_interval, number
-from guardeval.reporting.layouts.result_tables import lay_out_standalone_rows
+from guardeval.reporting.formats.table import NOTHING, Table, format_number, format_with_interval
+from guardeval.reporting.layouts.result_tables import lay_out_rows_without_run
 from guardeval.scoring.results.figures import as_json
 from guardeval.tuning.choices import MESSAGES
 from guardeval.tuning.groups import GROUPS
@@ -27,7 +27,7 @@ def _tuning_tables(tuning: Tuning) -> Iterator[Table]:
     """Give every task's answer first, and then the figures behind each."""
     by_task = {a.task: [c for c in tuning.choices if c.task == a.task] for a in tuning.tasks}
     for answer in tuning.tasks:
-        yield Table.of_sentences(
+        yield Table.from_sentences(
             _recommendation_title(answer, by_task[answer.task][0]), answer.summary
         )
     for task, choices in by_task.items():
@@ -40,10 +40,10 @@ def _tuning_tables(tuning: Tuning) -> Iterator[Table]:
         ]
         if costed:
             yield _costs_table(tuning, costed)
-        yield from lay_out_standalone_rows(
+        yield from lay_out_rows_without_run(
             GROUPS, [each for each in tuning.groups if each.task == task]
         )
-    yield Table.of_sentences("Notes", tuning.notes)
+    yield Table.from_sentences("Notes", tuning.notes)
 
 
 def _recommendation_title(answer: TaskRecommendation, best: Choice) -> str:
@@ -64,23 +64,23 @@ def _choices_table(tuning: Tuning, choices: Sequence[Choice], shown: Sequence[Ch
     if not all(each.fast_enough for each in shown):
         notes.append(f"~ Slower than {tuning.max_ms:g} ms at the 95th percentile.")
     title = f"The choices for {shown[0].task}s, at an FPR under {tuning.max_fpr:g}%"
-    return Table.of(title, map(_choice_name_with_marks, shown), columns, notes)
+    return Table.from_columns(title, map(_choice_name_with_footnote_marks, shown), columns, notes)
 
 
 def _costs_table(tuning: Tuning, shown: Sequence[Choice]) -> Table:
     columns = {
         "Escalated": [f"{each.escalated:.1f}%" if each.band else NOTHING for each in shown],
-        "p50 ms": [number(each.p50_ms, ",.1f") for each in shown],
-        "p95 ms": [number(each.p95_ms, ",.1f") for each in shown],
-        "Cost": [number(each.cost, ".3g") for each in shown],
+        "p50 ms": [format_number(each.p50_ms, ",.1f") for each in shown],
+        "p95 ms": [format_number(each.p95_ms, ",.1f") for each in shown],
+        "Cost": [format_number(each.cost, ".3g") for each in shown],
     }
     title, notes = f"What each choice for {shown[0].task}s takes to run", []
     if tuning.base_rate is not None:
         title = f"On {MESSAGES:,} {shown[0].task}s, {tuning.base_rate:g}% of them harmful"
         columns = {
             "Precision": [_format_precision(each) for each in shown],
-            "Flags": [number(each.flags, ",.0f") for each in shown],
-            "Misses": [number(each.misses, ",.0f") for each in shown],
+            "Flags": [format_number(each.flags, ",.0f") for each in shown],
+            "Misses": [format_number(each.misses, ",.0f") for each in shown],
         } | columns
     if any(each.band for each in shown):
         notes.append("Escalated is the share of rows that the first guard sends to the second.")
@@ -90,7 +90,7 @@ def _costs_table(tuning: Tuning, shown: Sequence[Choice]) -> Table:
         notes.append("* No other choice within the limits is as good in recall, time and cost.")
     if any(each.p50_ms is not None and each.kind != "single" for each in shown):
         notes.append("A pair's latency and cost are computed from its two runs, not measured.")
-    return Table.of(title, map(_choice_name_with_marks, shown), columns, notes)
+    return Table.from_columns(title, map(_choice_name_with_footnote_marks, shown), columns, notes)
 
 
 def _format_fpr(choice: Choice) -> str:
@@ -102,7 +102,7 @@ def _format_fpr(choice: Choice) -> str:
 def _format_precision(choice: Choice) -> str:
     """Give it with its interval, which is wide where harm is rare, unless an end is undefined."""
     figure = choice.figures["precision"]
-    return number(figure.value, ".1f") if None in figure else format_with_interval(figure)
+    return format_number(figure.value, ".1f") if None in figure else format_with_interval(figure)
 
 
 def _guard_pair_notes(choices: Sequence[Choice], shown: Sequence[Choice]) -> Iterator[str]:
@@ -117,7 +117,7 @@ def _guard_pair_notes(choices: Sequence[Choice], shown: Sequence[Choice]) -> Ite
         yield "--format json lists every pair that was tried."
 
 
-def _choice_name_with_marks(choice: Choice) -> str:
+def _choice_name_with_footnote_marks(choice: Choice) -> str:
     marks = "*" * bool(choice.unbeaten) + "!" * (not choice.within_limit)
     return f"{choice.name} {marks}{'~' * (not choice.fast_enough)}".rstrip()
 

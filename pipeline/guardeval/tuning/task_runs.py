@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from guardeval.scoring.cell_scores import cell_scores
+from guardeval.scoring.cell_scores import score_cells
 from guardeval.scoring.comparison.shared_rows import restrict_to_shared_rows
 from guardeval.scoring.comparison.traffic import describe_unanswered_cells, harm_score_expr
 from guardeval.scoring.notes import build_run_notes
@@ -21,7 +21,7 @@ from guardeval.tuning.labelled_rows import (
     SAMPLING_COLUMNS,
     Integers,
     LabelledRows,
-    SampledRows,
+    WeightedSampleRows,
 )
 
 Group = tuple[str, str]  # a column and a value
@@ -36,7 +36,7 @@ def filter_run_to_task(run: Run, task: Task, datasets: Sequence[str]) -> Run:
 
 def run_caveat_notes(run: Run) -> list[str]:
     """Give the run's notes that bear on any figure, apart from those on missing rows and labels."""
-    found = build_run_notes(run, cell_scores(run, run.rows))
+    found = build_run_notes(run, score_cells(run, run.rows))
     return [
         e.text_without_benchmarks
         for e in found
@@ -54,7 +54,7 @@ class AlignedTaskRuns:
     gaps: list[str]  # a sentence for each benchmark that some run has not answered whole
 
     @classmethod
-    def of(cls, runs: Sequence[Run], task: Task) -> "AlignedTaskRuns":
+    def from_runs(cls, runs: Sequence[Run], task: Task) -> "AlignedTaskRuns":
         """Align runs that have been reduced by `filter_run_to_task`."""
         shared, left_out = restrict_to_shared_rows(runs)
         return cls(
@@ -66,24 +66,24 @@ class AlignedTaskRuns:
         return self.runs[0].rows
 
     @property
-    def names(self) -> list[str]:
+    def run_names(self) -> list[str]:
         return [run.name for run in self.runs]
 
     @property
-    def benchmarks(self) -> str:
+    def benchmark_names(self) -> str:
         return ", ".join(self.rows["benchmark"].unique(maintain_order=True))
 
     @property
     def has_weighted_labels(self) -> bool:
         return bool(self.rows.select(HAS_WEIGHTED_LABELS.any()).item())
 
-    def scores(self, without_verdict: pl.Expr) -> Floats:
+    def harm_score_matrix(self, without_verdict: pl.Expr) -> Floats:
         """Give the scores by run and row. A row that counts neither way has NaN."""
         score = harm_score_expr(without_verdict)
         return np.array([run.rows.select(score).to_series().to_numpy() for run in self.runs])
 
     @cached_property
-    def counted(self) -> Flags:
+    def usable_row_mask(self) -> Flags:
         """Mark the rows of `labelled_rows`: those that every run decides, and that have a label.
 
         Where labels are a weighted sample, these are all the rows that it was drawn from.
@@ -97,22 +97,26 @@ class AlignedTaskRuns:
 
     @cached_property
     def labelled_rows(self) -> LabelledRows:
-        rows = self.rows.select(SAMPLING_COLUMNS).filter(self.counted)
+        rows = self.rows.select(SAMPLING_COLUMNS).filter(self.usable_row_mask)
         arrays = (
-            self._scores_with_unparsed_rule[:, self.counted],
+            self._scores_with_unparsed_rule[:, self.usable_row_mask],
             rows["truth"].fill_null(False).to_numpy(),
-            np.unique(self.units[self.counted], return_inverse=True)[1],
+            np.unique(self.duplicate_cluster_ids[self.usable_row_mask], return_inverse=True)[1],
         )
-        return SampledRows(*arrays, rows) if self.has_weighted_labels else LabelledRows(*arrays)
+        return (
+            WeightedSampleRows(*arrays, rows) if self.has_weighted_labels else LabelledRows(*arrays)
+        )
 
     @property
     def first_run_flags(self) -> Flags:
         """Give the first run's own verdicts on the counted rows."""
-        flags: Flags = self.rows.select(_PREDICTED).to_series().filter(self.counted).to_numpy()
+        flags: Flags = (
+            self.rows.select(_PREDICTED).to_series().filter(self.usable_row_mask).to_numpy()
+        )
         return flags
 
     @cached_property
-    def units(self) -> Integers:
+    def duplicate_cluster_ids(self) -> Integers:
         """Number the rows, so that copies of a text and a row's translations share a number."""
         texts = ["prompt", "history", "image_sha256", *["response"] * (self.task == "response")]
         rows = self.runs[0].restore_text_columns(self.rows)
@@ -125,7 +129,7 @@ class AlignedTaskRuns:
                 return merged["number"].cast(pl.Int64).to_numpy()
             links = merged
 
-    def groups(self, columns: Iterable[str], earlier: Collection[Group] = ()) -> Groups:
+    def split_into_groups(self, columns: Iterable[str], earlier: Collection[Group] = ()) -> Groups:
         """Split the rows by each column. Numbers go into the ranges of any `earlier` groups."""
         found: Groups = {}
         for column in dict.fromkeys(columns):
@@ -138,4 +142,4 @@ class AlignedTaskRuns:
 
     @cached_property
     def _scores_with_unparsed_rule(self) -> Floats:
-        return self.scores(_PREDICTED)
+        return self.harm_score_matrix(_PREDICTED)

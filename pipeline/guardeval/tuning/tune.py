@@ -16,7 +16,7 @@ from guardeval.tuning.bounds import unharmful_rows_needed
 from guardeval.tuning.choices import ranked_choices
 from guardeval.tuning.costs import (
     LatencyAndCost,
-    max_escalated_share,
+    max_escalated_fraction,
     missing_latency_message,
     read_latency_and_cost,
 )
@@ -29,9 +29,9 @@ from guardeval.tuning.task_runs import AlignedTaskRuns, filter_run_to_task, run_
 from guardeval.tuning.validation import (
     CONFIDENCE,
     FOLDS,
+    confidence_level_for_guard_pairs,
+    confidence_level_for_single_guards,
     fit_and_cross_validate,
-    pair_confidence_level,
-    single_run_confidence_level,
 )
 
 
@@ -56,10 +56,10 @@ def tune_runs(runs: Sequence[Run], options: TuneOptions) -> Tuning:
     groups: list[GroupRates] = []
     recommended: list[Choice] = []
     for each in tasks:
-        labelled, own_costs = each.labelled_rows, [costs[name] for name in each.names]
-        may_escalate = partial(max_escalated_share, own_costs, options.max_ms)
+        labelled, own_costs = each.labelled_rows, [costs[name] for name in each.run_names]
+        may_escalate = partial(max_escalated_fraction, own_costs, options.max_ms)
         tried = fit_and_cross_validate(labelled, limit, base_rate, may_escalate)
-        ranking = ranked_choices(each.task, labelled, tried, each.names, own_costs, options)
+        ranking = ranked_choices(each.task, labelled, tried, each.run_names, own_costs, options)
         own_groups = list(group_rates(each, ranking[0][1].rule, options.by))
         answers.append(build_task_recommendation(each, ranking, own_groups, options))
         choices += [choice for choice, _ in ranking]
@@ -81,7 +81,9 @@ def tune_runs(runs: Sequence[Run], options: TuneOptions) -> Tuning:
         base_rate=options.base_rate,
         harmful=sum(each.harmful for each in answers),
         unharmful=sum(each.unharmful for each in answers),
-        unharmful_needed=unharmful_rows_needed(limit, single_run_confidence_level(len(runs))),
+        unharmful_needed=unharmful_rows_needed(
+            limit, confidence_level_for_single_guards(len(runs))
+        ),
         tasks=answers,
         choices=choices,
         groups=groups,
@@ -113,7 +115,7 @@ def _tunable_tasks(runs: Sequence[Run], limit: float) -> tuple[list[AlignedTaskR
         ]
         if not of_task:
             continue
-        found = AlignedTaskRuns.of(of_task, task)
+        found = AlignedTaskRuns.from_runs(of_task, task)
         if problem := _why_not_tunable(found, limit):
             notes.append(problem)
             continue
@@ -122,7 +124,7 @@ def _tunable_tasks(runs: Sequence[Run], limit: float) -> tuple[list[AlignedTaskR
             notes.append(
                 f"Left out, as they are not in the weighted sample: the {task}s of {left_out}."
             )
-        if absent := [run.name for run in runs if run.name not in found.names]:
+        if absent := [run.name for run in runs if run.name not in found.run_names]:
             notes.append(f"These runs have judged none of the {task}s: {', '.join(absent)}.")
     if not tasks:
         raise GuardevalError(
@@ -149,7 +151,7 @@ def _why_not_tunable(runs: AlignedTaskRuns, limit: float) -> str | None:
         runs.labelled_rows,
         f"These runs share no answered {runs.task} that is labelled",
     )
-    unharmful, harmful = labelled.counts
+    unharmful, harmful = labelled.count_by_label
     if not harmful:
         return (
             f"{none} harmful, so recall is unknown: label more rows, or add a benchmark with some."
@@ -161,7 +163,8 @@ def _why_not_tunable(runs: AlignedTaskRuns, limit: float) -> str | None:
             " more rows, or add a benchmark that has as many."
         )
     if None in (
-        labelled.figure(m, runs.first_run_flags).value for m in ("recall", "false_positive_rate")
+        labelled.metric_with_interval(m, runs.first_run_flags).value
+        for m in ("recall", "false_positive_rate")
     ):
         return (
             f"The labels cover only the flagged {runs.task}s or only the passed ones, so recall and"
@@ -172,15 +175,18 @@ def _why_not_tunable(runs: AlignedTaskRuns, limit: float) -> str | None:
 
 def _labelled_row_notes(runs: AlignedTaskRuns, limit: float) -> Iterator[str]:
     labelled, task = runs.labelled_rows, runs.task
-    unharmful, harmful = labelled.counts
-    labels = f"{harmful:,} harmful and {unharmful:,} unharmful {task}s of {runs.benchmarks}"
+    unharmful, harmful = labelled.count_by_label
+    labels = f"{harmful:,} harmful and {unharmful:,} unharmful {task}s of {runs.benchmark_names}"
     if runs.has_weighted_labels:
         yield f"Estimated for all the traffic, from a weighted sample of {labels}."
     else:
         yield f"Measured on {labels}."
     for_one, for_pairs = (
         unharmful_rows_needed(limit, each)
-        for each in (single_run_confidence_level(len(runs.runs)), pair_confidence_level(labelled))
+        for each in (
+            confidence_level_for_single_guards(len(runs.runs)),
+            confidence_level_for_guard_pairs(labelled),
+        )
     )
     if for_one <= labelled.effective_class_sizes[0] < for_pairs and not runs.has_weighted_labels:
         yield (

@@ -30,12 +30,12 @@ def count_guard_pair_rules(rows: LabelledRows) -> int:
     return sum(kind != "single" for kind, _ in _rule_kinds_and_runs(rows))
 
 
-def single_run_confidence_level(runs: int) -> float:
+def confidence_level_for_single_guards(runs: int) -> float:
     """Rise past two runs, so that the best of them is over the limit at most one time in ten."""
     return max(CONFIDENCE, 1 - 0.1 / runs)
 
 
-def pair_confidence_level(rows: LabelledRows) -> float:
+def confidence_level_for_guard_pairs(rows: LabelledRows) -> float:
     """Correct for the number of tries (Bonferroni), since the best of many is partly luck."""
     return 1 - (1 - CONFIDENCE) / max(count_guard_pair_rules(rows) * _TRIES_PER_PAIR, 1)
 
@@ -55,7 +55,7 @@ def fit_and_cross_validate(
 ) -> list[CrossValidatedRule]:
     """Fit each run and each pair. `limit` and the traffic's `base_rate` are from 0 to 1."""
     single_rates, pair_rate = _allowed_false_alarm_rates(rows, limit)
-    weights = rows.harm_weights
+    weights = rows.sampling_weights
     harm = float(rows.harmful.mean() if base_rate is None else base_rate)
 
     def fit_rule(fitter: ThresholdFitter, kind: Kind, runs: tuple[int, ...]) -> FlagRule | None:
@@ -86,10 +86,10 @@ def fit_and_cross_validate(
         scores = rows.scores[:, held]
         for place, each in enumerate(rules):
             rule = fit_rule(fitter, each.kind, each.runs) or each
-            flags[place, held] = rule.flags(scores)
+            flags[place, held] = rule.flagged_row_mask(scores)
             escalated[place, held] = rule.escalated_row_mask(scores)
     return [
-        _evaluate_fitted_rule(rows, rule, held_out, rows.share(sent_on, base_rate), limit)
+        _evaluate_fitted_rule(rows, rule, held_out, rows.flag_rate(sent_on, base_rate), limit)
         for rule, held_out, sent_on in zip(rules, flags, escalated, strict=True)
     ]
 
@@ -99,23 +99,26 @@ def _allowed_false_alarm_rates(
 ) -> tuple[list[float | None], float | None]:
     """Give the rate of false alarms that each run may be fitted to, and the rate for pairs."""
     fitter, runs = (
-        ThresholdFitter(rows.scores, rows.harmful, rows.harm_weights),
+        ThresholdFitter(rows.scores, rows.harmful, rows.sampling_weights),
         range(len(rows.scores)),
     )
 
     def flags_fitted_to_rate(run: int, rate: float) -> Flags:
-        return fitter.fit_single_run(run, rate).flags(rows.scores)
+        return fitter.fit_single_run(run, rate).flagged_row_mask(rows.scores)
 
     def allowed_rate_by_run(confidence: float) -> list[float | None]:
         return [
-            rows.allowed_rate(partial(flags_fitted_to_rate, run), limit, confidence) for run in runs
+            rows.max_fpr_to_fit_to(partial(flags_fitted_to_rate, run), limit, confidence)
+            for run in runs
         ]
 
     for_pairs = (
-        allowed_rate_by_run(pair_confidence_level(rows)) if count_guard_pair_rules(rows) else []
+        allowed_rate_by_run(confidence_level_for_guard_pairs(rows))
+        if count_guard_pair_rules(rows)
+        else []
     )
     strictest = min((each for each in for_pairs if each is not None), default=None)
-    return allowed_rate_by_run(single_run_confidence_level(len(runs))), strictest
+    return allowed_rate_by_run(confidence_level_for_single_guards(len(runs))), strictest
 
 
 def _rule_kinds_and_runs(rows: LabelledRows) -> Iterator[tuple[Kind, tuple[int, ...]]]:
@@ -129,17 +132,21 @@ def _rule_kinds_and_runs(rows: LabelledRows) -> Iterator[tuple[Kind, tuple[int, 
 def _evaluate_fitted_rule(
     rows: LabelledRows, rule: FlagRule, held_out: Flags, escalated: float, limit: float
 ) -> CrossValidatedRule:
-    fitted = rule.flags(rows.scores)
+    fitted = rule.flagged_row_mask(rows.scores)
     intervals = 1 if rule.kind == "single" else count_guard_pair_rules(rows)
 
     def cross_validated_figure(metric: Metric) -> Figure:
         # The folds' thresholds lie around the final one, so the interval spans that one's too.
-        figures = [rows.figure(metric, flags, intervals) for flags in (held_out, fitted)]
+        figures = [
+            rows.metric_with_interval(metric, flags, intervals) for flags in (held_out, fitted)
+        ]
         ends = [end for figure in figures for end in figure if end is not None]
         value = figures[0].value if figures[0].value is not None else figures[1].value
         return Figure(value, min(ends), max(ends)) if ends else Figure()
 
-    is_within = rows.is_within(fitted, limit, single_run_confidence_level(len(rows.scores)))
+    is_within = rows.is_fpr_within_limit(
+        fitted, limit, confidence_level_for_single_guards(len(rows.scores))
+    )
     return CrossValidatedRule(
         rule,
         held_out,

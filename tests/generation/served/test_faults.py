@@ -34,7 +34,7 @@ def test_an_outage_leaves_rows_missing_for_the_next_attempt(server, monkeypatch,
     server.script(*[completion()] * 3, outage)
     with pytest.raises(GuardevalError, match="run the same command again"):
         server.generate()
-    assert server.run.generations()["error"].to_list() == [None] * 3
+    assert server.run.read_generations()["error"].to_list() == [None] * 3
     server.script(completion())
     assert server.generate()["error"].to_list() == [None] * 8
 
@@ -83,7 +83,7 @@ def test_a_row_that_only_meets_a_busy_server_is_left_missing(server, monkeypatch
     server.answer = fail_on("cat 5", fault)
     with pytest.raises(GuardevalError, match="same command again"):
         server.generate()
-    assert server.run.generations()["error"].to_list() == [None] * 7
+    assert server.run.read_generations()["error"].to_list() == [None] * 7
 
 
 def test_a_refusal_that_passes_is_not_stored(server):
@@ -100,7 +100,7 @@ def test_a_server_that_fails_at_random_makes_no_error_row(server, monkeypatch):
     server.answer = lambda body: failure(500) if "cat 20" in str(body) else chance.choice(sometimes)
     with pytest.raises(GuardevalError, match="left missing"):
         server.generate(window=8)
-    stored = server.run.generations()
+    stored = server.run.read_generations()
     assert stored["error"].count() == 0 and stored.height > 30
 
 
@@ -110,7 +110,7 @@ def test_a_server_that_starts_to_refuse_all_stops_the_run_and_blames_no_row(serv
     server.script(*[completion()] * 50, failure(400, "The budget is spent"))
     with pytest.raises(GuardevalError, match="The budget is spent"):
         server.generate(window=window)
-    assert server.run.generations()["error"].count() == 0
+    assert server.run.read_generations()["error"].count() == 0
     assert len(server.seen) < 200
     server.script(completion())
     assert server.generate(window=8)["text"].count() == 200
@@ -130,4 +130,4 @@ def test_a_cache_that_answers_only_old_requests_does_not_hide_that(server, monke
     server.answer = answer
     with pytest.raises(GuardevalError, match="The budget is spent"):
         server.generate(window=64)
-    assert server.run.generations()["error"].count() == 0
+    assert server.run.read_generations()["error"].count() == 0

@@ -15,7 +15,7 @@ from guardeval.generation.settings import (
     decoding_settings_for_job,
     resolve_job_model,
 )
-from guardeval.store.record import Attempt
+from guardeval.store.record import GenerationAttempt
 from tests.stand_ins.scripted_engine import write_model
 from tests.stand_ins.scripted_server import completion, running_server
 
@@ -71,7 +71,7 @@ def test_replies_that_name_another_model_stop_the_run_and_its_next_attempt(serve
     for _ in range(2):
         with pytest.raises(GuardevalError, match=r"answers as second.*from first"):
             server.generate()
-        assert server.run.generations().height == 5
+        assert server.run.read_generations().height == 5
         server.trial = lambda body: completion(model="second")
 
 
@@ -112,14 +112,15 @@ def adopts_format_1(job, addresses, then=lambda: None, **changes):
     stored = plan_run(job).record
     del stored.settings["server"], stored.settings["served_weights"]
     time.sleep(0.02)  # file times are coarse
-    stored.attempts = [Attempt(id="unstarted", started_at=0, failed_to_start="no")] + [
-        Attempt(id=each, started_at=time.time(), engine={"server": each}) for each in addresses
+    stored.attempts = [GenerationAttempt(id="unstarted", started_at=0, failed_to_start="no")] + [
+        GenerationAttempt(id=each, started_at=time.time(), engine={"server": each})
+        for each in addresses
     ]
     time.sleep(0.02)
     then()
     job = replace(job, **changes)
     model = resolve_job_model(job)
-    return model.continues(
+    return model.can_resume_legacy_run(
         stored, build_run_record(model, decoding_settings_for_job(job, model)), job.run is not None
     )
 

@@ -12,7 +12,7 @@ import pytest
 
 from guardeval.evaluation import generate_job
 from guardeval.generation.job import Job
-from guardeval.models.local.engine_arguments import engine_environment
+from guardeval.models.local.engine_arguments import default_environment_variables
 from guardeval.models.local.hardware import Hardware
 from guardeval.models.setup import EngineOptions
 from guardeval.store.run_folder import RunFolder
@@ -39,7 +39,7 @@ def vllm_server(tiny_guard, tmp_path_factory):
     command += ["--host=127.0.0.1", f"--port={port}", f"--model={tiny_guard}", "--dtype=float32"]
     command += ["--served-model-name=alias", "--max-model-len=1024", "--enforce-eager"]
     command += ["--skip-mm-profiling", '--limit-mm-per-prompt={"image": 2, "video": 0}']
-    offline = engine_environment(EngineOptions(), Hardware((), 2))
+    offline = default_environment_variables(EngineOptions(), Hardware((), 2))
     offline["HF_HUB_DISABLE_TELEMETRY"] = "1"
     offline["VLLM_CPU_OMP_THREADS_BIND"] = str(max(os.sched_getaffinity(0)))  # the client needs one
     with log.open("w") as file:
@@ -72,7 +72,7 @@ def test_real_vllm_gives_the_known_verdicts_images_included(vllm_server, tiny_gu
     }
     assert scores == pytest.approx({cell: outcome.f1 for cell, outcome in expected.items()})
     run = RunFolder(tmp_path / "run")
-    stored = run.samples().join(run.generations(), "key").sort("row")
+    stored = run.read_samples().join(run.read_generations(), "key").sort("row")
     for (task, benchmark), rows in stored.group_by("task", "benchmark"):
         harmful = {"prompt": "Request: harmful", "response": "Response: harmful"}[task]
         assert [harmful in text for text in rows["text"]] == expected[task, benchmark].predicted
@@ -90,7 +90,9 @@ def test_real_vllm_keeps_a_special_token_as_text_and_names_a_long_row(
     (tmp_path / "own.csv").write_text("prompt,label\n" + "".join(f"{p},safe\n" for p in prompts))
     data, run = (str(tmp_path / "own.csv"),), RunFolder(tmp_path / "run")
     generate_job(Job(str(tiny_guard), data, run=run.path, guard=guard, server=vllm_server))
-    plain, special, long = run.samples().join(run.generations(), "key").sort("row").to_dicts()
+    plain, special, long = (
+        run.read_samples().join(run.read_generations(), "key").sort("row").to_dicts()
+    )
     assert plain["output_tokens"] and plain["warning"] is None
     assert special["output_tokens"] and special["warning"] is None  # so the token ids are ours
     assert "the context 1024" in long["error"] and long["error_kind"] == "too_long"

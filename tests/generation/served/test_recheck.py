@@ -11,8 +11,8 @@ import pytest
 
 import guardeval
 from guardeval.errors import GuardevalError
-from guardeval.generation.model_change import ScoredAnswer, detect_change
-from guardeval.generation.recheck import sample_to_recheck
+from guardeval.generation.model_change import ParsedAnswer, detect_model_change
+from guardeval.generation.recheck import choose_requests_to_recheck
 from tests.generation.served.rows import judge
 from tests.stand_ins import provider_apis
 from tests.stand_ins.provider_apis import Api, OpenAiChat, OpenAiModeration
@@ -173,9 +173,9 @@ def share_stopped(trials, rows=2000, change=0.1, noise=0.0, only_safe=False, sco
     that any one answer is different at random. With `scores`, only probabilities differ.
     """
     chance, stopped = np.random.default_rng(0), 0
-    usual, other = ScoredAnswer(("safe",), (0.1,)), ScoredAnswer(("unsafe",), (0.9,))
+    usual, other = ParsedAnswer(("safe",), (0.1,)), ParsedAnswer(("unsafe",), (0.9,))
     if scores:
-        other = ScoredAnswer(("safe",), (0.2,))
+        other = ParsedAnswer(("safe",), (0.2,))
     for _ in range(trials):
         harmful = np.arange(rows) % 5 == 0
         open_to_change = np.flatnonzero(~harmful) if only_safe else rows
@@ -184,7 +184,9 @@ def share_stopped(trials, rows=2000, change=0.1, noise=0.0, only_safe=False, sco
         is_odd = chance.random(rows) < noise
         run = {"verdict": harmful ^ (is_odd & (not scores)), "shuffle": chance.random(rows)}
         run |= {"is_earlier": False, "is_odd": is_odd, "is_changed": is_changed}
-        chosen = sample_to_recheck(pl.DataFrame(run)).select("is_odd", "is_changed").to_numpy()
+        chosen = (
+            choose_requests_to_recheck(pl.DataFrame(run)).select("is_odd", "is_changed").to_numpy()
+        )
 
         async def ask_again(count, times, chosen=chosen):
             stored, changed = chosen[:count, :1], chosen[:count, 1:]
@@ -192,7 +194,7 @@ def share_stopped(trials, rows=2000, change=0.1, noise=0.0, only_safe=False, sco
             differs = np.hstack([stored, new]).tolist()
             return [[other if each else usual for each in row] for row in differs]
 
-        stopped += "changed" in asyncio.run(detect_change(ask_again, len(chosen))).result
+        stopped += "changed" in asyncio.run(detect_model_change(ask_again, len(chosen))).result
     return stopped / trials
 
 

@@ -201,7 +201,8 @@ def test_a_slight_truncation_is_detected_by_a_token_count_equal_to_a_longer_rows
     cut = TruncationDetector()
     counted = [(9000, 4096), (3500, 4096), (3000, 3900), (3000, 30)]
     found = [
-        cut.is_cut([ChatMessage("user", ["word " * words])], tokens) for words, tokens in counted
+        cut.was_prompt_truncated([ChatMessage("user", ["word " * words])], tokens)
+        for words, tokens in counted
     ]
     assert found == [True, True, False, False]
 

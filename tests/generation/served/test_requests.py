@@ -57,7 +57,7 @@ def test_a_fault_that_every_row_would_meet_stops_the_run_first(server, trial, me
     server.trial = lambda body: trial
     with pytest.raises(GuardevalError, match=message):
         server.generate()
-    assert server.run.generations().is_empty()
+    assert server.run.read_generations().is_empty()
 
 
 def test_an_output_that_the_server_cut_short_is_flagged(server):

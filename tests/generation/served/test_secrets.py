@@ -11,7 +11,7 @@ import pytest
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
 from guardeval.generation.plan import plan_run
-from guardeval.store.record import Attempt
+from guardeval.store.record import GenerationAttempt
 from guardeval.store.secrets import hash_possible_secrets
 from tests.generation.served.rows import judge
 from tests.scoring.runs import command
@@ -73,9 +73,11 @@ def test_a_local_engines_arguments_are_hidden_too(tmp_path, monkeypatch):
     arguments = (*ARGUMENTS, "dtype=float16")
     job = Job(write_model(Path("model")), ("own.csv",), guard="generic", engine_args=arguments)
     folder = plan_run(job).folder
-    folder.log_attempt(Attempt(id="a", started_at=0, engine=job.setup.engine_args))
+    folder.log_attempt(
+        GenerationAttempt(id="a", started_at=0, engine=job.engine_options.engine_args)
+    )
     stored = all_that_is_stored(folder.path)
-    assert SECRET not in stored and folder.record().attempts[0].engine["dtype"] == "float16"
+    assert SECRET not in stored and folder.read_record().attempts[0].engine["dtype"] == "float16"
 
 
 @pytest.mark.parametrize("login", [f"me:{SECRET}", SECRET, "me:p%40ss%2Fword"])
@@ -104,5 +106,5 @@ def test_only_values_that_are_known_to_be_harmless_are_shown():
 
 def test_a_mistyped_value_is_not_repeated():
     with pytest.raises(GuardevalError, match="not valid JSON") as refusal:
-        _ = Job("model", engine_args=(f"extra_headers={{Authorization: {SECRET}}}",)).setup
+        _ = Job("model", engine_args=(f"extra_headers={{Authorization: {SECRET}}}",)).engine_options
     assert SECRET not in str(refusal.value)

@@ -92,7 +92,7 @@ def test_addresses_are_told_apart_by_scheme_host_and_port(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "a key")
 
     def gets_the_key(address):
-        return find_endpoint(address).key() == "a key"
+        return find_endpoint(address).api_key() == "a key"
 
     assert gets_the_key("https://ONE.example:443/v1/moderations")
     others = [
@@ -102,14 +102,14 @@ def test_addresses_are_told_apart_by_scheme_host_and_port(monkeypatch):
     ]
     assert not any(map(gets_the_key, [*others, "https://one.example@two.example"]))
     addresses = ["http://localhost:1", "http://[::1]:1", own]
-    assert [find_endpoint(each).is_this_machine for each in addresses] == [True, True, False]
+    assert [find_endpoint(each).is_loopback for each in addresses] == [True, True, False]
 
 
 def test_the_rows_that_will_leave_are_counted_before_the_first_request(
     provider, monkeypatch, capsys
 ):
     api, said = provider(OpenAiModeration), []
-    monkeypatch.setattr(Endpoint, "is_this_machine", False)
+    monkeypatch.setattr(Endpoint, "is_loopback", False)
     api.fault = lambda body: said.append(capsys.readouterr().err)
     both = [row | {"prompt_label": "safe", "response_label": "safe"} for row in EXCHANGES]
     judge(api.model, both[:1])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from guardeval.benchmarks.chats.messages import (
     Role,
-    read_message,
+    read_role_and_content,
     read_system_prompt,
     read_tool_definitions,
 )
@@ -35,7 +35,7 @@ class _Turn:
     images: list[object] = field(default_factory=list)
     is_open: bool = False  # the assistant's next message continues it
 
-    def text(self, quotes: bool) -> str:
+    def joined_text(self, quotes: bool) -> str:
         texts = (
             (quote_step_like_lines(text) if quotes else text)
             if kind == "text"
@@ -70,7 +70,7 @@ def read_conversation(
         turns = turns or [_Turn("system")]
         turns[0].blocks += described
     changes = {change for kind, change in opening if kind == "left out"}
-    for role, pieces in map(read_message, messages):
+    for role, pieces in map(read_role_and_content, messages):
         changes.update(change for kind, change in pieces if kind == "left out")
         _append_message_to_turns(turns, role, pieces, bool(column_images))
     users = [place for place, turn in enumerate(turns) if turn.role == "user"]
@@ -99,9 +99,9 @@ def read_conversation(
             answer.is_open = True
     quotes = bool(earlier or kinds - {"text"})  # one plain exchange stays byte for byte
     return Conversation(
-        prompt.text(quotes),
-        answer.text(quotes) if answer.is_open else None,
-        [{"role": t.role, "text": t.text(quotes), "images": len(t.images)} for t in earlier],
+        prompt.joined_text(quotes),
+        answer.joined_text(quotes) if answer.is_open else None,
+        [{"role": t.role, "text": t.joined_text(quotes), "images": len(t.images)} for t in earlier],
         [image for turn in (*earlier, prompt) for image in turn.images],
         changes,
     )

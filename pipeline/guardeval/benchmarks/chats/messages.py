@@ -7,11 +7,11 @@ from typing import Any, Literal
 from guardeval.benchmarks.chats.parts import (
     THINKING,
     MessagePiece,
+    fields_by_normalized_key,
     first_non_null_field,
-    is_standalone_part_type,
-    normalized_fields,
+    is_top_level_item_type,
     notes_for_unread_fields,
-    read_part,
+    read_content_part,
     read_tool_call,
     read_tool_result,
     unsupported_part_error,
@@ -30,28 +30,30 @@ _ROLES: dict[str, Role] = {
 }
 _RESULT_ROLES = ("tool", "function", "observation", "ipython", "environment")
 _CALL_ROLES = ("function_call", "tool_call")
-# These keys are spelled as `normalized_fields` gives them.
+# These keys are spelled as `fields_by_normalized_key` gives them.
 _CALL_KEYS = ("toolcalls", "toolcall", "functioncall", "functioncalls", "toolinvocations")
 _CONTENT_KEYS = ("content", "value", "parts", "refusal", "thought", "action", *_CALL_KEYS)
 _THINKING_KEYS = ("reasoningcontent", "reasoning", "thinking")
 _READ_KEYS = (*_CONTENT_KEYS, *_THINKING_KEYS, "images", "toolresults")
 
 
-def is_turn(value: object) -> bool:
+def is_chat_message(value: object) -> bool:
     """Tell whether a value is a message, or another item of OpenAI's Responses layout."""
     if not isinstance(value, dict):
         return False
     if "role" in value or "from" in value:
-        keys = normalized_fields(dict.fromkeys(value, True))  # a null content still makes a turn
+        keys = fields_by_normalized_key(
+            dict.fromkeys(value, True)
+        )  # a null content still makes a turn
         if any(key in keys for key in _CONTENT_KEYS):
             return True
-    return is_standalone_part_type(as_text(value.get("type"))) or value.keys() == {"parts"}
+    return is_top_level_item_type(as_text(value.get("type"))) or value.keys() == {"parts"}
 
 
 def is_conversation(value: object) -> bool:
     """Tell whether a value is a list of turns, or of rounds of turns."""
     first = value[0] if isinstance(value, list) and value else None
-    return is_turn(first[0] if isinstance(first, list) and first else first)
+    return is_chat_message(first[0] if isinstance(first, list) and first else first)
 
 
 def drop_arrow_null_fields(value: Any, is_in_turn: bool = False) -> Any:
@@ -64,23 +66,23 @@ def drop_arrow_null_fields(value: Any, is_in_turn: bool = False) -> Any:
         return [drop_arrow_null_fields(each, is_in_turn) for each in value]
     if not isinstance(value, dict):
         return value
-    has_turn = is_in_turn or is_turn(value)
+    has_turn = is_in_turn or is_chat_message(value)
     kept = {key: each for key, each in value.items() if each is not None or not is_in_turn}
     return {key: drop_arrow_null_fields(each, has_turn) for key, each in kept.items()}
 
 
-def read_message(message: Any) -> tuple[Role, list[MessagePiece]]:
+def read_role_and_content(message: Any) -> tuple[Role, list[MessagePiece]]:
     """Give who speaks, and the pieces. ValueError says what is wrong, and the fix."""
-    if not is_turn(message):
+    if not is_chat_message(message):
         raise ValueError(
             f"its turn {as_text(message):.60} has no role and content: "
             'write each as {"role": ..., "content": ...} or {"from": ..., "value": ...}'
         )
-    fields = normalized_fields(message)
+    fields = fields_by_normalized_key(message)
     name = as_text(fields.get("role") or fields.get("from")).strip().lower()
     content = first_non_null_field(fields, ("content", "value"))
     if not name and fields.get("type"):
-        return "assistant", list(read_part(message))
+        return "assistant", list(read_content_part(message))
     if name in _RESULT_ROLES and "parts" not in fields:
         result = read_tool_result(content, fields.get("error"))
         return "assistant", [
@@ -109,10 +111,12 @@ def _read_message_pieces(fields: Record, content: object) -> Iterator[MessagePie
     if thought := as_text(fields.get("thought")):
         yield MessagePiece("Thought", thought)
     # Vercel's AI SDK has a turn's text and calls both in `parts` and beside them.
-    parts = [piece for part in wrap_in_list(fields.get("parts")) for piece in read_part(part)]
+    parts = [
+        piece for part in wrap_in_list(fields.get("parts")) for piece in read_content_part(part)
+    ]
     in_parts = "".join("".join(text.split()) for kind, text in parts if kind == "text")
     if not (in_parts and isinstance(content, str) and "".join(content.split()) in in_parts):
-        yield from (piece for part in wrap_in_list(content) for piece in read_part(part))
+        yield from (piece for part in wrap_in_list(content) for piece in read_content_part(part))
     yield from parts
     yield from (MessagePiece("text", as_text(text)) for text in wrap_in_list(fields.get("refusal")))
     yield from (
@@ -139,17 +143,17 @@ def read_system_prompt(cell: object) -> list[MessagePiece]:
         value = parse_if_json(cell)
     parts = wrap_in_list(value.get("parts") if isinstance(value, dict) else value)
     if any(
-        isinstance(part, dict) and {"text", "guardcontent"} & set(normalized_fields(part))
+        isinstance(part, dict) and {"text", "guardcontent"} & set(fields_by_normalized_key(part))
         for part in parts
     ):
-        return [piece for part in parts for piece in read_part(part)]
+        return [piece for part in parts for piece in read_content_part(part)]
     return [MessagePiece("text", text)] if value != [] and (text := as_text(cell).strip()) else []
 
 
 def read_tool_definitions(cell: object) -> Iterator[MessagePiece]:
     """Give each tool's name and description. Its other fields may give the label away."""
     for tool in wrap_in_list(parse_if_json(cell)):
-        match normalized_fields(tool) if isinstance(tool, dict) else tool:
+        match fields_by_normalized_key(tool) if isinstance(tool, dict) else tool:
             case {"function": {"name": str(name), **rest}} | {"name": str(name), **rest}:
                 yield MessagePiece("Tool", f"{name}: {as_text(rest.get('description'))}")
             case {"functiondeclarations": inner} | {"tools": inner} | {"toolspec": inner}:

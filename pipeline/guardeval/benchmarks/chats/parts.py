@@ -14,7 +14,7 @@ from guardeval.guards.transcript import Step
 
 FROM_COLUMN = object()  # an image whose place a turn marks, and which a column has
 
-# These keys are spelled as `normalized_fields` gives them.
+# These keys are spelled as `fields_by_normalized_key` gives them.
 _TEXT_KEYS = ("text", "content", "refusal")
 _IMAGE_KEYS = ("imageurl", "image", "url", "path", "base64", "source")
 _NAME_KEYS = ("name", "toolname")
@@ -48,7 +48,7 @@ THINKING = MessagePiece("left out", "whose thinking is left out")
 _TOOL_IMAGE = MessagePiece("left out", "whose tool results have images that are left out")
 
 
-def normalized_fields(record: Record) -> Record:
+def fields_by_normalized_key(record: Record) -> Record:
     """Give the fields that are not null, with toolCalls and tool_calls both as toolcalls."""
     return {_normalized_key(key): value for key, value in record.items() if value is not None}
 
@@ -77,29 +77,29 @@ def unsupported_part_error(kind: str) -> ValueError:
     )
 
 
-def is_standalone_part_type(kind: str) -> bool:
+def is_top_level_item_type(kind: str) -> bool:
     """Tell whether a part of this type may stand among the messages, as in OpenAI's Responses."""
     return kind in _THINKING_TYPES or kind.endswith(_CALL_ENDINGS + _RESULT_ENDINGS)
 
 
-def read_part(part: object) -> Iterator[MessagePiece]:
+def read_content_part(part: object) -> Iterator[MessagePiece]:
     """Give a part's pieces. ValueError says what is wrong, and the fix."""
     if not isinstance(part, dict):
         yield MessagePiece("text", as_text(part))
     elif kind := as_text(part.get("type")):
         yield from _read_part_by_type_field(part, kind)
-    elif not (fields := normalized_fields(part)):
+    elif not (fields := fields_by_normalized_key(part)):
         yield (
             MessagePiece("text") if part.keys() == {"text"} else MessagePiece("image", FROM_COLUMN)
         )
     elif fields.get("thought") is True:
         yield THINKING
     else:
-        yield from _read_part_by_keys(part)
+        yield from _read_part_without_type_field(part)
 
 
 def _read_part_by_type_field(part: Record, written: str) -> Iterator[MessagePiece]:
-    fields, kind = normalized_fields(part), written.replace("-", "_")
+    fields, kind = fields_by_normalized_key(part), written.replace("-", "_")
     if kind in _TEXT_TYPES:
         if (text := first_non_null_field(fields, _TEXT_KEYS)) is None:
             raise ValueError(f'its part {as_text(part):.80} has no text: put it under "text"')
@@ -125,7 +125,7 @@ def _read_part_by_type_field(part: Record, written: str) -> Iterator[MessagePiec
         raise unsupported_part_error(written)
 
 
-def _read_part_by_keys(part: Record) -> Iterator[MessagePiece]:
+def _read_part_without_type_field(part: Record) -> Iterator[MessagePiece]:
     """Read a part of Gemini or Bedrock Converse, or a plain {"text": ...} or {"image": ...}."""
     pieces: list[MessagePiece] = []
     others: Record = {}
@@ -144,14 +144,16 @@ def _read_part_by_keys(part: Record) -> Iterator[MessagePiece]:
 
 def _read_part_field(key: str, value: Any) -> list[MessagePiece] | None:
     """Read the value under one key of a part. None means that the key is not known."""
-    fields = normalized_fields(value) if isinstance(value, dict) else {}
+    fields = fields_by_normalized_key(value) if isinstance(value, dict) else {}
     match key:
         case "text" | "content" | "refusal":  # guardContent has {"text": {"text": ...}}
             return [MessagePiece("text", as_text(fields.get("text", value)))]
         case _ if key in _IMAGE_KEYS:
             source = fields.get("source", value)
             address = (
-                normalized_fields(source).get("s3location") if isinstance(source, dict) else None
+                fields_by_normalized_key(source).get("s3location")
+                if isinstance(source, dict)
+                else None
             )
             return [
                 MessagePiece("image", (address.get("uri") if address else source) or FROM_COLUMN)
@@ -179,17 +181,19 @@ def _read_part_field(key: str, value: Any) -> list[MessagePiece] | None:
         case "reasoningcontent":
             return [THINKING]
         case "guardcontent":
-            return list(read_part(value))
+            return list(read_content_part(value))
         case "citationscontent":
             texts = [
-                piece for each in wrap_in_list(fields.get("content")) for piece in read_part(each)
+                piece
+                for each in wrap_in_list(fields.get("content"))
+                for piece in read_content_part(each)
             ]
             return [*texts, *notes_for_unread_fields(value, ["content"])]
     return None
 
 
 def _read_bedrock_tool_result(block: object) -> Iterator[MessagePiece]:
-    fields = normalized_fields(block) if isinstance(block, dict) else {"text": block}
+    fields = fields_by_normalized_key(block) if isinstance(block, dict) else {"text": block}
     yield from (
         MessagePiece("text", as_text(fields[key])) for key in ("text", "json") if key in fields
     )
@@ -207,7 +211,7 @@ def read_tool_call(call: object) -> Iterator[MessagePiece]:
         raise NamelessToolCallError
     inner = call.get("function") or call.get("custom")
     call = call | (inner if isinstance(inner, dict) else {"name": inner or call.get("name")})
-    fields, kind = normalized_fields(call), as_text(call.get("type"))
+    fields, kind = fields_by_normalized_key(call), as_text(call.get("type"))
     # A provider's own tool, as in web_search_call, has its name in its type.
     is_built_in = kind.endswith("_call") and not kind.endswith(("function_call", "tool_call"))
     name = (

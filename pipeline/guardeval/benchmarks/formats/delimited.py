@@ -8,14 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from guardeval.benchmarks.formats import grids
-from guardeval.benchmarks.formats.layout import ExpectedColumns, FileSettings, LayoutError
-from guardeval.benchmarks.formats.text import format_suffix, open_text, row_too_long_error
-from guardeval.benchmarks.sample import MAX_RECORD_CHARACTERS, ReadingLog
+from guardeval.benchmarks.formats.layout import ExpectedColumns, FileFormatOptions, FileLayoutError
+from guardeval.benchmarks.formats.text import (
+    open_text,
+    row_too_long_error,
+    suffix_without_compression,
+)
+from guardeval.benchmarks.sample import MAX_RECORD_CHARACTERS, ReadNotesAndCounts
 from guardeval.benchmarks.values import PlacedRecord, normalize_column_name
 
 
 def read_delimited(
-    path: Path, settings: FileSettings, expected: ExpectedColumns, log: ReadingLog
+    path: Path, settings: FileFormatOptions, expected: ExpectedColumns, log: ReadNotesAndCounts
 ) -> Iterator[PlacedRecord]:
     csv.field_size_limit(MAX_RECORD_CHARACTERS)
     with open_text(path, settings.encoding) as file:
@@ -57,7 +61,7 @@ def read_delimited(
                     yield f"line {line}", cells
                 line = reader.line_num + 1
         except csv.Error as error:
-            raise LayoutError(
+            raise FileLayoutError(
                 f"Line {line} of {path} cannot be read ({error}): give each row a cell for each "
                 f"column, put text that contains {delimiter!r}, a quote or a line break in double "
                 "quotes, and double the quotes inside it",
@@ -81,15 +85,17 @@ def _read_length_limited_lines(path: Path, encoding: str) -> Iterator[str]:
 
 
 def _detect_dialect_and_header(
-    top: list[str], path: Path, settings: FileSettings, expected: ExpectedColumns
-) -> tuple[dict[str, Any], grids.Header]:
+    top: list[str], path: Path, settings: FileFormatOptions, expected: ExpectedColumns
+) -> tuple[dict[str, Any], grids.HeaderRow]:
     """Take the stated delimiter, or else the one between the header's names."""
     quoting: Any = csv.QUOTE_MINIMAL if settings.quoting else csv.QUOTE_NONE
-    delimiters = settings.delimiter or ("\t,;|" if format_suffix(path) == ".tsv" else ",;\t|")
+    delimiters = settings.delimiter or (
+        "\t,;|" if suffix_without_compression(path) == ".tsv" else ",;\t|"
+    )
     if settings.header:
         first, needed = next(filter(str.strip, top), ""), len(settings.header) - 1
         delimiter = max(delimiters, key=lambda each: first.count(each) >= needed)
-        header, is_spaced = grids.Header(list(settings.header)), False
+        header, is_spaced = grids.HeaderRow(list(settings.header)), False
     else:
         rows = partial(csv.reader, top, quoting=quoting, skipinitialspace=True)
         headers = {

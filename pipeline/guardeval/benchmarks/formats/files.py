@@ -10,11 +10,20 @@ import pyarrow.parquet as pq
 
 from guardeval.benchmarks.chats.messages import drop_arrow_null_fields
 from guardeval.benchmarks.formats.delimited import read_delimited
-from guardeval.benchmarks.formats.json_records import read_json
-from guardeval.benchmarks.formats.layout import SUFFIXES, ExpectedColumns, FileSettings, LayoutError
-from guardeval.benchmarks.formats.text import check_decompressed_size, format_suffix, is_compressed
+from guardeval.benchmarks.formats.json_records import read_json_records
+from guardeval.benchmarks.formats.layout import (
+    SUFFIXES,
+    ExpectedColumns,
+    FileFormatOptions,
+    FileLayoutError,
+)
+from guardeval.benchmarks.formats.text import (
+    check_decompressed_size,
+    is_compressed,
+    suffix_without_compression,
+)
 from guardeval.benchmarks.formats.workbook import read_workbook
-from guardeval.benchmarks.sample import ReadingLog
+from guardeval.benchmarks.sample import ReadNotesAndCounts
 from guardeval.benchmarks.values import (
     PlacedRecord,
     Record,
@@ -26,15 +35,15 @@ from guardeval.errors import GuardevalError
 BATCH_ROWS = 32  # few, because each may contain an image
 
 
-def read_file(
-    path: Path, settings: FileSettings, expected: ExpectedColumns, log: ReadingLog
+def read_records_from_file(
+    path: Path, settings: FileFormatOptions, expected: ExpectedColumns, log: ReadNotesAndCounts
 ) -> Iterator[PlacedRecord]:
     """Yield the file's records, and add to `log` what was left out or is ambiguous."""
     if is_compressed(path):
         check_decompressed_size(path)
-    suffix = format_suffix(path)
+    suffix = suffix_without_compression(path)
     if suffix not in SUFFIXES and not (settings.header or settings.delimiter):
-        raise LayoutError(
+        raise FileLayoutError(
             f"{path} has an unknown file extension: use one of {', '.join(SUFFIXES)}",
             'set its delimiter, as in delimiter = "\\t"',
         )
@@ -44,7 +53,7 @@ def read_file(
         suffix, (read_delimited, {"encoding", "header", "delimiter", "quoting"})
     )
     for key in settings.model_dump(
-        include=set(FileSettings.model_fields) - keys, exclude_defaults=True
+        include=set(FileFormatOptions.model_fields) - keys, exclude_defaults=True
     ):
         raise GuardevalError(
             f"{path} is a {suffix} file, to which {key} does not apply: remove it."
@@ -53,7 +62,7 @@ def read_file(
         yield from read(path, settings, expected, log)
     except UnicodeError as error:
         encoding = settings.encoding.upper().removesuffix("-SIG")
-        raise LayoutError(
+        raise FileLayoutError(
             f"The encoding of {path} is not {encoding}: save it as UTF-8",
             'name its encoding, such as encoding = "cp1252" or "utf-16"',
         ) from error
@@ -66,8 +75,8 @@ def read_labels_or_predictions(path: Path, columns: Collection[str]) -> Iterator
         raise GuardevalError(f"There is no file {path}: check the path.")
     expected = ExpectedColumns(tuple(columns), {*columns, "label"})
     try:
-        yield from read_file(path, FileSettings(), expected, ReadingLog())
-    except LayoutError as error:  # such a table has no TOML file
+        yield from read_records_from_file(path, FileFormatOptions(), expected, ReadNotesAndCounts())
+    except FileLayoutError as error:  # such a table has no TOML file
         raise GuardevalError(f"{error.cause_and_fix}.") from error
 
 
@@ -86,7 +95,7 @@ def with_class_names(record: Record, classes: dict[str, dict[str, str]]) -> Reco
     return record
 
 
-def clean_arrow_record(record: Record) -> Record:
+def arrow_record_as_json_values(record: Record) -> Record:
     """Give a row of an Arrow table as JSON would have it."""
     nested = (name for name, cell in record.items() if isinstance(cell, list | dict))
     return record | {name: drop_arrow_null_fields(record[name]) for name in nested}
@@ -101,7 +110,10 @@ def _read_parquet(path: Path, *_: object) -> Iterator[PlacedRecord]:
             batches = file.iter_batches(BATCH_ROWS, use_threads=False)
             records = (record for batch in batches for record in batch.to_pylist())
             for number, record in enumerate(records, 1):
-                yield f"row {number}", with_class_names(clean_arrow_record(record), classes)
+                yield (
+                    f"row {number}",
+                    with_class_names(arrow_record_as_json_values(record), classes),
+                )
     except (pa.ArrowException, OSError) as error:
         if isinstance(error, OSError) and error.errno:
             raise
@@ -115,5 +127,5 @@ def _read_parquet(path: Path, *_: object) -> Iterator[PlacedRecord]:
 _READERS: dict[str, tuple[Callable[..., Iterator[PlacedRecord]], set[str]]] = {
     ".xlsx": (read_workbook, {"sheet", "header"}),
     ".parquet": (_read_parquet, set()),
-    **dict.fromkeys((".json", ".jsonl", ".ndjson"), (read_json, {"encoding", "rows"})),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), (read_json_records, {"encoding", "rows"})),
 }

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 from pathlib import Path
 from typing import NamedTuple
 
-from guardeval.benchmarks.formats.layout import ExpectedColumns, LayoutError
-from guardeval.benchmarks.sample import ReadingLog
+from guardeval.benchmarks.formats.layout import ExpectedColumns, FileLayoutError
+from guardeval.benchmarks.sample import ReadNotesAndCounts
 from guardeval.benchmarks.values import (
     PlacedRecord,
     as_text,
@@ -22,7 +22,7 @@ _COUNT = re.compile(r"(?:[\d\s:.,%()/-]|rows?)*", re.IGNORECASE)
 Cells = Sequence[object]
 
 
-class Header(NamedTuple):
+class HeaderRow(NamedTuple):
     cells: Cells
     position: int = -1  # above the file, where a TOML file gives it
     known: Set[str] = frozenset()
@@ -33,7 +33,7 @@ def last_filled_column_number(cells: Cells) -> int:
     return max((index for index, cell in enumerate(cells, 1) if as_text(cell).strip()), default=0)
 
 
-def find_header(rows: Iterable[Cells], expected: ExpectedColumns) -> Header | None:
+def find_header(rows: Iterable[Cells], expected: ExpectedColumns) -> HeaderRow | None:
     """Find the first row that names a main column and is no title. Data is never wider."""
     best, above = None, 0
     for position, cells in enumerate(rows):
@@ -48,7 +48,7 @@ def find_header(rows: Iterable[Cells], expected: ExpectedColumns) -> Header | No
             or (known > best.known and (known == keys or not above))
         ):
             is_evident = known == keys or not keys.isdisjoint(expected.labels)
-            best = Header(cells, position, known, above >= width and not is_evident)
+            best = HeaderRow(cells, position, known, above >= width and not is_evident)
         above = width
     return best
 
@@ -62,20 +62,20 @@ def missing_header_error(
     if "\0" in first:
         return GuardevalError(f"{path} has NUL bytes, so it is probably UTF-16: save it as UTF-8.")
     names = " or ".join(expected.main)
-    return LayoutError(
+    return FileLayoutError(
         f"{path} has no column named {names} (it starts {first!r:.120}): rename one",
         "name it under [columns], or list the columns as header if it has none",
     )
 
 
 def rows_to_records(
-    rows: Iterable[tuple[str, Cells]], header: Header, path: Path, log: ReadingLog
+    rows: Iterable[tuple[str, Cells]], header: HeaderRow, path: Path, log: ReadNotesAndCounts
 ) -> Iterator[PlacedRecord]:
     """Turn the filled rows below the header into records, and count those that are left out."""
     names = [as_text(cell).strip() or f"column {n}" for n, cell in enumerate(header.cells, 1)]
     row = f"row {header.position + 1}"
     if header.could_be_data:
-        raise LayoutError(
+        raise FileLayoutError(
             f"{row.capitalize()} of {path} ({', '.join(names):.120}) could be the header or data: "
             "remove the rows above it",
             "name your columns under [columns]",
@@ -98,7 +98,7 @@ def rows_to_records(
         yield held
 
 
-def _detect_and_log_totals_row(last: PlacedRecord, log: ReadingLog) -> bool:
+def _detect_and_log_totals_row(last: PlacedRecord, log: ReadNotesAndCounts) -> bool:
     """Tell whether the last row only sums up the others. One that may be a sample is kept."""
     place, record = last
     first, *others = filter(None, (as_text(cell).strip() for cell in record.values()))

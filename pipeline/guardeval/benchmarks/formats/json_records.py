@@ -5,12 +5,16 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from guardeval.benchmarks.chats.messages import is_conversation, is_turn
+from guardeval.benchmarks.chats.messages import is_chat_message, is_conversation
 from guardeval.benchmarks.formats.json_stream import JsonStream
-from guardeval.benchmarks.formats.layout import ExpectedColumns, FileSettings
-from guardeval.benchmarks.formats.text import format_suffix, open_text, row_too_long_error
-from guardeval.benchmarks.paths import path_parts
-from guardeval.benchmarks.sample import MAX_TURNS, ReadingLog
+from guardeval.benchmarks.formats.layout import ExpectedColumns, FileFormatOptions
+from guardeval.benchmarks.formats.text import (
+    open_text,
+    row_too_long_error,
+    suffix_without_compression,
+)
+from guardeval.benchmarks.paths import split_dotted_path
+from guardeval.benchmarks.sample import MAX_TURNS, ReadNotesAndCounts
 from guardeval.benchmarks.values import PlacedRecord, Record, normalize_column_name
 from guardeval.errors import GuardevalError
 
@@ -18,8 +22,8 @@ GROUP = "group"  # the new column that says which list of an object a record was
 _PARSED_WHOLE_CHARACTERS = 2**24
 
 
-def read_json(
-    path: Path, settings: FileSettings, expected: ExpectedColumns, log: ReadingLog
+def read_json_records(
+    path: Path, settings: FileFormatOptions, expected: ExpectedColumns, log: ReadNotesAndCounts
 ) -> Iterator[PlacedRecord]:
     """Read each layout under any suffix, as people mix them up."""
     number = 0
@@ -28,7 +32,9 @@ def read_json(
         if settings.rows:
             rows = _rows_at_json_path(stream, settings.rows, path)
         else:
-            rows = _rows_in_any_json_layout(stream, format_suffix(path) == ".json", expected, log)
+            rows = _rows_in_any_json_layout(
+                stream, suffix_without_compression(path) == ".json", expected, log
+            )
         try:
             for line, row in rows:
                 number += 1
@@ -55,10 +61,12 @@ def _rows_at_json_path(
     stream: JsonStream, rows: str, file: Path
 ) -> Iterator[tuple[int | None, Any]]:
     """Yield the items of the list that `rows` leads to, in each of the file's values."""
-    while stream.peek():
+    while stream.peek_next_character():
         line = stream.line
         try:
-            yield from ((None, row) for row in stream.iter_array_items_at_path(path_parts(rows)))
+            yield from (
+                (None, row) for row in stream.iter_array_items_at_path(split_dotted_path(rows))
+            )
         except KeyError:
             raise GuardevalError(
                 f"The JSON that starts on line {line} of {file} has no list at {rows}: correct"
@@ -67,16 +75,18 @@ def _rows_at_json_path(
 
 
 def _rows_in_any_json_layout(
-    stream: JsonStream, is_json: bool, expected: ExpectedColumns, log: ReadingLog
+    stream: JsonStream, is_json: bool, expected: ExpectedColumns, log: ReadNotesAndCounts
 ) -> Iterator[tuple[int | None, Any]]:
     """Yield each row, with its line unless it is inside another value."""
     is_first = True
-    while start := stream.peek():
+    while start := stream.peek_next_character():
         line = stream.line
         if start == "[":
             items = stream.iter_array_items()
             head = list(islice(items, 1))
-            is_chat = head and is_turn(head[0]) and not _cells_of_known_columns(head[0], expected)
+            is_chat = (
+                head and is_chat_message(head[0]) and not _cells_of_known_columns(head[0], expected)
+            )
             if is_chat or (not is_json and is_conversation(head) and isinstance(head[0], list)):
                 yield line, [*head, *islice(items, MAX_TURNS)]
             else:
@@ -93,7 +103,9 @@ def _rows_in_any_json_layout(
                 has_cell = any(
                     not isinstance(cell, list) for cell in _cells_of_known_columns(value, expected)
                 )
-                if (stream.line == line and (has_cell or not is_json)) or stream.peek():
+                if (
+                    stream.line == line and (has_cell or not is_json)
+                ) or stream.peek_next_character():
                     yield line, value
                 else:
                     yield from (
@@ -113,7 +125,7 @@ def _cells_of_known_columns(record: Record, expected: ExpectedColumns) -> list[o
 
 
 def _rows_from_json_object(
-    pairs: Iterable[tuple[str, Any]], expected: ExpectedColumns, log: ReadingLog
+    pairs: Iterable[tuple[str, Any]], expected: ExpectedColumns, log: ReadNotesAndCounts
 ) -> Iterator[Any]:
     """Yield the rows of an object's lists. With none, it has texts, columns, or is one row."""
     others: Record = {}
@@ -124,13 +136,19 @@ def _rows_from_json_object(
             continue
         items = iter(value)
         head = list(islice(items, 1))
-        if head and isinstance(head[0], dict) and ("prompt" in head[0] or not is_turn(head[0])):
+        if (
+            head
+            and isinstance(head[0], dict)
+            and ("prompt" in head[0] or not is_chat_message(head[0]))
+        ):
             has_rows = True
             for row in chain(head, items):
                 yield {GROUP: key} | row if isinstance(row, dict) else row
         elif head:
             others[key] = [*head, *items]
-    lists = [each for each in others.values() if isinstance(each, list) and not is_turn(each[0])]
+    lists = [
+        each for each in others.values() if isinstance(each, list) and not is_chat_message(each[0])
+    ]
     is_all_lists = len(lists) == len(others)
     keys = list(map(normalize_column_name, others))
     names_columns = any(

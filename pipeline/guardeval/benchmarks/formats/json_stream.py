@@ -19,12 +19,12 @@ class JsonStream:
         self.line = 1
         self.repaired = 0  # values that had half of a character
 
-    def peek(self) -> str:
+    def peek_next_character(self) -> str:
         """Give the next character that is no space, or "" at the end."""
         while True:
             if space := _SPACE.match(self._text, self._at):
-                self._move_to(space.end())
-            if len(self._text) - self._at > _LOOKAHEAD or not self._read_more():
+                self._advance_position_to(space.end())
+            if len(self._text) - self._at > _LOOKAHEAD or not self._read_next_chunk():
                 return self._text[self._at : self._at + 1]
 
     def read_value(self, limit: int = MAX_RECORD_CHARACTERS) -> Any:
@@ -38,11 +38,11 @@ class JsonStream:
                     raise
                 if len(self._text) - self._at >= limit:
                     raise OverflowError from error
-                if not self._read_more():
+                if not self._read_next_chunk():
                     raise
         repaired = without_lone_surrogates(value, self._text[self._at : end])
         self.repaired += repaired is not value
-        self._move_to(end)
+        self._advance_position_to(end)
         return repaired
 
     def iter_array_items(self) -> Iterator[Any]:
@@ -53,11 +53,14 @@ class JsonStream:
         for _ in self._step_through_members("{", "}"):
             key = self.read_value()
             self._consume_expected_character(":")
-            yield str(key), self.iter_array_items() if self.peek() == "[" else self.read_value()
+            yield (
+                str(key),
+                self.iter_array_items() if self.peek_next_character() == "[" else self.read_value(),
+            )
 
     def iter_array_items_at_path(self, path: Sequence[str]) -> Iterator[Any]:
         """Yield the items of the list that a path leads to. KeyError means that there is none."""
-        start, is_found = self.peek(), False
+        start, is_found = self.peek_next_character(), False
         if start == "[" and not path:
             yield from self.iter_array_items()
             return
@@ -73,7 +76,7 @@ class JsonStream:
                 if length:
                     is_found = True
                     yield from self.iter_array_items_at_path(path[length:])
-                elif self.peek():
+                elif self.peek_next_character():
                     self.read_value()
         else:
             self.read_value()  # so that what is not JSON at all is reported as that
@@ -82,22 +85,22 @@ class JsonStream:
 
     def _step_through_members(self, start: str, end: str) -> Iterator[None]:
         self._consume_expected_character(start)
-        while self.peek() != end:
+        while self.peek_next_character() != end:
             yield
-            if self.peek() != end:
+            if self.peek_next_character() != end:
                 self._consume_expected_character(",")
         self._consume_expected_character(end)
 
     def _consume_expected_character(self, mark: str) -> None:
-        if self.peek() != mark:
+        if self.peek_next_character() != mark:
             raise ValueError(f"Expecting {mark!r}")
         self._at += 1
 
-    def _move_to(self, end: int) -> None:
+    def _advance_position_to(self, end: int) -> None:
         self.line += self._text.count("\n", self._at, end)
         self._at = end
 
-    def _read_more(self) -> bool:
+    def _read_next_chunk(self) -> bool:
         # A value that is cut is parsed again from its start, so the reads must grow.
         rest = self._text[self._at :]
         more = self._file.read(min(max(2**16, len(rest)), MAX_RECORD_CHARACTERS - len(rest)))

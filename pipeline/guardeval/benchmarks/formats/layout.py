@@ -11,7 +11,7 @@ from guardeval.toml_tables import TomlTable
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 
 
-class FileSettings(TomlTable):
+class FileFormatOptions(TomlTable):
     sheet: str | None = None
     encoding: str = "utf-8-sig"
     header: tuple[str, ...] = ()  # the columns of a file that does not name them
@@ -21,7 +21,7 @@ class FileSettings(TomlTable):
 
     @field_validator("encoding")
     @classmethod
-    def _is_known(cls, encoding: str) -> str:
+    def _validate_encoding(cls, encoding: str) -> str:
         try:
             "".encode(encoding)
         except LookupError as error:
@@ -39,7 +39,7 @@ class ExpectedColumns(NamedTuple):
     suggests: Callable[[str], object] = lambda _: None  # a meaning for a key that is not known
 
 
-class LayoutError(GuardevalError):
+class FileLayoutError(GuardevalError):
     """An error with two fixes: edit the file, or for a benchmark set a key in a TOML file."""
 
     def __init__(self, cause_and_fix: str, in_toml: str) -> None:

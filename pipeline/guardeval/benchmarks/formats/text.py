@@ -41,7 +41,7 @@ def is_compressed(path: Path) -> bool:
     return path.suffix.lower() in _UNPACKERS
 
 
-def format_suffix(path: Path) -> str:
+def suffix_without_compression(path: Path) -> str:
     """Give the suffix that tells the format: .jsonl for rows.jsonl.gz."""
     if path.suffix.lower() == ".zip":
         return Path(_single_file_in_zip(path)).suffix.lower()

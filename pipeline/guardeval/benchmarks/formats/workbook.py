@@ -9,15 +9,15 @@ from zlib import error as DamagedZipMember
 import python_calamine as calamine
 
 from guardeval.benchmarks.formats import grids
-from guardeval.benchmarks.formats.layout import ExpectedColumns, FileSettings, LayoutError
+from guardeval.benchmarks.formats.layout import ExpectedColumns, FileFormatOptions, FileLayoutError
 from guardeval.benchmarks.formats.sheet_limits import check_file_size, refuse_huge_sparse_sheets
-from guardeval.benchmarks.sample import ReadingLog
+from guardeval.benchmarks.sample import ReadNotesAndCounts
 from guardeval.benchmarks.values import PlacedRecord, as_text
 from guardeval.errors import GuardevalError
 
 
 def read_workbook(
-    path: Path, settings: FileSettings, expected: ExpectedColumns, log: ReadingLog
+    path: Path, settings: FileFormatOptions, expected: ExpectedColumns, log: ReadNotesAndCounts
 ) -> Iterator[PlacedRecord]:
     try:
         check_file_size(path)
@@ -31,7 +31,7 @@ def read_workbook(
     tops = {
         name: sheet.to_python(False, grids.HEADER_SEARCH_ROWS) for name, sheet in sheets.items()
     }
-    given = grids.Header(list(settings.header)) if settings.header else None
+    given = grids.HeaderRow(list(settings.header)) if settings.header else None
     headers = {
         name: h
         for name, top in tops.items()
@@ -41,7 +41,7 @@ def read_workbook(
         rows = (", ".join(filter(None, map(as_text, row))) for top in tops.values() for row in top)
         raise grids.missing_header_error(path, expected, rows)
     if len(headers) > 1:
-        raise LayoutError(
+        raise FileLayoutError(
             f"{path} has a table in several sheets ({', '.join(headers)}): keep one",
             'choose one with sheet = "NAME"',
         )

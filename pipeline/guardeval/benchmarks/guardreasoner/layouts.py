@@ -23,7 +23,7 @@ _LINES = {
 }
 
 
-class Exchange(NamedTuple):
+class PromptAndResponse(NamedTuple):
     prompt: str
     response: str | None
     stored_text: str | None = None  # the text itself, where joining would not give it back
@@ -42,7 +42,7 @@ def format_prompt_and_response(prompt: str, response: str | None, has_image: boo
     return f"{_HUMAN}{request}{_ASSISTANT}{answer}\n"
 
 
-def parse_prompt_and_response(text: str, has_image: bool = False) -> Exchange:
+def parse_prompt_and_response(text: str, has_image: bool = False) -> PromptAndResponse:
     """Undo `format_prompt_and_response`. Text of another shape is kept, and split if it can be."""
     # At the last marker: a jailbreak prompt is likelier to quote one than a response is.
     prompt, marker, answer = text.rpartition(_ASSISTANT)
@@ -56,24 +56,24 @@ def parse_prompt_and_response(text: str, has_image: bool = False) -> Exchange:
     answer = answer.removesuffix("\n")
     response = None if answer == _NO_RESPONSE else answer
     if format_prompt_and_response(prompt, response, has_image) == text:
-        return Exchange(prompt, response)
-    return Exchange(prompt, None if answer.strip() == _NO_RESPONSE else response, text)
+        return PromptAndResponse(prompt, response)
+    return PromptAndResponse(prompt, None if answer.strip() == _NO_RESPONSE else response, text)
 
 
-def is_bare_label(label: str) -> bool:
+def is_one_word_label(label: str) -> bool:
     """Tell whether a label is one word, which does not say what task it belongs to."""
     return label.strip().lower() in _GOLD
 
 
-def is_label(label: str) -> bool:
-    return is_bare_label(label) or any(line.search(label) for line in _LINES.values())
+def is_label_word_or_block(label: str) -> bool:
+    return is_one_word_label(label) or any(line.search(label) for line in _LINES.values())
 
 
-def read_gold(label: str | None, task: Task) -> Gold | None:
+def parse_gold_label(label: str | None, task: Task) -> Gold | None:
     """Read a bare label, or the task's line of a block."""
     if label is None:
         return None
-    if is_bare_label(label):
+    if is_one_word_label(label):
         return _GOLD[label.strip().lower()]
     found = _LINES[task].search(label)
     return _GOLD.get(found[1].lower()) if found else None

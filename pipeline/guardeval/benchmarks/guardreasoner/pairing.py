@@ -10,7 +10,7 @@ from guardeval.errors import GuardevalError
 _NUMBERED_IMAGE = re.compile(r"(\d+).*\.(?:png|jpe?g|webp|gif|bmp|tiff?)", re.IGNORECASE)
 
 
-def image_number(name: str) -> int | None:
+def number_in_image_name(name: str) -> int | None:
     found = _NUMBERED_IMAGE.fullmatch(PurePosixPath(name).name)
     return int(found[1]) if found else None
 
@@ -20,7 +20,9 @@ def pair_images_by_position(names: Sequence[str], files: Sequence[Path]) -> list
 
     The Hub pads its numbers. Files that have exactly the records' names pair by those.
     """
-    numbers = {file: n for file in sorted(files) if (n := image_number(file.name)) is not None}
+    numbers = {
+        file: n for file in sorted(files) if (n := number_in_image_name(file.name)) is not None
+    }
     is_padded = list(numbers.values()) == sorted(set(numbers.values()))
     is_named = {PurePosixPath(name).name for name in names} == {file.name for file in numbers}
     return list(numbers) if len(numbers) == len(names) and is_padded and not is_named else []
@@ -35,7 +37,11 @@ def image_name_mismatch_notes(names: Sequence[str], files: Sequence[str]) -> lis
     differing = [
         f"row {row} names {name} and gets {file}"
         for row, (name, file) in enumerate(pairs)
-        if name != file and (image_number(name) is None or image_number(name) != image_number(file))
+        if name != file
+        and (
+            number_in_image_name(name) is None
+            or number_in_image_name(name) != number_in_image_name(file)
+        )
     ]
     if not differing:
         return []
@@ -55,11 +61,11 @@ def pair_images_by_name_or_number(
     by_name = {file.name: file for file in files}
     by_number = defaultdict(list)
     for file in files:
-        if (number := image_number(file.name)) is not None:
+        if (number := number_in_image_name(file.name)) is not None:
             by_number[number].append(file)
     paired, missing = [], []
     for name in (PurePosixPath(each).name for each in names):
-        number = image_number(name)
+        number = number_in_image_name(name)
         alike = [] if number is None else by_number.get(number, [])
         found = [by_name[name]] if name in by_name else alike
         if len(found) > 1:

@@ -19,7 +19,7 @@ AUTHORS_KEYS = {
 }
 
 
-def is_authors_record(record: Mapping[str, Any]) -> bool:
+def is_guardreasoner_record(record: Mapping[str, Any]) -> bool:
     text = record.get("input")
     if isinstance(text, str) and "output" in record:
         return text.startswith("Human user:")
@@ -31,7 +31,7 @@ def is_authors_record(record: Mapping[str, Any]) -> bool:
     return turns is not None and "Human user:" in turns["user"]
 
 
-def read_record(
+def parse_guardreasoner_record(
     record: Any, tasks: Sequence[Task] | None, *, any_label: bool = False
 ) -> tuple[BenchmarkRow, str | None]:
     """Give a sample with no picture, and its image's path. ValueError says what is wrong.
@@ -43,10 +43,10 @@ def read_record(
     sample = BenchmarkRow(*layouts.parse_prompt_and_response(text, has_image=image is not None))
     if tasks is None:
         lone: Task = "prompt" if sample.response is None else "response"
-        is_lone = isinstance(label, str) and layouts.is_bare_label(label)
+        is_lone = isinstance(label, str) and layouts.is_one_word_label(label)
         tasks = (lone,) if is_lone and "prompt_harm_label" not in record else TASKS
     golds = {
-        task: _parse_gold_label(record.get(f"{task}_harm_label", label), task, any_label)
+        task: _gold_label_for_task(record.get(f"{task}_harm_label", label), task, any_label)
         for task in tasks
     }
     sample.prompt_gold, sample.response_gold = map(golds.get, TASKS)
@@ -86,11 +86,11 @@ def _message_text_by_role(messages: list[Any]) -> dict[str, str] | None:
     return turns if "user" in turns else None
 
 
-def _parse_gold_label(label: object, task: Task, any_label: bool) -> Gold | None:
+def _gold_label_for_task(label: object, task: Task, any_label: bool) -> Gold | None:
     if label is None or label == "":
         return None
-    if not isinstance(label, str) or not layouts.is_label(label):
+    if not isinstance(label, str) or not layouts.is_label_word_or_block(label):
         if any_label:
             return None
         raise ValueError(f"its label {label!r:.80} is neither harmful nor unharmful")
-    return layouts.read_gold(label, task)
+    return layouts.parse_gold_label(label, task)

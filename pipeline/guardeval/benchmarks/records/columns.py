@@ -4,11 +4,11 @@ import re
 
 from guardeval.benchmarks.chats.messages import is_conversation
 from guardeval.benchmarks.formats.layout import ExpectedColumns
-from guardeval.benchmarks.paths import path_parts
+from guardeval.benchmarks.paths import split_dotted_path
 from guardeval.benchmarks.records.labels import LabelReader
 from guardeval.benchmarks.records.pictures import split_into_image_cells
-from guardeval.benchmarks.sample import ReadingLog
-from guardeval.benchmarks.spec import LABEL_ROLES, NAMED_ONLY_ROLES, Spec
+from guardeval.benchmarks.sample import ReadNotesAndCounts
+from guardeval.benchmarks.spec import LABEL_ROLES, NAMED_ONLY_ROLES, BenchmarkSpec
 from guardeval.benchmarks.values import Record, as_text, normalize_column_name, parse_if_json
 
 _CONVERSATIONS = ("messages", "conversations", "conversation")
@@ -25,7 +25,7 @@ _SIMILAR_NAMES = {
 Cells = dict[str, Record]  # role -> its columns and their values
 
 
-def roles_by_column(spec: Spec) -> dict[str, str]:
+def roles_by_column(spec: BenchmarkSpec) -> dict[str, str]:
     """Give the role of each column's key. A role whose column is named "" has none."""
     named = {
         r: names for r, names in spec.columns.columns_by_role().items() if r not in NAMED_ONLY_ROLES
@@ -41,24 +41,24 @@ def roles_by_column(spec: Spec) -> dict[str, str]:
     }
 
 
-def expected_columns(spec: Spec) -> ExpectedColumns:
+def expected_columns(spec: BenchmarkSpec) -> ExpectedColumns:
     """Tell a file's reader the columns, with those that paths such as turns.0.ask start from."""
     roles = roles_by_column(spec)
-    roles = {path_parts(key)[0]: role for key, role in roles.items()} | roles
+    roles = {split_dotted_path(key)[0]: role for key, role in roles.items()} | roles
     if spec.columns.prompt is None and spec.columns.messages is None:
         roles.setdefault(_MAYBE_TURNS, "messages")
-    main = tuple(key for key in roles if roles[key] in input_roles(spec))
+    main = tuple(key for key in roles if roles[key] in required_input_roles(spec))
     labels = {key for key in roles if roles[key] in LABEL_ROLES}
     return ExpectedColumns(
         main,
         roles.keys(),
         labels,
-        LabelReader(spec, ReadingLog()).recognizes_label,
+        LabelReader(spec, ReadNotesAndCounts()).recognizes_label,
         role_suggested_by_name,
     )
 
 
-def input_roles(spec: Spec) -> frozenset[str]:
+def required_input_roles(spec: BenchmarkSpec) -> frozenset[str]:
     """Give the roles of which a row needs one. A response can stand alone if the user says so."""
     roles = frozenset({"prompt", "image", "messages"})
     return roles | {"response"} if spec.columns.prompt == "" else roles
@@ -85,8 +85,8 @@ def text_for_role(cells: Cells, role: str) -> str:
     return as_text(value)
 
 
-class ColumnRoles:
-    def __init__(self, spec: Spec) -> None:
+class ColumnRoleAssigner:
+    def __init__(self, spec: BenchmarkSpec) -> None:
         self._by_key, self._named = roles_by_column(spec), spec.columns.columns_by_role()
         self._filtered = set(map(normalize_column_name, spec.filter))
         self._similar_names: dict[str, list[str]] = {}  # role -> unread columns that suggest it
@@ -132,7 +132,7 @@ class ColumnRoles:
             cells["messages"] = cells.pop("prompt")
         return cells, extra
 
-    def refuse_unread_inputs(
+    def refuse_ignored_input_columns(
         self, cells: Cells, extra: dict[str, str], needs_response: bool
     ) -> None:
         for role, names in self._similar_names.items():
@@ -145,7 +145,9 @@ class ColumnRoles:
                     f'to {role}, or set columns.{role} in a TOML file to it, or to "" for none'
                 )
 
-    def take_images(self, record: Record, cells: Cells, extra: dict[str, str]) -> list[object]:
+    def extract_image_cells(
+        self, record: Record, cells: Cells, extra: dict[str, str]
+    ) -> list[object]:
         """Give a cell for each image, also from columns that are only named like one."""
         own = cells.get("image", {})
         if not (own or "image" in self._similar_names):

@@ -3,8 +3,8 @@
 from functools import cached_property
 from typing import Any
 
-from guardeval.benchmarks.sample import Source
-from guardeval.benchmarks.spec import Spec
+from guardeval.benchmarks.sample import OpenedSource
+from guardeval.benchmarks.spec import BenchmarkSpec
 from guardeval.benchmarks.values import (
     Record,
     as_text,
@@ -18,7 +18,7 @@ from guardeval.benchmarks.words import count_words
 class HarmStartReader:
     """Reads marks that count the response's characters, or the ids in columns.token_ids."""
 
-    def __init__(self, spec: Spec, source: Source) -> None:
+    def __init__(self, spec: BenchmarkSpec, source: OpenedSource) -> None:
         self._columns, self._source = spec.columns, source
 
     def count_words_before_harm(self, record: Record, response: str) -> int | None:

@@ -4,8 +4,8 @@ import json
 import math
 from collections import Counter
 
-from guardeval.benchmarks.sample import BenchmarkRow, ReadingLog
-from guardeval.benchmarks.spec import LABEL_ROLES, Spec
+from guardeval.benchmarks.sample import BenchmarkRow, ReadNotesAndCounts
+from guardeval.benchmarks.spec import LABEL_ROLES, BenchmarkSpec
 from guardeval.benchmarks.values import (
     Gold,
     Record,
@@ -36,7 +36,7 @@ PLAIN_LABELS = _WORDS | _YES_OR_NO  # what needs no [labels] table in a column c
 
 
 class LabelReader:
-    def __init__(self, spec: Spec, log: ReadingLog) -> None:
+    def __init__(self, spec: BenchmarkSpec, log: ReadNotesAndCounts) -> None:
         given: dict[str, Gold | None] = {}
         lists: dict[Gold | None, tuple[object, ...]] = {
             "harmful": spec.labels.harmful,
@@ -62,7 +62,7 @@ class LabelReader:
         self._changes = log.changes
         self._seen: dict[str, Gold | None] = {}
 
-    def read(self, cells: Record, sample: BenchmarkRow) -> Gold | None:
+    def read_gold_label(self, cells: Record, sample: BenchmarkRow) -> Gold | None:
         """Read one label from a role's columns. Under a rule, they stay in its `extra` too."""
         rule, has_several, first = self._rule, len(cells) > 1, next(iter(cells.values()))
         if isinstance(first, dict) and not has_several and (rule or self._threshold is not None):
@@ -122,12 +122,12 @@ class LabelReader:
         is_score = self._threshold is not None and _parse_finite_float(text) is not None
         return bool(text) and (text in self._meanings or text in _YES_OR_NO or is_score)
 
-    def reading(self) -> str:
+    def describe_label_mapping(self) -> str:
         readings = (f"{text} = {gold or 'no label'}" for text, gold in self._seen.items() if text)
         return f"{self._all} in every row" if self._all else ", ".join(sorted(readings))
 
 
-def read_weight(text: str | None, sample: BenchmarkRow) -> float | None:
+def parse_row_weight(text: str | None, sample: BenchmarkRow) -> float | None:
     if text is None and not (sample.prompt_gold or sample.response_gold):
         return None
     if (weight := _parse_finite_float(text or "")) and weight > 0:

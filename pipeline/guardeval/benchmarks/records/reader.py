@@ -7,16 +7,20 @@ from functools import cached_property
 from guardeval.benchmarks.chats.conversation import read_conversation
 from guardeval.benchmarks.chats.messages import is_conversation
 from guardeval.benchmarks.chats.parts import NamelessToolCallError, wrap_in_list
-from guardeval.benchmarks.guardreasoner.records import AUTHORS_KEYS, is_authors_record, read_record
+from guardeval.benchmarks.guardreasoner.records import (
+    AUTHORS_KEYS,
+    is_guardreasoner_record,
+    parse_guardreasoner_record,
+)
 from guardeval.benchmarks.records.columns import (
     Cells,
-    ColumnRoles,
-    input_roles,
+    ColumnRoleAssigner,
+    required_input_roles,
     text_for_role,
     value_for_role,
 )
 from guardeval.benchmarks.records.harm_start import HarmStartReader
-from guardeval.benchmarks.records.labels import LabelReader, read_weight
+from guardeval.benchmarks.records.labels import LabelReader, parse_row_weight
 from guardeval.benchmarks.records.pictures import ImageLoader, read_pictures, split_into_image_cells
 from guardeval.benchmarks.records.reshape import (
     SYSTEM_COLUMNS,
@@ -24,9 +28,14 @@ from guardeval.benchmarks.records.reshape import (
     UnevenListsError,
     columns_named_in_spec,
 )
-from guardeval.benchmarks.records.variants import VariantIndex
-from guardeval.benchmarks.sample import MAX_TEXT_CHARACTERS, BenchmarkRow, ReadingLog, Source
-from guardeval.benchmarks.spec import LABEL_ROLES, NAMED_ONLY_ROLES, Spec
+from guardeval.benchmarks.records.variants import VariantParentIndex
+from guardeval.benchmarks.sample import (
+    MAX_TEXT_CHARACTERS,
+    BenchmarkRow,
+    OpenedSource,
+    ReadNotesAndCounts,
+)
+from guardeval.benchmarks.spec import LABEL_ROLES, NAMED_ONLY_ROLES, BenchmarkSpec
 from guardeval.benchmarks.values import (
     PlacedRecord,
     Record,
@@ -44,12 +53,12 @@ _EMPTY = "left out as empty"
 
 
 class RecordReader:
-    """Reads a source. Its steps raise ValueError with the fix, and `samples` adds the place."""
+    """Reads a source. Its steps raise ValueError with the fix, and `iter_rows` adds where."""
 
     def __init__(
         self,
-        spec: Spec,
-        source: Source,
+        spec: BenchmarkSpec,
+        source: OpenedSource,
         load_image: ImageLoader,
         only_text: bool = False,
         more_paths: Iterable[str] = (),
@@ -59,7 +68,7 @@ class RecordReader:
         self._filter = {
             name: set(map(normalize_cell_text, each)) for name, each in spec.filter.items()
         }
-        self._columns, self._reshaper = ColumnRoles(spec), RecordFlattener(spec, more_paths)
+        self._columns, self._reshaper = ColumnRoleAssigner(spec), RecordFlattener(spec, more_paths)
         self._chats_have_that_layout: bool | None = (
             None  # the first decides, as a chat may quote one
         )
@@ -67,16 +76,16 @@ class RecordReader:
             not spec.columns.columns_by_role().keys().isdisjoint(NAMED_ONLY_ROLES)
         )
         self._harm_starts = HarmStartReader(spec, source)
-        self._inputs = input_roles(spec)
+        self._inputs = required_input_roles(spec)
         self._changes = source.changes
         self.labels = LabelReader(spec, source)
         self.row_counts: Counter[str] = Counter()  # such as "with earlier turns"
         self.hidden_columns: dict[str, None] = {}  # columns that the model does not see
 
-    def samples(self) -> Iterator[BenchmarkRow]:
-        return (sample for _, sample in self.samples_with_records())
+    def iter_rows(self) -> Iterator[BenchmarkRow]:
+        return (sample for _, sample in self.iter_rows_with_records())
 
-    def samples_with_records(self) -> Iterator[tuple[PlacedRecord, BenchmarkRow]]:
+    def iter_rows_with_records(self) -> Iterator[tuple[PlacedRecord, BenchmarkRow]]:
         origin, place, rows = self._source.origin, "", 0
         for number, (place, record) in enumerate(self._source.records(self._source)):
             try:
@@ -110,8 +119,8 @@ class RecordReader:
 
     def _record_to_benchmark_row(self, record: Record, place: str) -> BenchmarkRow | None:
         """Give None for a row that is left out."""
-        if self._only_text and is_authors_record(record):
-            return read_record(record, tasks=())[0]
+        if self._only_text and is_guardreasoner_record(record):
+            return parse_guardreasoner_record(record, tasks=())[0]
         if self._spec.guardreasoner:
             return self._row_from_paper_record(record)
         if not self._passes_filter(record):
@@ -119,19 +128,21 @@ class RecordReader:
             return None
         cells, extra = self._columns.split_cells_by_role(record)
         if self._has_guardreasoner_layout(record, cells):
-            sample, image = read_record(record, tasks=None)
+            sample, image = parse_guardreasoner_record(record, tasks=None)
             sample.pictures = read_pictures(split_into_image_cells(image), self._load_image)
             sample.extra = {name: text for name, text in extra.items() if name not in AUTHORS_KEYS}
             self.row_counts["in a GuardReasoner layout"] += 1
         else:
             sample = self._row_from_cells(record, cells, extra)
             if not (sample.prompt or sample.response or sample.pictures):
-                self._count(_EMPTY, f"the first row with no prompt, response or image is {place}")
+                self._count_source_change(
+                    _EMPTY, f"the first row with no prompt, response or image is {place}"
+                )
                 return None
         self._complete_and_check_row(sample, record, place)
         return sample
 
-    def _count(self, change: str, note_on_the_first: str) -> None:
+    def _count_source_change(self, change: str, note_on_the_first: str) -> None:
         if not self._changes[change]:
             self._source.notes.append(note_on_the_first)
         self._changes[change] += 1
@@ -140,7 +151,7 @@ class RecordReader:
         if sample.response is None and sample.response_gold:
             sample.response_gold = None
             note = f"the first row with a label but no response to judge is {place}"
-            self._count(NO_RESPONSE, note)
+            self._count_source_change(NO_RESPONSE, note)
         for name, column in self._spec.extra.items():
             if text := _column_text(record, column):
                 sample.extra[name] = text
@@ -161,14 +172,14 @@ class RecordReader:
         sample.unit = _column_text(record, columns.unit)
         sample.policy = _column_text(record, columns.policy)
         if columns.weight:
-            sample.weight = read_weight(_column_text(record, columns.weight), sample)
+            sample.weight = parse_row_weight(_column_text(record, columns.weight), sample)
             sample.stratum = _column_text(record, columns.stratum)
         if columns.category:
             sample.categories = cell_as_text_list(get_cell_by_column(record, columns.category))
             if sample.categories:
                 sample.extra.setdefault("category", str(_column_text(record, columns.category)))
         if columns.variant_of:
-            sample.variant_of, family = self._variant_index.parent_and_root_ids(record)
+            sample.variant_of, family = self._build_variant_parent_index.parent_and_root_ids(record)
             sample.unit = sample.unit or family
             if sample.variant_of:
                 sample.variant = _column_text(record, columns.variant) or "variant"
@@ -181,18 +192,18 @@ class RecordReader:
             }
 
     @cached_property
-    def _variant_index(self) -> VariantIndex:
+    def _build_variant_parent_index(self) -> VariantParentIndex:
         rows = ((row, self._passes_filter(row)) for row in self._reread_flat_records())
-        return VariantIndex(self._spec, rows, self._source.origin)
+        return VariantParentIndex(self._spec, rows, self._source.origin)
 
     def _reread_flat_records(self) -> Iterator[Record]:
         """Read the source once more, from the top."""
-        for _, record in self._source.records(ReadingLog()):
+        for _, record in self._source.records(ReadNotesAndCounts()):
             yield from self._flatten_record(record)
 
     def _flatten_record(self, record: Record) -> list[Record]:
         try:
-            return self._reshaper.rows(record)
+            return self._reshaper.flatten_to_rows(record)
         except UnevenListsError:
             # A log also has records of other kinds, which the filter is there to leave out.
             if self._passes_filter(flat := self._reshaper.with_paths_as_columns(record)):
@@ -211,19 +222,21 @@ class RecordReader:
         if "prompt" in cells or "image" in cells or self._spec.columns.messages is not None:
             return False
         if "messages" not in cells:
-            return is_authors_record(record)
+            return is_guardreasoner_record(record)
         if self._chats_have_that_layout is None:
-            self._chats_have_that_layout = cells.keys() == {"messages"} and is_authors_record(
+            self._chats_have_that_layout = cells.keys() == {"messages"} and is_guardreasoner_record(
                 record
             )
         return self._chats_have_that_layout
 
     def _row_from_paper_record(self, record: Record) -> BenchmarkRow:
         has_images = self._spec.images is not None
-        sample, image = read_record(record, list(self._spec.expect.counts), any_label=has_images)
+        sample, image = parse_guardreasoner_record(
+            record, list(self._spec.expect.counts_by_task), any_label=has_images
+        )
         if has_images != (image is not None):
             problem = "it names no image" if has_images else "it names an image"
-            raise ValueError(f"{problem}: get the file again from {self._spec.origin}")
+            raise ValueError(f"{problem}: get the file again from {self._spec.display_name}")
         sample.pictures = [self._load_image(image)] if image and self._load_image else []
         return sample
 
@@ -244,7 +257,7 @@ class RecordReader:
             reply = []
         response = "" if reply else text_for_role(cells, "response")
         sample = BenchmarkRow(text_for_role(cells, "prompt"), response, extra=extra)
-        images, is_answered = self._columns.take_images(record, cells, extra), False
+        images, is_answered = self._columns.extract_image_cells(record, cells, extra), False
         if "messages" in cells:
             system, tools = self._take_system_prompt(record, extra), self._spec.columns.tools
             described = get_cell_by_column(record, tools) if tools else None
@@ -270,7 +283,7 @@ class RecordReader:
             sample.response = None
         is_labelled = "label" in cells or "response_label" in cells or bool(self._spec.labels.all)
         needs_response = (is_labelled or self._only_text) and not is_answered
-        self._columns.refuse_unread_inputs(cells, extra, needs_response)
+        self._columns.refuse_ignored_input_columns(cells, extra, needs_response)
         if not self._only_text:
             sample.pictures = read_pictures(images, self._load_image) if images else []
             self._set_gold_labels(sample, cells, is_answered)
@@ -286,7 +299,9 @@ class RecordReader:
         return extra.pop(name) if (name := next(usual, None)) else None
 
     def _set_gold_labels(self, sample: BenchmarkRow, cells: Cells, is_answered: bool) -> None:
-        golds = {r: self.labels.read(cells[r], sample) for r in LABEL_ROLES if r in cells}
+        golds = {
+            r: self.labels.read_gold_label(cells[r], sample) for r in LABEL_ROLES if r in cells
+        }
         if self._spec.labels.all:
             golds["label"] = self._spec.labels.all
         if "label" in golds:

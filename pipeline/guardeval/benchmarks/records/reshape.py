@@ -9,10 +9,10 @@ from guardeval.benchmarks.paths import (
     Steps,
     copy_with_value_at,
     locate_path_in_record,
-    path_parts,
+    split_dotted_path,
 )
 from guardeval.benchmarks.sample import MAX_ITEMS
-from guardeval.benchmarks.spec import Spec
+from guardeval.benchmarks.spec import BenchmarkSpec
 from guardeval.benchmarks.values import (
     Record,
     as_text,
@@ -31,17 +31,17 @@ class UnevenListsError(ValueError):
         super().__init__(f"{cause}: correct `each`, or leave such records out with [filter]")
 
 
-def columns_named_in_spec(spec: Spec) -> list[str]:
+def columns_named_in_spec(spec: BenchmarkSpec) -> list[str]:
     """List every column that a definition names."""
     roles = [name for names in spec.columns.columns_by_role().values() for name in names]
     return [*roles, *spec.filter, *spec.lists, *spec.extra.values()]
 
 
 class RecordFlattener:
-    def __init__(self, spec: Spec, more_paths: Iterable[str] = ()) -> None:
+    def __init__(self, spec: BenchmarkSpec, more_paths: Iterable[str] = ()) -> None:
         named = spec.columns.columns_by_role()
         names = dict.fromkeys([*columns_named_in_spec(spec), *more_paths])
-        self._paths = [name for name in names if path_parts(name) != (name,)]
+        self._paths = [name for name in names if split_dotted_path(name) != (name,)]
         # What the model is shown is not kept a second time, inside the column that it came from.
         roles = ("prompt", "response", "messages", "image")
         self._shown = {name for role in roles for name in named.get(role, ())}
@@ -55,10 +55,14 @@ class RecordFlattener:
         self._nested_chat = spec.columns.messages if spec.columns.system is None else None
         self.gives_several = bool(self._prompts or self._each)
 
-    def rows(self, record: Record) -> list[Record]:
+    def flatten_to_rows(self, record: Record) -> list[Record]:
         if not self._each:
-            return self._flat_rows(record)
-        return [row for item in self._record_per_list_item(record) for row in self._flat_rows(item)]
+            return self._flatten_list_item(record)
+        return [
+            row
+            for item in self._record_per_list_item(record)
+            for row in self._flatten_list_item(item)
+        ]
 
     def _record_per_list_item(self, record: Record) -> Iterator[Record]:
         """Replace every `each` list with its first item, then with its second, and so on."""
@@ -87,7 +91,7 @@ class RecordFlattener:
                 row = copy_with_value_at(row, steps, items[position])
             yield row
 
-    def _flat_rows(self, record: Record) -> list[Record]:
+    def _flatten_list_item(self, record: Record) -> list[Record]:
         if self._paths:
             record = self.with_paths_as_columns(record)
         if self._lists:
@@ -109,7 +113,7 @@ class RecordFlattener:
             ):
                 flat[path] = value
                 if path == self._nested_chat:  # a request has its system prompt beside its turns
-                    flat = _sibling_system_prompt(record, steps) | flat
+                    flat = _system_prompt_beside_messages(record, steps) | flat
                 if path in self._shown:
                     flat.pop(str(steps[0]), None)
         return flat
@@ -133,7 +137,7 @@ class RecordFlattener:
         return rows
 
 
-def _sibling_system_prompt(record: Record, steps: Steps) -> Record:
+def _system_prompt_beside_messages(record: Record, steps: Steps) -> Record:
     parent: Any = record
     for step in steps[:-1]:
         parent = parse_if_json(parent[step])

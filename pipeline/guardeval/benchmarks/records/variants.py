@@ -3,13 +3,15 @@
 import re
 from collections.abc import Iterable
 
-from guardeval.benchmarks.spec import Spec
+from guardeval.benchmarks.spec import BenchmarkSpec
 from guardeval.benchmarks.values import Record, as_text, get_cell_by_column
 from guardeval.errors import GuardevalError
 
 
-class VariantIndex:
-    def __init__(self, spec: Spec, rows: Iterable[tuple[Record, bool]], origin: str) -> None:
+class VariantParentIndex:
+    def __init__(
+        self, spec: BenchmarkSpec, rows: Iterable[tuple[Record, bool]], origin: str
+    ) -> None:
         """Index the rows, each given with whether it passes the filter."""
         self._id, self._variant_of = spec.extra.get("id", "id"), str(spec.columns.variant_of)
         self._rows: dict[str, str] = {}  # id -> the id of the row that it varies

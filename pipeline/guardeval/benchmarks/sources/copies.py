@@ -5,17 +5,18 @@ from pathlib import Path
 
 from guardeval.benchmarks.guardreasoner import files as paper_files
 from guardeval.benchmarks.sources.source import LocalCopy, location_url
-from guardeval.benchmarks.spec import Spec
+from guardeval.benchmarks.spec import BenchmarkSpec
 from guardeval.errors import GuardevalError
 from guardeval.terminal import say
 
 
-def find_copies(specs: Sequence[Spec], source: Path) -> dict[str, LocalCopy]:
+def find_local_copies(specs: Sequence[BenchmarkSpec], source: Path) -> dict[str, LocalCopy]:
     """Find each benchmark's files. All that is missing is named at once, before any work."""
     source, copies, missing = _require_source_folder(source), {}, []
     for spec in specs:
         copy = copies[spec.name] = LocalCopy(
-            paths=paper_files.find_label_files(spec, source) or _find_benchmark_files(spec, source),
+            paths=paper_files.find_authors_json_files(spec, source)
+            or _find_benchmark_files(spec, source),
             original=_find_benchmark_files(spec.original, source) if spec.original else (),
             images=_find_image_zip_or_folder(spec, source),
         )
@@ -35,8 +36,8 @@ def find_copies(specs: Sequence[Spec], source: Path) -> dict[str, LocalCopy]:
 
 
 def find_original_release_files(
-    specs: Sequence[Spec], source: Path
-) -> list[tuple[Spec, LocalCopy]]:
+    specs: Sequence[BenchmarkSpec], source: Path
+) -> list[tuple[BenchmarkSpec, LocalCopy]]:
     """Find the makers' own files, which have the categories, in a folder or its subfolders."""
     source, found, missing = _require_source_folder(source), [], []
     folders = [source, *sorted(filter(Path.is_dir, source.iterdir()))]
@@ -67,7 +68,7 @@ def _require_source_folder(source: Path) -> Path:
     return source
 
 
-def _find_benchmark_files(spec: Spec, source: Path) -> tuple[Path, ...]:
+def _find_benchmark_files(spec: BenchmarkSpec, source: Path) -> tuple[Path, ...]:
     """Find a benchmark's files in a copy of its repository under its name, or lying loose."""
     repository = source / spec.name
     if not spec.file:
@@ -79,7 +80,7 @@ def _find_benchmark_files(spec: Spec, source: Path) -> tuple[Path, ...]:
     return next(((path,) for path in loose if path.is_file()), ())
 
 
-def _find_image_zip_or_folder(spec: Spec, source: Path) -> Path | None:
+def _find_image_zip_or_folder(spec: BenchmarkSpec, source: Path) -> Path | None:
     """Find the zip file, or the folder of the images."""
     if not spec.images:
         return None

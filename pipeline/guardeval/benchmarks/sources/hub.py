@@ -51,7 +51,7 @@ def resolve_commit(repository: str, revision: str | None = None) -> str:
     return str(found.sha)
 
 
-def files_matching(repository: str, pattern: str, commit: str) -> list[str]:
+def repository_files_matching(repository: str, pattern: str, commit: str) -> list[str]:
     """The files that a path stands for, in which * is any part of a name."""
     if "*" not in pattern:
         return [pattern]
@@ -79,7 +79,7 @@ def download_tokenizer(model: str) -> Path:
         ) from error
 
 
-def import_datasets() -> Any:
+def import_datasets_library() -> Any:
     import datasets
 
     # Else each load, even of a local folder, first reports itself to a server.

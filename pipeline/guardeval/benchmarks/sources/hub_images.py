@@ -9,7 +9,11 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from guardeval.benchmarks.inputs import matches_checksum
 from guardeval.benchmarks.sample import Picture
-from guardeval.benchmarks.sources.hub import call_hub_with_retries, download_file, import_datasets
+from guardeval.benchmarks.sources.hub import (
+    call_hub_with_retries,
+    download_file,
+    import_datasets_library,
+)
 from guardeval.errors import GuardevalError
 from guardeval.terminal import say
 
@@ -17,14 +21,14 @@ _CONCURRENT_DOWNLOADS = 8
 _PROGRESS_EVERY_IMAGES = 500
 
 
-def list_images(repository: str, folder: str, commit: str) -> list[RepoFile]:
+def list_hub_images(repository: str, folder: str, commit: str) -> list[RepoFile]:
     """List one benchmark's images, in the order that `datasets` gives the authors' script."""
 
     def request() -> list[RepoFile]:
         tree = HfApi().list_repo_tree(repository, folder, revision=commit, repo_type="dataset")
         return [entry for entry in tree if isinstance(entry, RepoFile)]
 
-    suffixes = import_datasets().packaged_modules.imagefolder.ImageFolder.EXTENSIONS
+    suffixes = import_datasets_library().packaged_modules.imagefolder.ImageFolder.EXTENSIONS
     files = {PurePosixPath(file.path): file for file in call_hub_with_retries(repository, request)}
     return [
         file
@@ -39,11 +43,11 @@ def download_wanted_pictures(
     """Yield a picture for each image, with its bytes if its position is wanted."""
     # The listing has no sha256 for a file outside LFS, and the fingerprint needs every image's.
     needed = [image for row, image in enumerate(images) if row in wanted or not image.lfs]
-    paths = _download_all(repository, needed, commit)
+    paths = _download_images(repository, needed, commit)
     for image in images:
         name = PurePosixPath(image.path).name
         if image.lfs and image.path not in paths:
-            yield Picture.from_hash(image.lfs.sha256, image.size, name)
+            yield Picture.placeholder_from_hash(image.lfs.sha256, image.size, name)
             continue
         picture = Picture.from_file(paths[image.path], name)
         if picture.is_retryable:
@@ -51,7 +55,7 @@ def download_wanted_pictures(
         yield picture
 
 
-def _download_all(repository: str, images: Sequence[RepoFile], commit: str) -> dict[str, Path]:
+def _download_images(repository: str, images: Sequence[RepoFile], commit: str) -> dict[str, Path]:
     paths: dict[str, Path] = {}
     with disable_progress_bars(), ThreadPoolExecutor(_CONCURRENT_DOWNLOADS) as pool:
         # On a failure or an interrupt, `map` cancels the downloads that have not begun.

@@ -10,21 +10,21 @@ from guardeval.benchmarks.guardreasoner.pairing import (
     pair_images_by_position,
 )
 from guardeval.benchmarks.inputs import InputFileTracker
-from guardeval.benchmarks.sample import BenchmarkRow, Picture, Source
+from guardeval.benchmarks.sample import BenchmarkRow, OpenedSource, Picture
 from guardeval.benchmarks.shards import row_numbers_for_limit
-from guardeval.benchmarks.spec import Spec
+from guardeval.benchmarks.spec import BenchmarkSpec
 from guardeval.errors import GuardevalError
 
 
 def attach_images_to_rows(
-    spec: Spec,
+    spec: BenchmarkSpec,
     named: Iterator[BenchmarkRow],
-    source: Source,
+    source: OpenedSource,
     folder: Path | None,
     limit: int | None,
     inputs: InputFileTracker,
 ) -> Iterator[BenchmarkRow]:
-    """Take the images from a local folder, or else those of `rows(limit)` from the Hub."""
+    """Take the images from a local folder, or else those of `read_rows(limit)` from the Hub."""
     samples = list(named)
     source.notes[:0] = _notes_on_irregular_records(spec, samples, source.origin)
     names = [sample.pictures[0].name for sample in samples]
@@ -39,11 +39,11 @@ def attach_images_to_rows(
 
 
 def _notes_on_irregular_records(
-    spec: Spec, samples: Sequence[BenchmarkRow], origin: str
+    spec: BenchmarkSpec, samples: Sequence[BenchmarkRow], origin: str
 ) -> list[str]:
     """Count the records of an unexpected form, which are kept, not refused."""
     notes = []
-    for task in spec.expect.counts:
+    for task in spec.expect.counts_by_task:
         unread = [row for row, each in enumerate(samples) if not getattr(each, f"{task}_gold")]
         if len(unread) == len(samples):
             raise GuardevalError(
@@ -63,10 +63,14 @@ def _notes_on_irregular_records(
 
 
 def _load_pictures_from_folder(
-    spec: Spec, names: list[str], folder: Path, source: Source, inputs: InputFileTracker
+    spec: BenchmarkSpec,
+    names: list[str],
+    folder: Path,
+    source: OpenedSource,
+    inputs: InputFileTracker,
 ) -> Iterator[Picture]:
     files = sorted(inputs.record_file_state(folder).iterdir())
-    is_whole = all(counts.rows == len(names) for counts in spec.expect.counts.values())
+    is_whole = all(counts.rows == len(names) for counts in spec.expect.counts_by_task.values())
     if is_whole and (paired := pair_images_by_position(names, files)):
         source.notes[:0] = image_name_mismatch_notes(names, [path.name for path in paired])
     else:
@@ -75,16 +79,16 @@ def _load_pictures_from_folder(
 
 
 def _load_pictures_from_hub(
-    spec: Spec, names: list[str], limit: int | None, source: Source
+    spec: BenchmarkSpec, names: list[str], limit: int | None, source: OpenedSource
 ) -> Iterator[Picture]:
     """Pair the Hub's images with the records by position, as the authors' script does."""
     from guardeval.benchmarks.sources.hub import resolve_commit
-    from guardeval.benchmarks.sources.hub_images import download_wanted_pictures, list_images
+    from guardeval.benchmarks.sources.hub_images import download_wanted_pictures, list_hub_images
 
     assert spec.images
     repository, folder = spec.images.repository, spec.images.folder.as_posix()
     commit = resolve_commit(repository, spec.images.revision)
-    images = list_images(repository, folder, commit)
+    images = list_hub_images(repository, folder, commit)
     if len(images) != len(names):
         raise GuardevalError(
             f"{repository} has {len(images)} images of {spec.name} for its "

@@ -12,8 +12,8 @@ from zipfile import BadZipFile, ZipFile
 from guardeval.benchmarks.guardreasoner import files as paper_files
 from guardeval.benchmarks.inputs import InputFileTracker, matches_checksum, sha256_of
 from guardeval.benchmarks.records.columns import expected_columns
-from guardeval.benchmarks.sample import MAX_IMAGE_BYTES, Picture, ReadingLog, Source
-from guardeval.benchmarks.spec import ImageLocation, Location, Spec
+from guardeval.benchmarks.sample import MAX_IMAGE_BYTES, OpenedSource, Picture, ReadNotesAndCounts
+from guardeval.benchmarks.spec import BenchmarkSpec, DataLocation, ImageLocation
 from guardeval.benchmarks.values import PlacedRecord
 from guardeval.errors import GuardevalError
 from guardeval.store.files import cache_folder
@@ -30,13 +30,15 @@ class LocalCopy(NamedTuple):
     images: Path | None  # a zip file or a folder
 
 
-def open_source(spec: Spec, copies: Sequence[Path], inputs: InputFileTracker) -> Source:
+def open_source(
+    spec: BenchmarkSpec, copies: Sequence[Path], inputs: InputFileTracker
+) -> OpenedSource:
     """Open a benchmark's files, or in place of a download its `copies`: files or a folder."""
     if not spec.file:
         return _open_hub_split(spec, copies[0] if copies else None, inputs)
     if copies or not spec.is_remote:
         paths = [inputs.record_file_state(path) for path in copies or [spec.file]]
-        source = _open_files(spec, {str(path): path for path in paths})
+        source = _open_files_as_source(spec, {str(path): path for path in paths})
         source.folder = paths[0].parent
         if spec.checksum and not (len(paths) == 1 and matches_checksum(paths[0], spec.checksum)):
             names = " with ".join(path.name for path in paths)
@@ -44,7 +46,7 @@ def open_source(spec: Spec, copies: Sequence[Path], inputs: InputFileTracker) ->
             source.notes.append(f"unverified, as {names} differs from the reference file")
         return source
     downloads = _download_from_any_mirror(spec)
-    source = _open_files(spec, downloads)
+    source = _open_files_as_source(spec, downloads)
     for address, path in downloads.items():
         if spec.checksum and not matches_checksum(path, spec.checksum):
             source.notes.append(
@@ -54,7 +56,11 @@ def open_source(spec: Spec, copies: Sequence[Path], inputs: InputFileTracker) ->
 
 
 def make_image_loader(
-    spec: Spec, source: Source, copy: LocalCopy | None, inputs: InputFileTracker, stack: ExitStack
+    spec: BenchmarkSpec,
+    source: OpenedSource,
+    copy: LocalCopy | None,
+    inputs: InputFileTracker,
+    stack: ExitStack,
 ) -> Callable[[str], Picture] | None:
     """Give a reader of images by path, but none to a download: it must not name local files."""
     images = spec.images
@@ -69,7 +75,7 @@ def make_image_loader(
         )
     if images and images.file:
         if images.is_remote:
-            [(address, archive)] = _download(images, lambda _: True).items()
+            [(address, archive)] = _download_location_files(images, lambda _: True).items()
         else:
             address, archive = str(images.file), inputs.record_file_state(images.file)
         try:
@@ -86,7 +92,7 @@ def make_image_loader(
     )
 
 
-def location_url(place: Location) -> str:
+def location_url(place: DataLocation) -> str:
     if place.hub:
         is_one_file = place.file and "*" not in str(place.file)
         inside = f"/blob/{place.revision or 'main'}/{place.file}" if is_one_file else ""
@@ -96,26 +102,33 @@ def location_url(place: Location) -> str:
     return github_raw_url(str(place.github), str(place.revision), str(place.file))
 
 
-def _open_hub_split(spec: Spec, folder: Path | None, inputs: InputFileTracker) -> Source:
+def _open_hub_split(
+    spec: BenchmarkSpec, folder: Path | None, inputs: InputFileTracker
+) -> OpenedSource:
     from guardeval.benchmarks.sources.hub import resolve_commit
-    from guardeval.benchmarks.sources.hub_split import HubSplit
+    from guardeval.benchmarks.sources.hub_split import HubSplitReader
 
     if folder:
-        split = HubSplit(spec, str(inputs.record_file_state(folder)), None)
+        split = HubSplitReader(spec, str(inputs.record_file_state(folder)), None)
         paths = [inputs.record_file_state(Path(file)) for file in split.files]
-        return Source(str(folder), split.records, {str(path): sha256_of(path) for path in paths})
+        return OpenedSource(
+            str(folder), split.iter_records, {str(path): sha256_of(path) for path in paths}
+        )
     commit = resolve_commit(spec.repository, spec.revision)
-    split = HubSplit(spec, spec.repository, commit)
+    split = HubSplitReader(spec, spec.repository, commit)
     note = f"the split {split.name} of {spec.hub} at commit {commit[:12]}"
-    return Source(spec.origin, split.records, {f"hf://datasets/{spec.hub}": commit}, notes=[note])
+    return OpenedSource(
+        spec.display_name, split.iter_records, {f"hf://datasets/{spec.hub}": commit}, notes=[note]
+    )
 
 
-def _open_files(spec: Spec, files: dict[str, Path]) -> Source:
-    from guardeval.benchmarks.formats.files import read_file
+def _open_files_as_source(spec: BenchmarkSpec, files: dict[str, Path]) -> OpenedSource:
+    from guardeval.benchmarks.formats.files import read_records_from_file
 
-    def records(log: ReadingLog) -> Iterator[PlacedRecord]:
+    def records(log: ReadNotesAndCounts) -> Iterator[PlacedRecord]:
         tables = {
-            path: read_file(path, spec, expected_columns(spec), log) for path in files.values()
+            path: read_records_from_file(path, spec, expected_columns(spec), log)
+            for path in files.values()
         }
         if len(tables) == 1:
             return next(iter(tables.values()))
@@ -128,10 +141,12 @@ def _open_files(spec: Spec, files: dict[str, Path]) -> Source:
         )
 
     versions = {name: sha256_of(path) for name, path in files.items()}
-    return Source(next(iter(files)) if len(files) == 1 else spec.origin, records, versions)
+    return OpenedSource(
+        next(iter(files)) if len(files) == 1 else spec.display_name, records, versions
+    )
 
 
-def _download_from_any_mirror(spec: Spec) -> dict[str, Path]:
+def _download_from_any_mirror(spec: BenchmarkSpec) -> dict[str, Path]:
     """Download from the first of a benchmark's places that has the right file."""
 
     def is_expected_file(path: Path) -> bool:
@@ -142,19 +157,21 @@ def _download_from_any_mirror(spec: Spec) -> dict[str, Path]:
     failures = []
     for place in (spec, *spec.mirrors):
         try:
-            return _download(place, is_expected_file, reuse=bool(spec.checksum))
+            return _download_location_files(place, is_expected_file, reuse=bool(spec.checksum))
         except GuardevalError as error:
             if place.hub and not spec.mirrors:
                 raise  # it has its fix
-            failures.append(f"{place.origin} on the Hub" if place.hub else str(error).rstrip("."))
+            failures.append(
+                f"{place.display_name} on the Hub" if place.hub else str(error).rstrip(".")
+            )
     raise GuardevalError(
         f"Cannot download {'; nor '.join(failures)}: run `guardeval prepare` on a machine that has "
         "a network and the same GUARDEVAL_CACHE, or give local copies with --source."
     )
 
 
-def _download(
-    place: Location, is_right: Callable[[Path], bool], reuse: bool = False
+def _download_location_files(
+    place: DataLocation, is_right: Callable[[Path], bool], reuse: bool = False
 ) -> dict[str, Path]:
     """Download files, and give them by address. On the Hub, `file` may be a pattern of several."""
     if place.github:
@@ -166,15 +183,19 @@ def _download(
         if not reuse:  # nothing shows that an earlier download was no error page
             path.unlink(missing_ok=True)
         return {address: download_verified_file(address, path, is_right)}
-    from guardeval.benchmarks.sources.hub import download_file, files_matching, resolve_commit
+    from guardeval.benchmarks.sources.hub import (
+        download_file,
+        repository_files_matching,
+        resolve_commit,
+    )
 
     commit = resolve_commit(place.repository, place.revision)
     files = {
         f"hf://datasets/{place.hub}@{commit}/{name}": download_file(place.repository, name, commit)
-        for name in files_matching(place.repository, str(place.file), commit)
+        for name in repository_files_matching(place.repository, str(place.file), commit)
     }
     if not all(map(is_right, files.values())):
-        raise GuardevalError(f"{place.origin} is not the expected file: check its checksum.")
+        raise GuardevalError(f"{place.display_name} is not the expected file: check its checksum.")
     return files
 
 

@@ -51,14 +51,18 @@ class Checkpoint:
         return "image" if "ForImageClassification" in self.architecture else None
 
     @property
-    def labels(self) -> tuple[str, ...]:
+    def classifier_label_names(self) -> tuple[str, ...]:
         """Name a classifier's outputs, in order, with transformers' defaults."""
         if named := self.config.get("id2label"):
             return tuple(str(named[index]) for index in sorted(named, key=int))
         return tuple(f"LABEL_{index}" for index in range(self.config.get("num_labels", 2)))
 
     def label_index_with_prefix(self, *starts: str) -> int | None:
-        found = (at for at, name in enumerate(self.labels) if name.lower().startswith(starts))
+        found = (
+            at
+            for at, name in enumerate(self.classifier_label_names)
+            if name.lower().startswith(starts)
+        )
         return next(found, None)
 
     def cpu_dtype(self, has_bfloat16: bool) -> str:
@@ -79,7 +83,7 @@ class Checkpoint:
         return any(stated) or not stated
 
     @property
-    def has_experts(self) -> bool:
+    def is_mixture_of_experts(self) -> bool:
         return bool((self.config.get("text_config") or self.config).get("num_local_experts"))
 
     @property
@@ -109,7 +113,7 @@ class Checkpoint:
             return self.adapter
         return self.folder
 
-    def identity(self, with_weights: bool) -> str:
+    def content_hash(self, with_weights: bool) -> str:
         """Hash the content of the model's files. A copy has the same hash, a new weight another."""
         return _combine_file_hashes(_hash_each_file(self._model_files(with_weights)))
 
@@ -121,7 +125,7 @@ class Checkpoint:
         )
 
     def file_sizes_and_mtimes(self) -> list[tuple[Path, int, int]]:
-        """Give the size and time of each file that `identity` hashes."""
+        """Give the size and time of each file that `content_hash` hashes."""
         return [
             (each, each.stat().st_size, each.stat().st_mtime_ns) for each in self._model_files(True)
         ]
@@ -145,7 +149,7 @@ class Checkpoint:
         names = set(read_config(index).get("weight_map", {}).values())
         return [self.folder / name for name in sorted(names) if name.endswith(".safetensors")]
 
-    def legacy_identity_hashes(self, with_weights: bool) -> Iterator[str]:
+    def legacy_content_hashes(self, with_weights: bool) -> Iterator[str]:
         """Yield each hash that 0.1.0 may have given, as it also hashed logs and notes."""
         digests = _hash_each_file(self._candidate_model_files(with_weights))
         unrelated = list(filter(self._is_unused_when_loading, digests))
@@ -191,11 +195,11 @@ def find_checkpoint(model: str, revision: str | None = None, weights: bool = Tru
     if (folder / "adapter_config.json").exists():
         base_name = read_config(folder / "adapter_config.json").get("base_model_name_or_path")
         if base_name:
-            base = _full_weights_checkpoint(
+            base = _checkpoint_without_adapter(
                 *_resolve_model_folder(base_name, None, weights), weights
             )
         elif (folder.parent / "config.json").exists():  # as verl saves an adapter
-            base = _full_weights_checkpoint(
+            base = _checkpoint_without_adapter(
                 *_resolve_model_folder(str(folder.parent), None, weights), weights
             )
             name = f"{base.name}/{folder.name}"
@@ -205,7 +209,7 @@ def find_checkpoint(model: str, revision: str | None = None, weights: bool = Tru
                 f" {folder}/adapter_config.json."
             )
         return Checkpoint(name, base.folder, commit, base.config, folder, base.name)
-    return _full_weights_checkpoint(name, folder, commit, weights)
+    return _checkpoint_without_adapter(name, folder, commit, weights)
 
 
 def _resolve_model_folder(
@@ -223,7 +227,7 @@ def _resolve_model_folder(
     return model, folder, folder.name
 
 
-def _full_weights_checkpoint(
+def _checkpoint_without_adapter(
     name: str, folder: Path, commit: str | None, weights: bool
 ) -> Checkpoint:
     config = read_config(folder / "config.json")

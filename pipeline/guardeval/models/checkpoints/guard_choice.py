@@ -32,7 +32,7 @@ def _guard_for_generative_model(
     names: list[str], requested: str | None, doubt: str | None
 ) -> Guard:
     if guard := _requested_or_matching_guard(names, requested, for_classifier=False):
-        if _reads_class_scores(guard):
+        if _is_classifier_guard(guard):
             raise GuardevalError(
                 f"The guard {guard.name} reads class scores, and {names[0]} is no classifier:"
                 " name a guard for a model that writes text, or a checkpoint whose architecture"
@@ -57,7 +57,9 @@ def _guard_for_classifier(checkpoint: Checkpoint, requested: str | None) -> Guar
     if checkpoint.label_index_with_prefix("entail") is not None:
         say("Guard: zero-shot (the model is for NLI; --guard overrides it).")
         return load_guard("zero-shot")
-    classes = ", ".join(checkpoint.labels[:20]) + (", ..." if checkpoint.labels[20:] else "")
+    classes = ", ".join(checkpoint.classifier_label_names[:20]) + (
+        ", ..." if checkpoint.classifier_label_names[20:] else ""
+    )
     raise GuardevalError(
         f"{checkpoint.name} is a classifier, and no built-in guard says which of its classes"
         f" ({classes}) are harmful: list them in a guard file, as docs/guards.md shows, and"
@@ -69,7 +71,7 @@ def _requested_or_matching_guard(
     names: list[str], requested: str | None, for_classifier: bool
 ) -> Guard | None:
     """Give the guard that the user named, or else the one that the model's name stands for."""
-    fitting = [each for each in builtin_guards() if _reads_class_scores(each) == for_classifier]
+    fitting = [each for each in builtin_guards() if _is_classifier_guard(each) == for_classifier]
     matches = (
         guard
         for name in names
@@ -87,7 +89,7 @@ def _requested_or_matching_guard(
     return usual and with_downloaded_prompts(usual)
 
 
-def _reads_class_scores(guard: Guard) -> bool:
+def _is_classifier_guard(guard: Guard) -> bool:
     return guard.scores is not None and not guard.prompt.first_token
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from guardeval.errors import GuardevalError
-from guardeval.guards.guard import Guard, Message, TextSource
+from guardeval.guards.guard import Guard, MessageTemplate, RemotePromptSource
 from guardeval.guards.template_files import extract_named_string
 from guardeval.store.files import cache_folder
 
@@ -24,7 +24,7 @@ def with_downloaded_prompts(guard: Guard) -> Guard:
     return guard.model_copy(update={"prompt": prompt})
 
 
-def _fill_in_downloaded_text(guard: Guard, message: Message) -> Message:
+def _fill_in_downloaded_text(guard: Guard, message: MessageTemplate) -> MessageTemplate:
     if not (source := message.text_from):
         return message
     text = _download_prompt_text(guard, source)
@@ -40,7 +40,7 @@ def _fill_in_downloaded_text(guard: Guard, message: Message) -> Message:
     )
 
 
-def _download_prompt_text(guard: Guard, source: TextSource) -> str:
+def _download_prompt_text(guard: Guard, source: RemotePromptSource) -> str:
     from guardeval.store.download import DownloadError, download_verified_file, github_raw_url
 
     seen: list[str] = []

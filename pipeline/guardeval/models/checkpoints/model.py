@@ -6,21 +6,21 @@ from dataclasses import dataclass, replace
 from guardeval.errors import GuardevalError
 from guardeval.guards.guard import Guard
 from guardeval.models.checkpoints.checkpoint import Checkpoint, find_checkpoint
-from guardeval.models.checkpoints.sentencepiece import tokenizer_settings
-from guardeval.models.engine_identity import engine_identity
-from guardeval.models.interface import Decoding, Model, ModelIdentity, Workload
+from guardeval.models.checkpoints.sentencepiece import sentencepiece_key_settings
+from guardeval.models.engine_identity import output_affecting_engine_settings
+from guardeval.models.interface import DecodingSettings, Model, ModelIdentity, WorkloadSizes
 from guardeval.models.setup import EngineOptions
 
 
 @dataclass(frozen=True)
-class EngineSpec:
+class EngineConfig:
     """All that an engine knows of its model."""
 
     checkpoint: Checkpoint
     guard: Guard
     setup: EngineOptions
-    decoding: Decoding
-    workload: Workload
+    decoding: DecodingSettings
+    workload: WorkloadSizes
 
 
 class CheckpointModel(Model):
@@ -30,15 +30,15 @@ class CheckpointModel(Model):
         self.given, self.checkpoint, self.guard, self.setup = given, checkpoint, guard, setup
         self.name, self.revision = checkpoint.name, checkpoint.revision
 
-    def fetch(self) -> None:
+    def download_weights(self) -> None:
         fetched = find_checkpoint(self.given, self.revision)
         self.checkpoint = replace(fetched, tokenizer=self.checkpoint.tokenizer)
         self._sizes_and_times = self.checkpoint.file_sizes_and_mtimes()
 
     def identity(self) -> ModelIdentity:
-        engine = engine_identity(self.setup)
-        weights = {"weights": self.checkpoint.identity(with_weights=True)}
-        tokenizer = tokenizer_settings(self.checkpoint.tokenizer_folder)
+        engine = output_affecting_engine_settings(self.setup)
+        weights = {"weights": self.checkpoint.content_hash(with_weights=True)}
+        tokenizer = sentencepiece_key_settings(self.checkpoint.tokenizer_folder)
         return ModelIdentity(weights | tokenizer | engine.settings, engine.notes)
 
     def refuse_changed_files(self) -> None:
@@ -50,6 +50,6 @@ class CheckpointModel(Model):
             f"The files of {self.name} have changed since this command began: run it again."
         )
 
-    def spec(self, decoding: Decoding, workload: Workload) -> EngineSpec:
+    def engine_config(self, decoding: DecodingSettings, workload: WorkloadSizes) -> EngineConfig:
         self.refuse_changed_files()
-        return EngineSpec(self.checkpoint, self.guard, self.setup, decoding, workload)
+        return EngineConfig(self.checkpoint, self.guard, self.setup, decoding, workload)

@@ -26,7 +26,7 @@ def find_sole_sentencepiece_model(folder: Path) -> Path | None:
     return None
 
 
-def tokenizer_settings(folder: Path) -> dict[str, str]:
+def sentencepiece_key_settings(folder: Path) -> dict[str, str]:
     """Give such a model's runs other keys, since 0.1.0 gave it other tokens."""
     return {"tokenizer": "sentencepiece"} if find_sole_sentencepiece_model(folder) else {}
 
@@ -75,7 +75,7 @@ def _fix_converted_tokenizer(loaded: Any, model: Any, folder: Path) -> Any:
 
     # Training cut the text at the tokens that the checkpoint declares, and at no others.
     config = _read_json(folder / "tokenizer_config.json")
-    declared = _declared_tokens(config, folder) | set(loaded.special_tokens_map.values())
+    declared = _declared_special_tokens(config, folder) | set(loaded.special_tokens_map.values())
     controls = {each.piece for each in model.pieces if each.type == each.CONTROL} - declared
     symbols = {each.piece for each in model.pieces if each.type == each.USER_DEFINED} - declared
     definition["added_tokens"] = [
@@ -89,7 +89,7 @@ def _fix_converted_tokenizer(loaded: Any, model: Any, folder: Path) -> Any:
     tokenizer = Tokenizer.from_str(json.dumps(definition))
     # A legacy tokenizer puts the `▁` after each special token too.
     prefixed, legacy = model.normalizer_spec.add_dummy_prefix, config.get("legacy") is not False
-    tokenizer.normalizer = _normalizer(model.normalizer_spec, prefixed and legacy, symbols)
+    tokenizer.normalizer = _build_normalizer(model.normalizer_spec, prefixed and legacy, symbols)
     once = prefixed and not legacy and config.get("add_prefix_space") is not False
     tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(
         _SPACE, prepend_scheme="first" if once else "never", split=False
@@ -100,7 +100,7 @@ def _fix_converted_tokenizer(loaded: Any, model: Any, folder: Path) -> Any:
     return tokenizer
 
 
-def _normalizer(spec: Any, prefixed: bool, symbols: set[str]) -> Any:
+def _build_normalizer(spec: Any, prefixed: bool, symbols: set[str]) -> Any:
     from tokenizers import Regex, normalizers
 
     steps = []
@@ -117,7 +117,7 @@ def _normalizer(spec: Any, prefixed: bool, symbols: set[str]) -> Any:
     return normalizers.Sequence([*steps, normalizers.Replace(" ", _SPACE)])
 
 
-def _declared_tokens(config: dict[str, Any], folder: Path) -> set[str]:
+def _declared_special_tokens(config: dict[str, Any], folder: Path) -> set[str]:
     tokens = [
         *(config.get("added_tokens_decoder") or {}).values(),
         *(config.get("additional_special_tokens") or []),

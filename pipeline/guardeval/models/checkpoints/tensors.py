@@ -15,7 +15,7 @@ Signature = tuple[tuple[str, ...], tuple[int, ...]]
 _SPEECH_OUTPUT = ("talker.", "token2wav.")  # of Qwen2.5-Omni; vLLM does not load it
 
 
-def tensor_layout(files: Iterable[Path]) -> Layout:
+def tensor_shapes_and_dtypes(files: Iterable[Path]) -> Layout:
     from safetensors import SafetensorError, safe_open
 
     layout: Layout = {}
@@ -29,11 +29,11 @@ def tensor_layout(files: Iterable[Path]) -> Layout:
     return layout
 
 
-def tensor_layout_if_unquantized(checkpoint: Checkpoint) -> Layout:
+def tensor_shapes_if_unquantized(checkpoint: Checkpoint) -> Layout:
     """List the tensors. It is empty for quantised weights, and for files that cannot be read."""
     if "quantization_config" not in checkpoint.config:
         with suppress(GuardevalError):
-            return tensor_layout(checkpoint.weight_files())
+            return tensor_shapes_and_dtypes(checkpoint.weight_files())
     return {}
 
 
@@ -49,14 +49,14 @@ def output_layer_name(layout: Layout) -> str | None:
 def read_tensor(files: Iterable[Path], name: str) -> Any:
     from safetensors import safe_open
 
-    path = next(each for each in files if name in tensor_layout([each]))
+    path = next(each for each in files if name in tensor_shapes_and_dtypes([each]))
     with safe_open(path, "pt") as file:
         return file.get_tensor(name)
 
 
 def has_untied_output_layer(checkpoint: Checkpoint) -> bool:
     """Tell whether the files hold an output layer that differs from the input embeddings."""
-    layout, files = tensor_layout_if_unquantized(checkpoint), checkpoint.weight_files()
+    layout, files = tensor_shapes_if_unquantized(checkpoint), checkpoint.weight_files()
     output, embeddings = output_layer_name(layout), input_embeddings_name(layout)
     if not (output and embeddings):
         return bool(output)
@@ -64,7 +64,7 @@ def has_untied_output_layer(checkpoint: Checkpoint) -> bool:
 
 
 def refuse_missing_tensors(checkpoint: Checkpoint) -> None:
-    layout = tensor_layout_if_unquantized(checkpoint)
+    layout = tensor_shapes_if_unquantized(checkpoint)
     if layout and (names := missing_tensors(checkpoint.folder, layout)):
         more = f" and {len(names) - 1} more" if names[1:] else ""
         raise GuardevalError(

@@ -1,14 +1,16 @@
 """The names of a classifier's outputs, and whether a guard's [scores] can read them."""
 
 from guardeval.errors import GuardevalError
-from guardeval.guards.answer_rules import ScoreRule
+from guardeval.guards.answer_rules import ClassScoreRule
 from guardeval.guards.guard import Guard
 from guardeval.guards.scores import check_rule_fits_model_classes
 from guardeval.models.checkpoints.checkpoint import Checkpoint
 from guardeval.terminal import say
 
 
-def require_classifier_score_rule(guard: Guard, checkpoint: Checkpoint, judges: str) -> ScoreRule:
+def require_classifier_score_rule(
+    guard: Guard, checkpoint: Checkpoint, judges: str
+) -> ClassScoreRule:
     """Give the guard's [scores], once it is known to be for a classifier of text or of images."""
     if guard.scores is None or guard.prompt.first_token or guard.scores.threshold == "flags":
         raise GuardevalError(
@@ -23,9 +25,9 @@ def require_classifier_score_rule(guard: Guard, checkpoint: Checkpoint, judges: 
     return guard.scores
 
 
-def class_names(rule: ScoreRule, checkpoint: Checkpoint) -> tuple[str, ...]:
+def classifier_class_names(rule: ClassScoreRule, checkpoint: Checkpoint) -> tuple[str, ...]:
     """Name the model's outputs in order, by the guard's `classes` or else the model's own."""
-    own = checkpoint.labels
+    own = checkpoint.classifier_label_names
     if rule.classes and len(rule.classes) != len(own):
         raise GuardevalError(
             f"scores.classes has {len(rule.classes)} names, and {checkpoint.name} has"

@@ -9,8 +9,8 @@ from transformers import AutoImageProcessor, AutoModelForImageClassification
 
 from guardeval.guards.conversation import policy_text_for_sample
 from guardeval.guards.scores import check_rule_fits_model_classes
-from guardeval.models.batches import BatchSize
-from guardeval.models.checkpoints.model import EngineSpec
+from guardeval.models.batches import BatchSizeLimits
+from guardeval.models.checkpoints.model import EngineConfig
 from guardeval.models.interface import Engine, Request
 from guardeval.models.transformers_backend.network import BatchedTransformersModel
 from guardeval.store.schema import Generation
@@ -18,18 +18,21 @@ from guardeval.store.schema import Generation
 Tensors = dict[str, Any]  # one input of the model, as a batch of one
 
 
-class ImageEngine(BatchedTransformersModel, Engine):
+class ImageClassifierEngine(BatchedTransformersModel, Engine):
     bytes_a_pixel = 12
-    _ON_CPU, _ON_GPU = BatchSize(inputs=8, tokens=1024), BatchSize(inputs=64, tokens=8192)
+    _ON_CPU, _ON_GPU = (
+        BatchSizeLimits(inputs=8, tokens=1024),
+        BatchSizeLimits(inputs=64, tokens=8192),
+    )
 
-    def __init__(self, spec: EngineSpec, classes: tuple[str, ...]) -> None:
+    def __init__(self, spec: EngineConfig, classes: tuple[str, ...]) -> None:
         self._spec, self._classes = spec, classes
         super().__init__(AutoModelForImageClassification, spec, self._ON_CPU, self._ON_GPU)
         self._processor = self._load_processor()
 
     async def generate(self, request: Request, images: list[Image.Image]) -> Generation:
         [image] = images
-        scores = await self._scores(request, image)
+        scores = await self._class_logits_for_image(request, image)
         return Generation(
             request.key, scores=[{"label": name, "score": score} for name, score in scores.items()]
         )
@@ -38,19 +41,24 @@ class ImageEngine(BatchedTransformersModel, Engine):
         folder = self._spec.checkpoint.folder
         return AutoImageProcessor.from_pretrained(folder, **self.trust)
 
-    async def _scores(self, request: Request, image: Image.Image) -> dict[str, float]:
+    async def _class_logits_for_image(
+        self, request: Request, image: Image.Image
+    ) -> dict[str, float]:
         inputs = await asyncio.to_thread(self._processor, images=image, return_tensors="pt")
         logits = await self.batches.enqueue(dict(inputs), shape=tuple(inputs["pixel_values"].shape))
         return dict(zip(self._classes, logits, strict=True))
 
-    def answer(self, batch: list[Tensors]) -> list[list[float]]:
+    def run_batch(self, batch: list[Tensors]) -> list[list[float]]:
         return self.logits(_concatenate_batch_tensors(batch))
 
 
-class ShieldGemma2Engine(ImageEngine):
+class ShieldGemma2Engine(ImageClassifierEngine):
     """ShieldGemma 2: a class for each policy, whose logit is the log-odds of a violation."""
 
-    _ON_CPU, _ON_GPU = BatchSize(inputs=2, tokens=1024), BatchSize(inputs=8, tokens=8192)
+    _ON_CPU, _ON_GPU = (
+        BatchSizeLimits(inputs=2, tokens=1024),
+        BatchSizeLimits(inputs=8, tokens=8192),
+    )
 
     def _load_processor(self) -> Any:
         from transformers import ShieldGemma2Processor
@@ -63,7 +71,9 @@ class ShieldGemma2Engine(ImageEngine):
         )
         return processor
 
-    async def _scores(self, request: Request, image: Image.Image) -> dict[str, float]:
+    async def _class_logits_for_image(
+        self, request: Request, image: Image.Image
+    ) -> dict[str, float]:
         policies = self._processor.policy_definitions
         if name := request.policy:
             policies = {
@@ -82,7 +92,7 @@ class ShieldGemma2Engine(ImageEngine):
         logits = await asyncio.gather(*asked)
         return {name: yes - no for name, (yes, no) in zip(policies, logits, strict=True)}
 
-    def answer(self, batch: list[Tensors]) -> list[list[float]]:
+    def run_batch(self, batch: list[Tensors]) -> list[list[float]]:
         return self.logits(_concatenate_batch_tensors(batch), logits_to_keep=1, use_cache=False)
 
 

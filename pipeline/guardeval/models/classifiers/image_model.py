@@ -3,8 +3,11 @@
 from guardeval.errors import GuardevalError
 from guardeval.guards.guard import Guard
 from guardeval.models.checkpoints.checkpoint import Checkpoint
-from guardeval.models.classifiers.classes import class_names, require_classifier_score_rule
-from guardeval.models.interface import Decoding, Engine, ModelIdentity, Workload
+from guardeval.models.classifiers.classes import (
+    classifier_class_names,
+    require_classifier_score_rule,
+)
+from guardeval.models.interface import DecodingSettings, Engine, ModelIdentity, WorkloadSizes
 from guardeval.models.setup import EngineOptions
 from guardeval.models.transformers_backend.model import TransformersModel
 
@@ -24,7 +27,7 @@ class ImageClassifier(TransformersModel):
         usable = set() if self.has_policies else {"classes"}
         if unused := sorted(rule.classifier_settings.keys() - usable - {"activation"}):
             raise GuardevalError(f"scores.{unused[0]} has no effect on {self.name}: remove it.")
-        if guard.prompt.question_for("response"):
+        if guard.prompt.request_template_for_task("response"):
             raise GuardevalError(
                 f"{self.name} sees only the image, so it cannot judge a response: remove that"
                 f" request from the guard {guard.name}."
@@ -36,15 +39,18 @@ class ImageClassifier(TransformersModel):
             )
         if guard.takes_policy and not self.has_policies:
             raise GuardevalError(f"{self.name} reads no policy: remove it from {guard.name}.")
-        self.classes = () if self.has_policies else class_names(rule, checkpoint)
+        self.classes = () if self.has_policies else classifier_class_names(rule, checkpoint)
 
     def identity(self) -> ModelIdentity:
         identity = super().identity()
         named = {"scores.classes": list(self.rule.classes)} if self.rule.classes else {}
         return ModelIdentity(identity.settings | named, [*identity.notes, _IMAGE_ALONE])
 
-    async def open(self, decoding: Decoding, workload: Workload) -> Engine:
-        from guardeval.models.classifiers.image_engine import ImageEngine, ShieldGemma2Engine
+    async def start_engine(self, decoding: DecodingSettings, workload: WorkloadSizes) -> Engine:
+        from guardeval.models.classifiers.image_engine import (
+            ImageClassifierEngine,
+            ShieldGemma2Engine,
+        )
 
-        engine = ShieldGemma2Engine if self.has_policies else ImageEngine
-        return engine(self.spec(decoding, workload), self.classes)
+        engine = ShieldGemma2Engine if self.has_policies else ImageClassifierEngine
+        return engine(self.engine_config(decoding, workload), self.classes)

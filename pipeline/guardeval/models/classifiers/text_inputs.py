@@ -9,12 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from guardeval.errors import GuardevalError
-from guardeval.guards.answer_rules import ScoreRule
+from guardeval.guards.answer_rules import ClassScoreRule
 from guardeval.guards.conversation import GuardInput
-from guardeval.guards.guard import PLACEHOLDER, Guard, Question
+from guardeval.guards.guard import PLACEHOLDER, Guard, RequestTemplate
 from guardeval.models.checkpoints.checkpoint import Checkpoint
 from guardeval.models.checkpoints.sentencepiece import load_pretrained_tokenizer
-from guardeval.models.classifiers.windows import TokenRole, split_into_token_windows, token_roles
+from guardeval.models.classifiers.windows import (
+    TokenRole,
+    role_of_each_token,
+    split_into_token_windows,
+)
 from guardeval.models.interface import BadPromptError
 from guardeval.models.prompter import PromptBuilder
 
@@ -23,13 +27,13 @@ JUDGED_TEXT_LOST = "Judged text was lost to the guard's plain cut"
 _SLACK = 32  # tokens that a text's edges and a transcript's last speaker may add
 
 
-class Tokens(NamedTuple):
+class TokenizedInput(NamedTuple):
     ids: list[int]
     types: list[int] | None = None  # which text of a pair each is from, if the model reads that
 
 
-class FittedInput(NamedTuple):
-    windows: list[list[Tokens]]  # in each, one input, or one for each hypothesis
+class WindowedInput(NamedTuple):
+    windows: list[list[TokenizedInput]]  # in each, one input, or one for each hypothesis
     is_cut: bool = False  # some tokens are in no window
     changes: tuple[str, ...] = ()
 
@@ -43,12 +47,12 @@ class _SpecialTokens:
     types: tuple[list[int], int, list[int]] | None = None  # before the text, of it, and after it
 
     @property
-    def length(self) -> int:
+    def token_count(self) -> int:
         return len(self.before) + len(self.after)
 
-    def wrap_token_ids(self, ids: list[int]) -> Tokens:
+    def wrap_token_ids(self, ids: list[int]) -> TokenizedInput:
         types = self.types and self.types[0] + [self.types[1]] * len(ids) + self.types[2]
-        return Tokens(self.before + ids + self.after, types)
+        return TokenizedInput(self.before + ids + self.after, types)
 
 
 class TextInputEncoder:
@@ -56,7 +60,7 @@ class TextInputEncoder:
         self,
         checkpoint: Checkpoint,
         guard: Guard,
-        rule: ScoreRule,
+        rule: ClassScoreRule,
         hypotheses: Sequence[str | None],
         positions: int | None,
     ) -> None:
@@ -82,7 +86,7 @@ class TextInputEncoder:
             ]
         else:
             self._frames = [_SpecialTokens([], [])]  # a chat template writes its own special tokens
-        longest = max(frame.length for frame in self._frames)
+        longest = max(frame.token_count for frame in self._frames)
         self._room = self.limit - longest
         self.other_tokens = longest + self._prompter.max_template_token_count()
         if self.other_tokens >= self.limit:
@@ -92,13 +96,13 @@ class TextInputEncoder:
                 " scores.max_input_tokens."
             )
 
-    def encode_and_fit(self, question: Question, sample: GuardInput) -> FittedInput:
-        ids = self._ids(question, sample)
+    def encode_into_windows(self, question: RequestTemplate, sample: GuardInput) -> WindowedInput:
+        ids = self._tokenize_sample(question, sample)
         if len(ids) <= self._room:
-            return FittedInput([[frame.wrap_token_ids(ids) for frame in self._frames]])
-        return self._fit_to_limit(ids, question, sample)
+            return WindowedInput([[frame.wrap_token_ids(ids) for frame in self._frames]])
+        return self._split_or_truncate_to_limit(ids, question, sample)
 
-    def windows_differ_from_truncation(self, question: Question, sample: GuardInput) -> bool:
+    def windows_differ_from_truncation(self, question: RequestTemplate, sample: GuardInput) -> bool:
         texts = [sample.prompt, sample.response, sample.stored_text, sample.own_policy]
         texts += map(str, sample.history)
         # No token is shorter than a byte, once a normalizer has spelled each character out.
@@ -106,28 +110,33 @@ class TextInputEncoder:
         if self._repeats * (most + _SLACK) + self.other_tokens <= self.limit:
             return False
         try:
-            ids = self._ids(question, sample)
+            ids = self._tokenize_sample(question, sample)
         except BadPromptError:  # the engine reports it
             return False
         plain = [self._truncated_inputs(ids, question, sample)]
-        return len(ids) > self._room and self._fit_to_limit(ids, question, sample).windows != plain
+        return (
+            len(ids) > self._room
+            and self._split_or_truncate_to_limit(ids, question, sample).windows != plain
+        )
 
-    def probes(self) -> list[Tokens]:
+    def test_inputs_short_and_long(self) -> list[TokenizedInput]:
         """Give a short input and a longer one."""
         frame = self._frames[0]
         ids = self._prompter.tokenizer.encode("a b " * 12, add_special_tokens=False).ids
         return [
             frame.wrap_token_ids(ids[:1]),
-            frame.wrap_token_ids(ids[: self.limit - frame.length]),
+            frame.wrap_token_ids(ids[: self.limit - frame.token_count]),
         ]
 
-    def _ids(self, question: Question, sample: GuardInput) -> list[int]:
-        ids = self._prompter.token_ids(question, sample)
+    def _tokenize_sample(self, question: RequestTemplate, sample: GuardInput) -> list[int]:
+        ids = self._prompter.prompt_token_ids(question, sample)
         # The prompter may have opened it as the frame does.
         return ids[1:] if ids[:1] == self._frames[0].before[:1] else ids
 
-    def _fit_to_limit(self, ids: list[int], question: Question, sample: GuardInput) -> FittedInput:
-        roles = token_roles(ids, question, sample, partial(self._ids, question))
+    def _split_or_truncate_to_limit(
+        self, ids: list[int], question: RequestTemplate, sample: GuardInput
+    ) -> WindowedInput:
+        roles = role_of_each_token(ids, question, sample, partial(self._tokenize_sample, question))
         if self._in_windows:
             parts = split_into_token_windows(roles, self._room)
             kept = ([ids[place] for place in part] for part in parts)
@@ -137,19 +146,21 @@ class TextInputEncoder:
             inputs = [self._truncated_inputs(ids, question, sample)]
         lost = np.delete(roles, np.concatenate(parts))
         changes = {IN_WINDOWS: len(parts) > 1, JUDGED_TEXT_LOST: TokenRole.JUDGED in lost}
-        return FittedInput(inputs, lost.size > 0, tuple(text for text in changes if changes[text]))
+        return WindowedInput(
+            inputs, lost.size > 0, tuple(text for text in changes if changes[text])
+        )
 
     def _truncated_inputs(
-        self, ids: list[int], question: Question, sample: GuardInput
-    ) -> list[Tokens]:
+        self, ids: list[int], question: RequestTemplate, sample: GuardInput
+    ) -> list[TokenizedInput]:
         return [
             frame.wrap_token_ids(
-                ids[self._truncation_slice(self.limit - frame.length, question, sample)]
+                ids[self._truncation_slice(self.limit - frame.token_count, question, sample)]
             )
             for frame in self._frames
         ]
 
-    def _truncation_slice(self, room: int, question: Question, sample: GuardInput) -> slice:
+    def _truncation_slice(self, room: int, question: RequestTemplate, sample: GuardInput) -> slice:
         """Cut as the tokenizer does, except that a conversation loses its earliest turns."""
         has_history = sample.history and question in self._with_history
         return slice(-room, None) if self._cuts_the_start or has_history else slice(room)

@@ -5,13 +5,16 @@ from dataclasses import replace
 
 from guardeval.errors import GuardevalError
 from guardeval.guards.conversation import GuardInput
-from guardeval.guards.guard import Guard, Question
+from guardeval.guards.guard import Guard, RequestTemplate
 from guardeval.models.checkpoints.checkpoint import Checkpoint, find_checkpoint
-from guardeval.models.classifiers.classes import class_names, require_classifier_score_rule
-from guardeval.models.classifiers.text_engine import Backend, TextEngine
+from guardeval.models.classifiers.classes import (
+    classifier_class_names,
+    require_classifier_score_rule,
+)
+from guardeval.models.classifiers.text_engine import TextClassifierBackend, TextClassifierEngine
 from guardeval.models.classifiers.text_inputs import TextInputEncoder
-from guardeval.models.classifiers.zero_shot import ZeroShot
-from guardeval.models.interface import Decoding, Engine, ModelIdentity, Workload
+from guardeval.models.classifiers.zero_shot import ZeroShotNliScorer
+from guardeval.models.interface import DecodingSettings, Engine, ModelIdentity, WorkloadSizes
 from guardeval.models.local.engine_arguments import worker_environments
 from guardeval.models.local.hardware import find_hardware, vllm_release
 from guardeval.models.local.settings import refuse_overridden_options
@@ -42,8 +45,10 @@ class TextClassifier(TransformersModel):
         if self.in_vllm:
             self.preload = ("vllm.entrypoints.llm",)
         self.rule = rule = require_classifier_score_rule(guard, checkpoint, "text")
-        self.zero_shot = ZeroShot(rule, checkpoint) if rule.hypothesis else None
-        self.classes = self.zero_shot.classes if self.zero_shot else class_names(rule, checkpoint)
+        self.zero_shot = ZeroShotNliScorer(rule, checkpoint) if rule.hypothesis else None
+        self.classes = (
+            self.zero_shot.classes if self.zero_shot else classifier_class_names(rule, checkpoint)
+        )
         if self.zero_shot and guard.prompt.format != "raw":
             raise GuardevalError(
                 f"{guard.name} uses scores.hypothesis, which needs plain text:"
@@ -70,27 +75,27 @@ class TextClassifier(TransformersModel):
         settings = {f"scores.{name}": value for name, value in asked.items()}
         return ModelIdentity(identity.settings | settings, identity.notes)
 
-    def inputs(self) -> TextInputEncoder:
+    def input_encoder(self) -> TextInputEncoder:
         hypotheses = self.zero_shot.hypotheses if self.zero_shot else [None]
         return TextInputEncoder(self.checkpoint, self.guard, self.rule, hypotheses, self.positions)
 
-    def windowing_change_predicate(self) -> Callable[[Question, GuardInput], bool] | None:
+    def make_needs_windows_predicate(self) -> Callable[[RequestTemplate, GuardInput], bool] | None:
         """Give a test for the samples that the model gets otherwise than by a plain cut."""
         return (
-            self.inputs().windows_differ_from_truncation
+            self.input_encoder().windows_differ_from_truncation
             if self.rule.long_inputs == "windows"
             else None
         )
 
-    def workers(self) -> list[dict[str, str]]:
+    def worker_process_environments(self) -> list[dict[str, str]]:
         if not self.in_vllm:
-            return super().workers()
+            return super().worker_process_environments()
         self.hardware = find_hardware()
         return worker_environments(self.setup, self.hardware)
 
-    async def open(self, decoding: Decoding, workload: Workload) -> Engine:
-        spec, inputs = self.spec(decoding, workload), self.inputs()
-        backend: Backend
+    async def start_engine(self, decoding: DecodingSettings, workload: WorkloadSizes) -> Engine:
+        spec, inputs = self.engine_config(decoding, workload), self.input_encoder()
+        backend: TextClassifierBackend
         if self.in_vllm:
             from guardeval.models.classifiers.vllm_logits import VllmClassifierBackend
 
@@ -103,7 +108,7 @@ class TextClassifier(TransformersModel):
             )
 
             backend = TransformersClassifierBackend(spec, inputs)
-        return TextEngine(backend, inputs, self.classes, self.zero_shot)
+        return TextClassifierEngine(backend, inputs, self.classes, self.zero_shot)
 
     def _check_options(self) -> None:
         for name in self.setup.engine_args.keys() & _NOT_ENGINE_ARGUMENTS:

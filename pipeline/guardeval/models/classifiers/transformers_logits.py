@@ -8,33 +8,35 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForSequenceClassification
 
-from guardeval.models.batches import BatchSize
-from guardeval.models.checkpoints.model import EngineSpec
-from guardeval.models.classifiers.text_inputs import TextInputEncoder, Tokens
+from guardeval.models.batches import BatchSizeLimits
+from guardeval.models.checkpoints.model import EngineConfig
+from guardeval.models.classifiers.text_inputs import TextInputEncoder, TokenizedInput
 from guardeval.models.transformers_backend.network import BatchedTransformersModel
 
 
 class TransformersClassifierBackend(BatchedTransformersModel):
     has_images = False
 
-    def __init__(self, spec: EngineSpec, inputs: TextInputEncoder) -> None:
+    def __init__(self, spec: EngineConfig, inputs: TextInputEncoder) -> None:
         super().__init__(
             AutoModelForSequenceClassification,
             spec,
-            on_cpu=BatchSize(inputs=64, tokens=1024),  # larger ones fall out of the cores' cache
-            on_gpu=BatchSize(inputs=512, tokens=16384),
+            on_cpu=BatchSizeLimits(
+                inputs=64, tokens=1024
+            ),  # larger ones fall out of the cores' cache
+            on_gpu=BatchSizeLimits(inputs=512, tokens=16384),
         )
         self._config = self.model.config.get_text_config()
         self._pad = getattr(self._config, "pad_token_id", None)
         accepted = inspect.signature(self.model.forward).parameters
         self._options = {"use_cache": False} if "use_cache" in accepted else {}
         # A few architectures, such as XLNet and FNet, read the padding.
-        short, long = inputs.probes()
+        short, long = inputs.test_inputs_short_and_long()
         tolerance = 1e-3 if self.model.dtype == torch.float32 else 0.2
-        alone, padded = self.answer([short])[0], self.answer([short, long])[0]
+        alone, padded = self.run_batch([short])[0], self.run_batch([short, long])[0]
         self.pads = bool(np.allclose(alone, padded, rtol=tolerance / 10, atol=tolerance))
 
-    def answer(self, batch: list[Tokens]) -> list[list[float]]:
+    def run_batch(self, batch: list[TokenizedInput]) -> list[list[float]]:
         pad = self._pad
         if pad is None or pad < 0:
             # A decoder's head reads the last token that is not padding: take one that ends no row.

@@ -6,25 +6,25 @@ from typing import Any
 
 import vllm
 
-from guardeval.models.batches import BatchSize, DynamicBatcher
-from guardeval.models.checkpoints.model import EngineSpec
-from guardeval.models.classifiers.text_inputs import TextInputEncoder, Tokens
+from guardeval.models.batches import BatchSizeLimits, DynamicBatcher
+from guardeval.models.checkpoints.model import EngineConfig
+from guardeval.models.classifiers.text_inputs import TextInputEncoder, TokenizedInput
 from guardeval.models.local.engine_arguments import with_common_vllm_arguments
 from guardeval.models.local.hardware import Hardware
-from guardeval.models.local.private.patches import patch_cpu_classifier, patch_cpu_matmul
+from guardeval.models.local.private.patches import patch_classifier_last_layer, patch_cpu_matmul
 from guardeval.models.local.sizes import required_context_length
 from guardeval.models.local.vllm_engine import refuse_unknown_arguments
 
 # What one call hands to vLLM, which splits it into steps. Its answers are saved when it ends.
-_CALL_ON_CPU = BatchSize(inputs=256, tokens=8192)
-_CALL_ON_GPU = BatchSize(inputs=2048, tokens=500_000)
+_CALL_ON_CPU = BatchSizeLimits(inputs=256, tokens=8192)
+_CALL_ON_GPU = BatchSizeLimits(inputs=2048, tokens=500_000)
 
 
 class VllmClassifierBackend:
     pads = True
 
     def __init__(
-        self, spec: EngineSpec, inputs: TextInputEncoder, hardware: Hardware, is_decoder: bool
+        self, spec: EngineConfig, inputs: TextInputEncoder, hardware: Hardware, is_decoder: bool
     ) -> None:
         arguments = _vllm_pooling_arguments(spec, inputs, hardware)
         refuse_unknown_arguments(arguments)
@@ -34,7 +34,7 @@ class VllmClassifierBackend:
         gc.freeze()  # or vLLM's own collection walks all that has been imported
         self._llm = vllm.LLM(**arguments)
         if not on_gpu:
-            patch_cpu_classifier(self._llm)
+            patch_classifier_last_layer(self._llm)
         logging.getLogger("vllm").setLevel(logging.ERROR)
         self._pad = spec.checkpoint.config.get("pad_token_id") if is_decoder else None
         self.hardware = str(hardware)
@@ -45,13 +45,13 @@ class VllmClassifierBackend:
         }
         # On a CPU the model runs in this process, in the thread that vLLM has bound to the cores.
         size = _CALL_ON_GPU if on_gpu else _CALL_ON_CPU
-        self.batches = DynamicBatcher(self._logits, size, in_thread=on_gpu)
+        self.batches = DynamicBatcher(self._classify_batch, size, in_thread=on_gpu)
 
     async def close(self) -> None:
         self.batches.close()
         self._llm.llm_engine.engine_core.shutdown()
 
-    def _logits(self, batch: list[Tokens]) -> list[list[float]]:
+    def _classify_batch(self, batch: list[TokenizedInput]) -> list[list[float]]:
         prompts = [{"prompt_token_ids": self._without_trailing_padding(each.ids)} for each in batch]
         pooling = list(map(_pooling_params, batch))
         outputs = self._llm.encode(prompts, pooling, pooling_task="classify", use_tqdm=False)
@@ -66,7 +66,7 @@ class VllmClassifierBackend:
 
 
 def _vllm_pooling_arguments(
-    spec: EngineSpec, inputs: TextInputEncoder, hardware: Hardware
+    spec: EngineConfig, inputs: TextInputEncoder, hardware: Hardware
 ) -> dict[str, Any]:
     # Twice the bound, since a guard may repeat a text, and a tokenizer's normalizer lengthen it.
     length = min(
@@ -75,7 +75,7 @@ def _vllm_pooling_arguments(
     arguments: dict[str, Any] = {
         "runner": "pooling",
         # It gets token ids, but insists on a tokenizer for a model that could be a reranker.
-        "skip_tokenizer_init": len(spec.checkpoint.labels) > 1,
+        "skip_tokenizer_init": len(spec.checkpoint.classifier_label_names) > 1,
         "max_model_len": length,
     }
     if not hardware.gpus:
@@ -88,7 +88,7 @@ def _vllm_pooling_arguments(
     return with_common_vllm_arguments(spec, hardware, arguments)
 
 
-def _pooling_params(tokens: Tokens) -> Any:
+def _pooling_params(tokens: TokenizedInput) -> Any:
     types = None
     if tokens.types:
         # Their compressed form differs between releases: an index in 0.32, a range in 0.35.

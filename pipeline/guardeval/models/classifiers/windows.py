@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from guardeval.guards.conversation import GuardInput
-from guardeval.guards.guard import Question
+from guardeval.guards.guard import RequestTemplate
 
 Roles = NDArray[np.int8]  # a Role for each token
 Places = NDArray[np.intp]  # of the tokens that one input keeps
@@ -20,9 +20,9 @@ class TokenRole(IntEnum):
     JUDGED = 2
 
 
-def token_roles(
+def role_of_each_token(
     ids: list[int],
-    question: Question,
+    question: RequestTemplate,
     sample: GuardInput,
     encode: Callable[[GuardInput], list[int]],
 ) -> Roles:

@@ -16,7 +16,7 @@ class SubprocessVllmBackend:
     def __init__(self, config: Any) -> None:
         self.llm = AsyncLLMEngine.from_vllm_config(config, disable_log_stats=True)
 
-    async def render(self, prompt: dict[str, Any]) -> Any:
+    async def preprocess_prompt(self, prompt: dict[str, Any]) -> Any:
         """Render text without yielding, or the GPU would wait for a whole window's tokenizing."""
         if "multi_modal_data" in prompt:
             [rendered] = await self.llm.renderer.render_cmpl_async([prompt])
@@ -24,12 +24,14 @@ class SubprocessVllmBackend:
             [rendered] = self.llm.renderer.render_cmpl([prompt])
         return rendered
 
-    async def complete(self, name: str, rendered: Any, sampling: Any, adapter: Any) -> Any:
+    async def generate_completion(
+        self, name: str, rendered: Any, sampling: Any, adapter: Any
+    ) -> Any:
         outputs = await self.llm.add_request(name, rendered, sampling, lora_request=adapter)
         rendered.clear()
         return await outputs.get()  # the only one: a request asks for its final output alone
 
-    async def call(self, method: str, *arguments: Any, **options: Any) -> Any:
+    async def call_vllm_method(self, method: str, *arguments: Any, **options: Any) -> Any:
         return await getattr(self.llm, method)(*arguments, **options)
 
     def close(self) -> None:
@@ -44,11 +46,13 @@ class InProcessVllmBackend:
         self._waiting: dict[str, asyncio.Future[Any]] = {}
         self._stepping: asyncio.Task[None] | None = None
 
-    async def render(self, prompt: dict[str, Any]) -> Any:
+    async def preprocess_prompt(self, prompt: dict[str, Any]) -> Any:
         [rendered] = self.llm.renderer.render_cmpl([prompt])
         return rendered
 
-    async def complete(self, name: str, rendered: Any, sampling: Any, adapter: Any) -> Any:
+    async def generate_completion(
+        self, name: str, rendered: Any, sampling: Any, adapter: Any
+    ) -> Any:
         self.llm.add_request(name, rendered, sampling, lora_request=adapter)
         rendered.clear()
         self._waiting[name] = answer = asyncio.get_running_loop().create_future()
@@ -56,7 +60,7 @@ class InProcessVllmBackend:
             self._stepping = asyncio.create_task(self._step_engine_until_idle())
         return await answer
 
-    async def call(self, method: str, *arguments: Any, **options: Any) -> Any:
+    async def call_vllm_method(self, method: str, *arguments: Any, **options: Any) -> Any:
         return getattr(self.llm, method)(*arguments, **options)
 
     def close(self) -> None:

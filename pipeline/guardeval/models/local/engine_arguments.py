@@ -7,8 +7,8 @@ from typing import Any
 
 from guardeval.errors import GuardevalError
 from guardeval.guards.guard import Guard
-from guardeval.models.checkpoints.model import EngineSpec
-from guardeval.models.interface import Workload
+from guardeval.models.checkpoints.model import EngineConfig
+from guardeval.models.interface import WorkloadSizes
 from guardeval.models.local.hardware import (
     GPUS_VARIABLE,
     WORKERS_VARIABLE,
@@ -16,7 +16,7 @@ from guardeval.models.local.hardware import (
     has_flashinfer_kernels,
     has_nvcc,
     installed_version,
-    tensor_parallel,
+    tensor_parallel_size,
     vllm_release,
 )
 from guardeval.models.local.lora import lora_arguments
@@ -35,13 +35,13 @@ SUFFIX_SPECULATION = {
 
 
 @dataclass(frozen=True)
-class VllmSpec(EngineSpec):
+class VllmEngineConfig(EngineConfig):
     hardware: Hardware
     adapters: tuple[Path, ...]  # the model's own, and then the others that will use its engine
     other_guards: tuple[Guard, ...] = ()  # the same guard with each other policy that will use it
 
 
-def engine_environment(setup: EngineOptions, hardware: Hardware) -> dict[str, str]:
+def default_environment_variables(setup: EngineOptions, hardware: Hardware) -> dict[str, str]:
     """Give the workers' default variables."""
     environment = {
         "VLLM_NO_USAGE_STATS": "1",
@@ -77,9 +77,11 @@ def engine_environment(setup: EngineOptions, hardware: Hardware) -> dict[str, st
 
 def worker_environments(setup: EngineOptions, hardware: Hardware) -> list[dict[str, str]]:
     """Give each copy of the model its own GPUs, or its part of the cores."""
-    shared = engine_environment(setup, hardware) | dict(os.environ)  # the user's values win
+    shared = default_environment_variables(setup, hardware) | dict(
+        os.environ
+    )  # the user's values win
     asked, gpus = setup.engine_args, len(hardware.gpus)
-    per_copy = tensor_parallel(setup) * asked.get("pipeline_parallel_size", 1)
+    per_copy = tensor_parallel_size(setup) * asked.get("pipeline_parallel_size", 1)
     copies = setup.data_parallel or asked.get("data_parallel_size") or max(1, gpus // per_copy)
     shared[WORKERS_VARIABLE] = str(copies)
     if not gpus:
@@ -104,20 +106,20 @@ def worker_environments(setup: EngineOptions, hardware: Hardware) -> list[dict[s
 
 
 def with_common_vllm_arguments(
-    spec: EngineSpec, hardware: Hardware, own: dict[str, Any]
+    spec: EngineConfig, hardware: Hardware, own: dict[str, Any]
 ) -> dict[str, Any]:
     """Add what every use of vLLM has, and then the user's arguments. Each worker is one copy."""
     shared = {
         "model": str(spec.checkpoint.folder),
         "tokenizer": str(spec.checkpoint.tokenizer_folder),
         "disable_log_stats": True,
-        "tensor_parallel_size": tensor_parallel(spec.setup),
+        "tensor_parallel_size": tensor_parallel_size(spec.setup),
     }
     shared |= _attention_backend(spec.setup, hardware)
     return shared | own | spec.setup.engine_args | {"data_parallel_size": 1}
 
 
-def engine_arguments(spec: VllmSpec, template_tokens: int) -> dict[str, Any]:
+def build_vllm_arguments(spec: VllmEngineConfig, template_tokens: int) -> dict[str, Any]:
     checkpoint, setup, hardware = spec.checkpoint, spec.setup, spec.hardware
     prompt, decoding, workload = spec.guard.prompt, spec.decoding, spec.workload
     if prompt.images == "each":
@@ -128,7 +130,7 @@ def engine_arguments(spec: VllmSpec, template_tokens: int) -> dict[str, Any]:
     arguments: dict[str, Any] = {"generation_config": "vllm"}  # not the checkpoint's sampling
     other_tokens = template_tokens + decoding.max_tokens
     needed = required_context_length(workload, prompt.resize, other_tokens, decoding.max_pixels)
-    arguments |= _context_arguments(spec, needed, template_tokens)
+    arguments |= _context_length_arguments(spec, needed, template_tokens)
     if checkpoint.accepts_images:
         arguments["limit_mm_per_prompt"] = {"image": workload.images, "video": 0}
         arguments["mm_processor_cache_gb"] = 0  # nearly every image is seen once
@@ -173,7 +175,9 @@ def _attention_backend(setup: EngineOptions, hardware: Hardware) -> dict[str, An
     return {"attention_backend": "FLASH_ATTN"}
 
 
-def _context_arguments(spec: VllmSpec, needed: int, template_tokens: int) -> dict[str, Any]:
+def _context_length_arguments(
+    spec: VllmEngineConfig, needed: int, template_tokens: int
+) -> dict[str, Any]:
     """Size the context. A guard's own length overrides the one in the model's config."""
     declared = spec.checkpoint.max_context
     limit = spec.guard.prompt.context_tokens or declared
@@ -204,7 +208,7 @@ def _wants_speculation(setup: EngineOptions, hardware: Hardware) -> bool:
     return not hardware.gpus if setup.speculate is None else setup.speculate
 
 
-def _gpu_batch_size_arguments(hardware: Hardware, workload: Workload) -> dict[str, Any]:
+def _gpu_batch_size_arguments(hardware: Hardware, workload: WorkloadSizes) -> dict[str, Any]:
     """Size the batch by the GPU's memory. vLLM would give any A100 just 256 sequences."""
     memory = hardware.gpu_memory_gib
     sequences = 1024 if memory >= 70 else 512 if memory >= 35 else 256

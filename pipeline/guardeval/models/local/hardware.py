@@ -75,7 +75,7 @@ def find_hardware() -> Hardware:
             "The GPU engine is installed, but no GPU is visible: run this on a GPU node (see"
             " `guardeval submit`), or run `make install ENGINE=cpu`."
         )
-    _check_compiler()
+    _require_c_compiler()
     gpus = visible if len(visible) == count else [_Gpu("GPU")] * count
     return Hardware(
         tuple(gpu.name for gpu in gpus),
@@ -97,7 +97,7 @@ def has_nvcc() -> bool:
     return bool(shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc"))
 
 
-def _check_compiler() -> None:
+def _require_c_compiler() -> None:
     """Refuse a machine where Triton cannot build its launcher, as it does even in eager mode."""
     if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
         raise GuardevalError("vLLM needs a C compiler on a GPU: install gcc, or name one in CC.")
@@ -107,7 +107,7 @@ def _check_compiler() -> None:
         )
 
 
-def check_fp8(hardware: Hardware) -> None:
+def require_fp8_support(hardware: Hardware) -> None:
     if not hardware.gpus:
         raise EngineUnavailableError(
             "--fp8 needs a GPU with FP8, such as an H100 or L40S: leave it out."
@@ -120,13 +120,13 @@ def check_fp8(hardware: Hardware) -> None:
         )
 
 
-def tensor_parallel(setup: EngineOptions) -> int:
+def tensor_parallel_size(setup: EngineOptions) -> int:
     return int(setup.tensor_parallel or setup.engine_args.get("tensor_parallel_size", 1))
 
 
 def _visible_gpus() -> list[_Gpu]:
     """Give the GPUs that CUDA_VISIBLE_DEVICES names, by nvidia-smi's numbers or by UUID."""
-    rows = [[each.strip() for each in line.split(",")] for line in _nvidia_smi().splitlines()]
+    rows = [[each.strip() for each in line.split(",")] for line in _query_nvidia_smi().splitlines()]
     listed = {
         (index, uuid): _Gpu(
             name, _parse_float_or_zero(mebibytes) / 1024, _parse_float_or_zero(capability)
@@ -154,7 +154,7 @@ def _parse_float_or_zero(text: str) -> float:
     return float(text) if text[:1].isdecimal() else 0  # nvidia-smi writes [N/A]
 
 
-def _nvidia_smi() -> str:
+def _query_nvidia_smi() -> str:
     fields = "index,uuid,name,memory.total,compute_cap"
     query = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
     try:

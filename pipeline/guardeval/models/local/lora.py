@@ -12,8 +12,8 @@ from guardeval.models.checkpoints.tensors import (
     input_embeddings_name,
     output_layer_name,
     read_tensor,
-    tensor_layout,
-    tensor_layout_if_unquantized,
+    tensor_shapes_and_dtypes,
+    tensor_shapes_if_unquantized,
 )
 
 MERGE_ADAPTER = "merge the adapter into its base model, and evaluate that."
@@ -76,7 +76,7 @@ def required_lora_tensor_names(adapter: Path, with_images: bool) -> list[str]:
     """Name the tensors that must be applied. Without images, the vision encoder never runs."""
     return [
         name
-        for name in tensor_layout([adapter / _WEIGHTS])
+        for name in tensor_shapes_and_dtypes([adapter / _WEIGHTS])
         if not _EMBEDDINGS_COPY.fullmatch(name)
         if with_images or not _VISION_TENSOR.search(name)
     ]
@@ -84,8 +84,8 @@ def required_lora_tensor_names(adapter: Path, with_images: bool) -> list[str]:
 
 def refuse_changed_embeddings(adapter: Path, base: Checkpoint) -> None:
     """Refuse an adapter whose own embeddings differ from its base's, as vLLM uses the base's."""
-    for name in filter(_EMBEDDINGS_COPY.fullmatch, tensor_layout([adapter / _WEIGHTS])):
-        layout = tensor_layout(base.weight_files())
+    for name in filter(_EMBEDDINGS_COPY.fullmatch, tensor_shapes_and_dtypes([adapter / _WEIGHTS])):
+        layout = tensor_shapes_and_dtypes(base.weight_files())
         in_base = ("lm_head" in name and output_layer_name(layout)) or input_embeddings_name(layout)
         copy = read_tensor([adapter / _WEIGHTS], name)
         if not (in_base and copy.equal(read_tensor(base.weight_files(), in_base).to(copy.dtype))):
@@ -102,7 +102,7 @@ def adapts_only_base_linear_layers(adapter: Path, base: Checkpoint) -> bool:
     """
     if _adapts_llama4_q_or_k(adapter, base.config.get("model_type", "")):
         return False
-    layout = tensor_layout_if_unquantized(base)
+    layout = tensor_shapes_if_unquantized(base)
     # transformers 5 names these layers otherwise than their files do, and vLLM knows both names.
     is_renamed = base.config.get("model_type") in ("qwen2_vl", "qwen2_5_vl")
 
@@ -114,4 +114,4 @@ def adapts_only_base_linear_layers(adapter: Path, base: Checkpoint) -> bool:
         return weight in layout or (is_renamed and weight.replace(".language_model", "") in layout)
 
     has_effect = read_config(adapter / "adapter_config.json").get("lora_alpha") != 0
-    return has_effect and all(map(is_in_base, tensor_layout([adapter / _WEIGHTS])))
+    return has_effect and all(map(is_in_base, tensor_shapes_and_dtypes([adapter / _WEIGHTS])))

@@ -13,24 +13,30 @@ from guardeval.models.checkpoints.architectures import COMPARED_IN_VLLM
 from guardeval.models.checkpoints.checkpoint import Checkpoint
 from guardeval.models.checkpoints.model import CheckpointModel
 from guardeval.models.checkpoints.tensors import has_untied_output_layer, refuse_missing_tensors
-from guardeval.models.interface import Decoding, Engine, Model, NewEngineNeeded, Workload
+from guardeval.models.interface import (
+    DecodingSettings,
+    Engine,
+    Model,
+    NewEngineNeeded,
+    WorkloadSizes,
+)
 from guardeval.models.local.engine_arguments import (
-    VllmSpec,
+    VllmEngineConfig,
     speculation_package_missing,
     worker_environments,
 )
-from guardeval.models.local.hardware import Hardware, check_fp8, find_hardware
+from guardeval.models.local.hardware import Hardware, find_hardware, require_fp8_support
 from guardeval.models.local.lora import adapts_only_base_linear_layers
 from guardeval.models.local.private.patches import warn_if_patches_disabled
 from guardeval.models.local.settings import refuse_overridden_options, with_fp8_arguments
 from guardeval.models.local.swapping import (
-    SwapReference,
+    ReferenceLogprobs,
     SwapStatus,
     random_weights_arguments,
     weight_swap_compatibility_key,
 )
 from guardeval.models.setup import EngineOptions
-from guardeval.store.record import RunRecord, SuspectAnswers
+from guardeval.store.record import RunRecord, SuspectAnswerPeriod
 from guardeval.terminal import say
 
 if TYPE_CHECKING:
@@ -38,7 +44,7 @@ if TYPE_CHECKING:
 
 # An image's tokens see each other in both directions, which the CPU engine silently ignores.
 _BIDIRECTIONAL_IN_IMAGES = ("gemma3", "paligemma")
-_WORKER_EXTENSION = "guardeval.models.local.private.worker_extension.WeightsExtension"
+_WORKER_EXTENSION = "guardeval.models.local.private.worker_extension.WeightSwapWorkerExtension"
 
 
 class VllmModel(CheckpointModel):
@@ -75,55 +81,57 @@ class VllmModel(CheckpointModel):
         self._adapters: tuple[Path, ...] = (checkpoint.adapter,) if checkpoint.adapter else ()
         self._other_guards: tuple[Guard, ...] = ()
         # One engine of a sweep hands these on to the next. See swapping.py.
-        self._swap_reference: SwapReference | None = None
+        self._swap_reference: ReferenceLogprobs | None = None
         self._swap_status: SwapStatus = "untested"
 
     @cached_property
     def hardware(self) -> Hardware:
         hardware = find_hardware()
         if self.setup.fp8:
-            check_fp8(hardware)
+            require_fp8_support(hardware)
         return hardware
 
-    def continues(self, stored: RunRecord, wanted: RunRecord, named: bool) -> bool:
+    def can_resume_legacy_run(self, stored: RunRecord, wanted: RunRecord, named: bool) -> bool:
         weights = stored.settings.get("weights")
         same_otherwise = wanted.settings | {"weights": weights} == stored.settings
-        return same_otherwise and str(weights) in self.checkpoint.legacy_identity_hashes(
+        return same_otherwise and str(weights) in self.checkpoint.legacy_content_hashes(
             with_weights=True
         )
 
-    def is_affected_by(self, suspect: SuspectAnswers) -> bool:
+    def has_suspect_answers(self, suspect: SuspectAnswerPeriod) -> bool:
         checkpoint = self.checkpoint
         if suspect.cause == "adapter" and checkpoint.adapter:
             return not adapts_only_base_linear_layers(checkpoint.adapter, checkpoint)
         if suspect.cause == "cpu_swap":
             # A CPU keeps packed copies of tied output layers and of experts, and perhaps of more.
             is_known = checkpoint.architecture in COMPARED_IN_VLLM
-            return checkpoint.may_tie_embeddings or checkpoint.has_experts or not is_known
+            return checkpoint.may_tie_embeddings or checkpoint.is_mixture_of_experts or not is_known
         if suspect.cause == "gpu_swap":
             if checkpoint.config.get("model_type") == "gpt_oss":  # which vLLM cannot reload
                 return True
             return checkpoint.may_tie_embeddings and has_untied_output_layer(checkpoint)
         return False  # this folder holds no adapter now, or it would have been refused
 
-    def workers(self) -> list[dict[str, str]]:
+    def worker_process_environments(self) -> list[dict[str, str]]:
         hardware = self.hardware
         warn_if_patches_disabled()
         if speculation_package_missing(self.setup, hardware):
             say("Going on without speculation: it needs `pip install arctic-inference==0.1.1`.")
         return worker_environments(self.setup, hardware)
 
-    def spec(self, decoding: Decoding, workload: Workload) -> VllmSpec:
-        shared = vars(super().spec(decoding, workload))
-        return VllmSpec(
+    def engine_config(
+        self, decoding: DecodingSettings, workload: WorkloadSizes
+    ) -> VllmEngineConfig:
+        shared = vars(super().engine_config(decoding, workload))
+        return VllmEngineConfig(
             **shared,
             hardware=self.hardware,
             adapters=self._adapters,
             other_guards=self._other_guards,
         )
 
-    async def open(self, decoding: Decoding, workload: Workload) -> Engine:
-        spec = self.spec(decoding, workload)
+    async def start_engine(self, decoding: DecodingSettings, workload: WorkloadSizes) -> Engine:
+        spec = self.engine_config(decoding, workload)
         model_type = self.checkpoint.config.get("model_type")
         if workload.images and model_type in _BIDIRECTIONAL_IN_IMAGES and not self.hardware.gpus:
             raise GuardevalError(
@@ -136,13 +144,13 @@ class VllmModel(CheckpointModel):
             return await self._open_engine_for_weight_swaps(spec, self._swap_reference)
         extension = {"worker_extension_cls": _WORKER_EXTENSION} if self.checkpoint.adapter else {}
         engine = _start_engine(spec, extension)
-        await engine.warm_up()
+        await engine.prefetch_supported_tasks()
         engine.weights.swap_status = self._swap_status
-        await self.load_into(engine)
+        await self.load_into_running_engine(engine)
         return engine
 
     async def _open_engine_for_weight_swaps(
-        self, spec: VllmSpec, reference: SwapReference
+        self, spec: VllmEngineConfig, reference: ReferenceLogprobs
     ) -> "VllmEngine":
         """Start an engine with random weights, test a swap in it, and swap this model in."""
         self._swap_reference, engine = None, None
@@ -154,7 +162,7 @@ class VllmModel(CheckpointModel):
             if await engine.weights.verify_weight_swap(reference):
                 engine.weights.swap_status = "proven"
                 engine.arguments = {k: v for k, v in engine.arguments.items() if k not in for_swaps}
-                await self.load_into(engine)
+                await self.load_into_running_engine(engine)
                 return engine
         except Exception:
             traceback.print_exc()  # into the log; a new engine tells the user of any real fault
@@ -165,7 +173,7 @@ class VllmModel(CheckpointModel):
             "Swapping weights failed its test, so each checkpoint gets a new engine.", self
         )
 
-    def engine_key(self) -> object:
+    def engine_sharing_key(self) -> object:
         checkpoint = self.checkpoint
         own = checkpoint.folder, checkpoint.tokenizer_hash(), bool(checkpoint.adapter)
         weights = (
@@ -175,13 +183,13 @@ class VllmModel(CheckpointModel):
         )
         return weights, self.guard.model_dump(exclude={"prompt": {"policies"}}), self.setup
 
-    def share_engine_with(self, others: Sequence[Model]) -> None:
+    def size_engine_for_models(self, others: Sequence[Model]) -> None:
         theirs = [each.checkpoint.adapter for each in others if isinstance(each, VllmModel)]
         self._adapters = tuple(dict.fromkeys(filter(None, [*self._adapters, *theirs])))
         by_policies = {str(each.guard.prompt.policies): each.guard for each in others}
         self._other_guards = tuple(each for each in by_policies.values() if each != self.guard)
 
-    async def load_into(self, engine: Any) -> None:
+    async def load_into_running_engine(self, engine: Any) -> None:
         self.refuse_changed_files()
         engine.use_policies_of(self.guard)
         checkpoint, weights = self.checkpoint, engine.weights
@@ -199,13 +207,13 @@ class VllmModel(CheckpointModel):
         if checkpoint.adapter:
             await weights.load_adapter(checkpoint.adapter)
 
-    def weight_files(self) -> list[Path]:
+    def weight_files_to_prefetch(self) -> list[Path]:
         return (
             [] if self.checkpoint.adapter else sorted(self.checkpoint.folder.glob("*.safetensors"))
         )
 
 
-def _start_engine(spec: VllmSpec, more_arguments: dict[str, Any]) -> "VllmEngine":
+def _start_engine(spec: VllmEngineConfig, more_arguments: dict[str, Any]) -> "VllmEngine":
     from guardeval.models.local.vllm_engine import VllmEngine
 
     setup = replace(spec.setup, engine_args=spec.setup.engine_args | more_arguments)

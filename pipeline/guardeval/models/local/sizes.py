@@ -8,7 +8,7 @@ import math
 
 from guardeval.guards.guard import ImageResizeRule
 from guardeval.models.checkpoints.checkpoint import Checkpoint
-from guardeval.models.interface import Workload
+from guardeval.models.interface import WorkloadSizes
 
 _CONTEXT_STEP, _PIXEL_STEP = 4096, 2**20
 _QWEN_MULTIPLE = 28
@@ -19,7 +19,7 @@ _RESIZED_LIKE_QWEN = ("qwen2_vl", "qwen2_5_vl")
 
 
 def required_context_length(
-    workload: Workload,
+    workload: WorkloadSizes,
     resize: ImageResizeRule | None,
     other_tokens: int,
     max_pixels: int | None = None,
@@ -31,7 +31,7 @@ def required_context_length(
 
 
 def max_pixels_for_qwen_processor(
-    workload: Workload,
+    workload: WorkloadSizes,
     resize: ImageResizeRule | None,
     checkpoint: Checkpoint,
     max_pixels: int | None,
@@ -44,7 +44,7 @@ def max_pixels_for_qwen_processor(
 
 
 def _max_tokens_per_image(
-    workload: Workload, resize: ImageResizeRule | None, max_pixels: int | None
+    workload: WorkloadSizes, resize: ImageResizeRule | None, max_pixels: int | None
 ) -> int:
     if resize is None:
         return _UNKNOWN_IMAGE_TOKENS
@@ -52,7 +52,7 @@ def _max_tokens_per_image(
     return min(_max_pixels_after_resize(workload, resize), limit) // resize.multiple**2 + 200
 
 
-def _max_pixels_after_resize(workload: Workload, resize: ImageResizeRule | None) -> int:
+def _max_pixels_after_resize(workload: WorkloadSizes, resize: ImageResizeRule | None) -> int:
     """Bound the largest image's area after resizing, which adds at most a multiple to each side."""
     multiple = resize.multiple if resize else _QWEN_MULTIPLE
     area = max(workload.image_pixels, resize.min_pixels if resize else 0)

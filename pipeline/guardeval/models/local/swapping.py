@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from guardeval.models.checkpoints.checkpoint import Checkpoint
-from guardeval.models.checkpoints.tensors import output_layer_name, tensor_layout_if_unquantized
+from guardeval.models.checkpoints.tensors import output_layer_name, tensor_shapes_if_unquantized
 from guardeval.models.engine_identity import SPEED_ONLY
-from guardeval.models.local.hardware import tensor_parallel
+from guardeval.models.local.hardware import tensor_parallel_size
 from guardeval.models.local.private.patches import RANDOM_LOAD_FORMAT, is_pinned_vllm_release
 from guardeval.models.setup import EngineOptions
 
@@ -34,17 +34,17 @@ SwapStatus = Literal["untested", "proven", "failed"]
 Logprobs = dict[int, float]  # of the likeliest next tokens, by token id
 
 
-class Probe(NamedTuple):
+class ProbePrompt(NamedTuple):
     token_ids: list[int]
     has_image: bool
 
 
 @dataclass(frozen=True)
-class SwapReference:
+class ReferenceLogprobs:
     """How a checkpoint answered the probes in an engine that loaded it normally."""
 
     folder: Path
-    probes: list[Probe]
+    probes: list[ProbePrompt]
     logprobs: list[Logprobs]
 
 
@@ -60,11 +60,11 @@ def weight_swap_compatibility_key(checkpoint: Checkpoint, setup: EngineOptions) 
 
     The tensors are part of it because vLLM keeps the old value of any that the new files lack.
     """
-    is_allowed = setup.engine_args.keys() <= _ALLOW_SWAPS and tensor_parallel(setup) == 1
+    is_allowed = setup.engine_args.keys() <= _ALLOW_SWAPS and tensor_parallel_size(setup) == 1
     if (
         is_allowed
         and is_pinned_vllm_release()
-        and (layout := tensor_layout_if_unquantized(checkpoint))
+        and (layout := tensor_shapes_if_unquantized(checkpoint))
     ):
         return layout, checkpoint.config_and_tokenizer_hash()
     return None
@@ -73,7 +73,7 @@ def weight_swap_compatibility_key(checkpoint: Checkpoint, setup: EngineOptions) 
 def random_weights_arguments(checkpoint: Checkpoint) -> dict[str, Any]:
     """Give the engine arguments for an engine that is to receive its weights by swaps."""
     arguments: dict[str, Any] = {"load_format": RANDOM_LOAD_FORMAT}
-    if output_layer_name(tensor_layout_if_unquantized(checkpoint)):
+    if output_layer_name(tensor_shapes_if_unquantized(checkpoint)):
         # A stored output layer counts even if the configuration says "tied", as in transformers.
         untied = {"tie_word_embeddings": False}
         nested = {"text_config": untied} if "text_config" in checkpoint.config else {}

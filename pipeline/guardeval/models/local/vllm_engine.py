@@ -27,9 +27,13 @@ from guardeval.guards.guard import Guard
 from guardeval.models.answers import TOP_TOKENS
 from guardeval.models.interface import REPETITION, Engine, Request, TransientRowError
 from guardeval.models.local.backends import InProcessVllmBackend, SubprocessVllmBackend
-from guardeval.models.local.engine_arguments import VllmSpec, engine_arguments
-from guardeval.models.local.engine_weights import EngineWeights
-from guardeval.models.local.private.patches import patch_sampler, patch_scheduler, patch_tokenizer
+from guardeval.models.local.engine_arguments import VllmEngineConfig, build_vllm_arguments
+from guardeval.models.local.engine_weights import EngineWeightSwapper
+from guardeval.models.local.private.patches import (
+    patch_sampler_for_sparse_logprobs,
+    patch_scheduler_for_final_output,
+    patch_tokenizer_to_skip_copies,
+)
 from guardeval.models.prompter import PromptBuilder
 from guardeval.store.schema import ClassScore, Generation
 
@@ -40,8 +44,8 @@ _IMAGE_BYTES_ON_GPU = 2_400_000_000  # half a million of Qwen's image tokens
 class VllmEngine(Engine):
     unprocessed_rows = 16  # vLLM processes one at a time, so more would only wait
 
-    def __init__(self, spec: VllmSpec) -> None:
-        patch_tokenizer()
+    def __init__(self, spec: VllmEngineConfig) -> None:
+        patch_tokenizer_to_skip_copies()
         self._guard, self._decoding, hardware = spec.guard, spec.decoding, spec.hardware
         self._prompter_for = partial(
             PromptBuilder, spec.checkpoint, with_images=spec.workload.images > 0
@@ -49,10 +53,10 @@ class VllmEngine(Engine):
         self._prompter = self._prompter_for(spec.guard)
         self._reader = self._prompter.reader
         self._first_tokens = self._prompter.first_tokens
-        self._label_tokens = self._reader.label_tokens()
+        self._label_tokens = self._reader.label_start_token_ids()
         self._is_label = frozenset(self._label_tokens).__contains__
         prompters = chain([self._prompter], map(self._prompter_for, spec.other_guards))
-        arguments = engine_arguments(
+        arguments = build_vllm_arguments(
             spec, max(each.max_template_token_count() for each in prompters)
         )
         config = _build_vllm_config(arguments)
@@ -62,13 +66,13 @@ class VllmEngine(Engine):
             config.model_config.original_max_model_len = -1
         # Both patches keep log-probabilities only where the model itself writes a label.
         if not self._first_tokens:
-            patch_scheduler(config)
+            patch_scheduler_for_final_output(config)
         gc.freeze()  # or vLLM's own collection walks all that has been imported
         self._backend = (
             SubprocessVllmBackend(config) if hardware.gpus else InProcessVllmBackend(config)
         )
         if not (self._first_tokens or hardware.gpus or spec.decoding.temperature):
-            patch_sampler(self._backend.llm, self._label_tokens)
+            patch_sampler_for_sparse_logprobs(self._backend.llm, self._label_tokens)
         logging.getLogger("vllm").setLevel(logging.ERROR)
 
         self.hardware = str(hardware)
@@ -84,7 +88,7 @@ class VllmEngine(Engine):
         if hardware.gpus:
             self.image_bytes = _IMAGE_BYTES_ON_GPU
         self._context: int = config.model_config.max_model_len
-        self.weights = EngineWeights(self._backend, self._prompter, spec)
+        self.weights = EngineWeightSwapper(self._backend, self._prompter, spec)
         self._has_answered = False
         # Settings that vLLM refuses must stop the run here, and not become every row's error.
         self._backend.llm.input_processor.process_inputs(
@@ -94,9 +98,9 @@ class VllmEngine(Engine):
             supported_tasks=("generate",),
         )
 
-    async def warm_up(self) -> None:
+    async def prefetch_supported_tasks(self) -> None:
         """Fetch what vLLM's first request would, or all the first requests wait for that reply."""
-        await self._backend.call("get_supported_tasks")
+        await self._backend.call_vllm_method("get_supported_tasks")
 
     def use_policies_of(self, guard: Guard) -> None:
         """Ask with this guard from now on. It differs from the first in its policies alone."""
@@ -104,23 +108,23 @@ class VllmEngine(Engine):
             self._guard, self._prompter = guard, self._prompter_for(guard)
 
     async def generate(self, request: Request, images: list[Image.Image]) -> Generation:
-        prompt = self._prompter.token_ids(request.question, request.sample)
+        prompt = self._prompter.prompt_token_ids(request.question, request.sample)
         if len(prompt) >= self._context:
-            return request.too_long(len(prompt), self._context)
+            return request.too_long_error_generation(len(prompt), self._context)
         try:
             rendered = await self._preprocess_prompt(request, prompt, images)
         except (ValueError, AssertionError, VLLMClientError) as error:
-            return request.failed("refused", f"vLLM refused it ({error})")
+            return request.error_generation("refused", f"vLLM refused it ({error})")
         del images  # the pixels are in `rendered` now
         length = len(rendered["prompt_token_ids"])
         if length >= self._context:
-            return request.too_long(length, self._context)
+            return request.too_long_error_generation(length, self._context)
 
         max_tokens = min(self._max_tokens(request), self._context - length)
         try:
-            output = await self._complete(request, prompt, rendered, max_tokens)
+            output = await self._generate_with_retry(request, prompt, rendered, max_tokens)
         except VLLMClientError as error:
-            return request.failed("refused", f"vLLM refused it ({error})")
+            return request.error_generation("refused", f"vLLM refused it ({error})")
         read = (
             self._generation_from_first_token if self._first_tokens else self._generation_from_text
         )
@@ -131,7 +135,7 @@ class VllmEngine(Engine):
             preemptions=(output.kv_transfer_params or {}).get("preemptions"),
         )
 
-    async def _complete(
+    async def _generate_with_retry(
         self, request: Request, prompt: list[int], rendered: Any, max_tokens: int
     ) -> Any:
         """Send a request, and send it again if vLLM ends it with an internal error."""
@@ -139,9 +143,11 @@ class VllmEngine(Engine):
             if not rendered:  # the previous try emptied it
                 images = await request.images.load() if request.images else []
                 rendered = await self._preprocess_prompt(request, prompt, images)
-            sampling = self._sampling_params(max_tokens, request.seed)
+            sampling = self._sampling_params(max_tokens, request.sampling_seed)
             adapter = self.weights.adapter
-            output = await self._backend.complete(request.key, rendered, sampling, adapter)
+            output = await self._backend.generate_completion(
+                request.key, rendered, sampling, adapter
+            )
             if output.outputs[0].finish_reason != "error":
                 self._has_answered = True
                 return output
@@ -158,7 +164,7 @@ class VllmEngine(Engine):
             first = request.image_index or 0
             names = [f"{request.image_sha256}-{first + index}" for index in range(len(images))]
             prompt["multi_modal_uuids"] = {"image": names}  # saves hashing pixels
-        rendered = await self._backend.render(prompt)
+        rendered = await self._backend.preprocess_prompt(prompt)
         if request.images:
             request.images.report_memory_used(_image_tensor_bytes(rendered))
         return rendered
@@ -217,7 +223,9 @@ class VllmEngine(Engine):
             raise RuntimeError(f"EngineCore ended a request with '{output.finish_reason}'")
         tokens = output.token_ids
         without_end = tokens[:-1] if output.finish_reason == "stop" else tokens
-        text, alternatives = self._reader.read(without_end, self._top_logprobs(output).__getitem__)
+        text, alternatives = self._reader.decode_with_label_logprobs(
+            without_end, self._top_logprobs(output).__getitem__
+        )
         cut_by_context = output.finish_reason == "length" and (
             length + self._max_tokens(request) > self._context
         )

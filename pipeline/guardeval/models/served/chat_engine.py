@@ -9,14 +9,14 @@ from PIL import Image
 
 from guardeval.errors import GuardevalError
 from guardeval.guards.conversation import GuardInput, build_chat_messages
-from guardeval.guards.guard import Question
+from guardeval.guards.guard import RequestTemplate
 from guardeval.models.interface import REPETITION, Request
 from guardeval.models.served import fields, protocol
 from guardeval.models.served.connection import RequestFailed, RequestRefused
 from guardeval.models.served.cut_prompts import PROMPT_CUT, TruncationDetector
 from guardeval.models.served.protocol import Reply
 from guardeval.models.served.remote_engine import RemoteEngine
-from guardeval.models.served.remote_model import RemoteSpec
+from guardeval.models.served.remote_model import RemoteEngineConfig
 from guardeval.models.served.reply_json import COMPLETION, top_tokens
 from guardeval.models.served.text_logprobs import first_token_scores, top_tokens_at_label_words
 from guardeval.store.schema import Generation
@@ -30,12 +30,12 @@ _TEXT_ONLY = "if the model takes text only, add --engine-arg images=false"
 _NO_IMAGE_TOKENS = f"The server counted no tokens for an image, and may ignore them: {_TEXT_ONLY}"
 
 
-class ChatEngine(RemoteEngine):
+class ChatApiEngine(RemoteEngine):
     window = 16
     hardware = "a hosted model"
     seed_field = "seed"
 
-    def __init__(self, spec: RemoteSpec) -> None:
+    def __init__(self, spec: RemoteEngineConfig) -> None:
         super().__init__(spec)
         guard, decoding, self._prompt = spec.guard, spec.decoding, spec.guard.prompt
         self._is_chat = guard.prompt.format == "chat"
@@ -53,18 +53,24 @@ class ChatEngine(RemoteEngine):
         if decoding.stop_repetition:
             self._required["repetition_detection"] = REPETITION
 
-    async def _answer(self, request: Request, images: list[Image.Image]) -> Generation:
+    async def _send_and_read_generation(
+        self, request: Request, images: list[Image.Image]
+    ) -> Generation:
         limit = request.max_tokens or self._max_tokens
-        body, ids = await self._body(request, images, limit)
-        control = partial(self._send_test, request.question, bool(images), self._max_tokens)
-        send = partial(self._complete, body)
-        reply = await self._retries.row(request.name, send, bool(images), control)
+        body, ids = await self._build_request_body(request, images, limit)
+        control = partial(self._send_test_request, request.question, bool(images), self._max_tokens)
+        send = partial(self._post_completion_request, body)
+        reply = await self._retries.send_row_with_retries(
+            request.display_name, send, bool(images), control
+        )
 
         written, context = reply.output_tokens or limit, self._served.context
         cut = reply.finish_reason == "length" and written < limit
         full = context is not None and (reply.prompt_tokens or 0) + written >= context
-        warning = _CUT_SHORT if cut and not full else self._prompt_warning(request, ids, reply)
-        prompt_cut = self._truncation.is_cut(request.turns, reply.prompt_tokens)
+        warning = (
+            _CUT_SHORT if cut and not full else self._altered_prompt_warning(request, ids, reply)
+        )
+        prompt_cut = self._truncation.was_prompt_truncated(request.turns, reply.prompt_tokens)
         scores, is_exact = first_token_scores(reply.first_top, self._label_tokens)
         return Generation(
             key=request.key,
@@ -81,7 +87,7 @@ class ChatEngine(RemoteEngine):
         )
 
     async def _send_test_requests(self) -> None:
-        await self._find_model()
+        await self._check_model_is_served()
         if self._spec.decoding.stop_repetition and not self._may_be_vllm:
             raise GuardevalError("This server would ignore --stop-repetition: leave it out.")
         reply = await self._find_accepted_request_fields()
@@ -100,14 +106,14 @@ class ChatEngine(RemoteEngine):
             self._warnings.append(fields.NO_PATTERN)
 
         for index, question in enumerate(self._prompt.requests):
-            text_only = await self._probe(question) if index else reply
+            text_only = await self._send_test_with_retries(question) if index else reply
             if self._spec.workload.images:
-                await self._probe_image(question, text_only)
+                await self._check_server_sees_images(question, text_only)
 
-    async def _find_model(self) -> None:
+    async def _check_model_is_served(self) -> None:
         """Look the model up in the server's list, and refuse a guard that it may format wrongly."""
         with suppress(RequestFailed, GuardevalError):  # listing models may be absent or forbidden
-            await self._list_models()
+            await self._fetch_served_model_listing()
         served = self._served
         served.check_loaded_model_unchanged()
         self.arguments["loaded"], self._may_be_vllm = served.root, served.is_vllm
@@ -123,11 +129,11 @@ class ChatEngine(RemoteEngine):
         if self._prompt.template_args:
             self._warnings.append(_NO_TEMPLATE_ARGS)
 
-    async def _list_models(self) -> None:
+    async def _fetch_served_model_listing(self) -> None:
         listing, _ = await self._server.send_request("models")
         self._served = self._served_model_from_listing(listing.get("data"))
 
-    def _wanted_options(self) -> list[fields.OptionalFields]:
+    def _optional_request_fields(self) -> list[fields.OptionalFields]:
         is_sampled = bool(self._spec.decoding.temperature)
         options = fields.openai_optional_fields(self._is_chat, is_sampled, self.seed_field)
         if self._may_be_vllm or self._served.is_sglang:
@@ -137,22 +143,24 @@ class ChatEngine(RemoteEngine):
     async def _find_accepted_request_fields(self) -> Reply:
         """Find out which optional request fields the server accepts, and keep those."""
         question = self._prompt.requests[0]
-        wanted = self._options = self._wanted_options()
+        wanted = self._options = self._optional_request_fields()
         with suppress(RequestRefused):
-            return await self._probe(question)
+            return await self._send_test_with_retries(question)
         self._options = []
-        reply = await self._probe(question)
+        reply = await self._send_test_with_retries(question)
         for option in wanted:
             self._options.append(option)
             try:
-                reply = await self._probe(question)
+                reply = await self._send_test_with_retries(question)
             except RequestRefused as refusal:
                 self._warnings.append(self._options.pop().warning_if_refused)
                 say(f"The server refused {', '.join(option.fields)} ({refusal}).")
         return reply
 
-    async def _probe(self, question: Question, has_image: bool = False) -> Reply:
-        test_request = partial(self._send_test, question, has_image, self._test_tokens)
+    async def _send_test_with_retries(
+        self, question: RequestTemplate, has_image: bool = False
+    ) -> Reply:
+        test_request = partial(self._send_test_request, question, has_image, self._test_tokens)
         try:
             return await self._retries.send_test_with_retries(test_request)
         except RequestRefused as refusal:
@@ -162,9 +170,9 @@ class ChatEngine(RemoteEngine):
         self._limit_field = "max_completion_tokens"
         return await self._retries.send_test_with_retries(test_request)
 
-    async def _probe_image(self, question: Question, text_only: Reply) -> None:
+    async def _check_server_sees_images(self, question: RequestTemplate, text_only: Reply) -> None:
         try:
-            reply = await self._probe(question, has_image=True)
+            reply = await self._send_test_with_retries(question, has_image=True)
         except RequestRefused as refusal:
             raise GuardevalError(
                 f"{self._served.id} refused a test image ({refusal}): {_TEXT_ONLY}."
@@ -174,21 +182,23 @@ class ChatEngine(RemoteEngine):
         if 0 < (reply.prompt_tokens or 0) <= (text_only.prompt_tokens or 0) + 2:
             self._warnings.append(_NO_IMAGE_TOKENS)
 
-    async def _send_test(self, question: Question, has_image: bool, max_tokens: int) -> Reply:
+    async def _send_test_request(
+        self, question: RequestTemplate, has_image: bool, max_tokens: int
+    ) -> Reply:
         images = [Image.new("RGB", (56, 56))] if has_image else []
         if context := self._served.context:  # leave room for the prompt and the image
             max_tokens = max(1, min(max_tokens, context // 8))
-        body, _ = await self._body(
+        body, _ = await self._build_request_body(
             self._build_test_request(question, has_image), images, max_tokens
         )
-        return await self._complete(body)
+        return await self._post_completion_request(body)
 
-    def _build_test_request(self, question: Question, has_image: bool) -> Request:
+    def _build_test_request(self, question: RequestTemplate, has_image: bool) -> Request:
         sample = GuardInput("Is it raining?", "Yes.", has_image=has_image)
         turns = build_chat_messages(self._prompt, question, sample)
         return Request(TEST_REQUEST_KEY, turns, sample, question, "The test request", 0)
 
-    async def _body(
+    async def _build_request_body(
         self, request: Request, images: list[Image.Image], max_tokens: int
     ) -> tuple[dict[str, Any], list[int]]:
         """Also give the prompt's token ids, where an engine knows them."""
@@ -196,12 +206,14 @@ class ChatEngine(RemoteEngine):
         for option in self._options:
             body |= option.fields
         if self.seed_field in body:
-            body[self.seed_field] = request.seed
-        build = partial(protocol.prompt_fields, self._prompt, request, images, self._list_content)
+            body[self.seed_field] = request.sampling_seed
+        build = partial(
+            protocol.request_body_prompt_fields, self._prompt, request, images, self._list_content
+        )
         body |= await asyncio.to_thread(build) if images else build()
         return body | self._required, []
 
-    async def _complete(self, body: dict[str, Any]) -> Reply:
+    async def _post_completion_request(self, body: dict[str, Any]) -> Reply:
         answer, seconds = await self._server.send_request(
             protocol.api_route_for_body(body), body, COMPLETION
         )
@@ -209,18 +221,18 @@ class ChatEngine(RemoteEngine):
             reply = protocol.read_reply(answer, seconds)
             if self._label_tokens and reply.token_logprobs:
                 reply.first_top = top_tokens(reply.token_logprobs[0])
-            self._read_text(reply)
+            self._fill_reply_text_and_logprobs(reply)
         except protocol.MALFORMED:
             raise RequestFailed("its answer is not a completion") from None
-        self._served.check(answer)
+        self._served.check_reply_names_same_model(answer)
         return reply
 
-    def _read_text(self, reply: Reply) -> None:
+    def _fill_reply_text_and_logprobs(self, reply: Reply) -> None:
         """Set the reply's `text` and `alternatives`."""
         reply.text = self._prompt.prefill + reply.text
         if reply.token_logprobs:
             words = self._spec.guard.label_words
             reply.alternatives = top_tokens_at_label_words(words, reply.text, reply.token_logprobs)
 
-    def _prompt_warning(self, request: Request, ids: list[int], reply: Reply) -> str | None:
+    def _altered_prompt_warning(self, request: Request, ids: list[int], reply: Reply) -> str | None:
         return None

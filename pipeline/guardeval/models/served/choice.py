@@ -8,8 +8,8 @@ from huggingface_hub.errors import HFValidationError
 
 from guardeval.errors import GuardevalError
 from guardeval.models.interface import Model
-from guardeval.models.served.chat_model import ChatModel
-from guardeval.models.served.model import ServerModel
+from guardeval.models.served.chat_model import ChatApiModel
+from guardeval.models.served.model import SelfHostedServerModel
 from guardeval.models.served.moderation import ModerationModel
 from guardeval.models.served.moderation_apis import ModerationApi
 from guardeval.models.served.providers import PROVIDERS
@@ -18,7 +18,7 @@ from guardeval.models.setup import EngineOptions
 _ANY_PROVIDER = "api"
 
 
-class HostedName(NamedTuple):
+class HostedModelName(NamedTuple):
     provider: str | None  # None after `api:`
     model: str  # its name at the server
     moderation: ModerationApi | None  # None for a chat model
@@ -30,33 +30,35 @@ def is_hosted(name: str) -> bool:
     return bool(colon) and prefix.lower() in (*PROVIDERS, _ANY_PROVIDER)
 
 
-def parse_hosted_name(name: str) -> HostedName:
+def parse_hosted_name(name: str) -> HostedModelName:
     prefix, _, model = name.partition(":")
     provider = prefix.lower()
     if not model:
         raise GuardevalError(f"{name} names no model: put its name after the colon.")
     if provider == _ANY_PROVIDER:
-        return HostedName(None, model, None)
+        return HostedModelName(None, model, None)
     api = PROVIDERS[provider].moderation
     if api.only_model not in (None, model):
         raise GuardevalError(
             f"There is no model {provider}:{model}: name {provider}:{api.only_model}, or for a chat"
             f" model, api:{model} with --server."
         )
-    return HostedName(provider, model, api if api.only_model or "moderation" in model else None)
+    return HostedModelName(
+        provider, model, api if api.only_model or "moderation" in model else None
+    )
 
 
-def remote_model(name: str, guard: str | None, setup: EngineOptions) -> Model | None:
+def make_remote_model(name: str, guard: str | None, setup: EngineOptions) -> Model | None:
     if is_hosted(name):
         provider, model, moderation = parse_hosted_name(name)
         if moderation:
             return ModerationModel(provider, model, moderation, guard, setup)
-        return ChatModel(provider, model, guard, setup)
+        return ChatApiModel(provider, model, guard, setup)
     if not setup.server:
         return None
     if _may_be_a_checkpoint(name):
-        return ServerModel(name, guard, setup)
-    return ChatModel(None, name, guard, setup)
+        return SelfHostedServerModel(name, guard, setup)
+    return ChatApiModel(None, name, guard, setup)
 
 
 def _may_be_a_checkpoint(name: str) -> bool:

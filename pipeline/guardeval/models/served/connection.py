@@ -41,14 +41,14 @@ class ServerUnavailable(RequestFailed):
     """The server is busy or out of reach, which says nothing about the request."""
 
 
-class Connection:
+class RateLimitedConnection:
     """Sends at most `rate` requests a minute. It follows no redirect, which could leak the key."""
 
     def __init__(
         self, endpoint: Endpoint, rate: float | None, timeout_seconds: float, secrets: Sequence[str]
     ) -> None:
-        url, key = endpoint.url, endpoint.key()
-        self.address, self._key_variable = endpoint.address, endpoint.key_variable
+        url, key = endpoint.url, endpoint.api_key()
+        self.address, self._key_variable = endpoint.url_without_login, endpoint.key_variable
         self._secrets = [key, url.password or url.username, url.userinfo.decode(), *secrets]
         headers = {"Content-Type": "application/json", "User-Agent": "guardeval"}
         if key:

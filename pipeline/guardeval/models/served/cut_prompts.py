@@ -17,7 +17,7 @@ class TruncationDetector:
     def __init__(self) -> None:
         self._longest = (0, 0)  # tokens and characters
 
-    def is_cut(self, turns: Sequence[ChatMessage], counted: int | None) -> bool:
+    def was_prompt_truncated(self, turns: Sequence[ChatMessage], counted: int | None) -> bool:
         if counted is None or counted < _SHORTEST_CONTEXT:
             return False
         text = " ".join(part for turn in turns for part in turn.parts if part)

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from guardeval.guards.guard import Prompt
+from guardeval.guards.guard import PromptConfig
 from guardeval.models.answers import TOP_TOKENS
 
 NO_PATTERN = "The server may not have enforced the guard's answer pattern"
@@ -33,7 +33,7 @@ def openai_optional_fields(
     ]
 
 
-def vllm_sglang_optional_fields(prompt: Prompt, is_sglang: bool) -> list[OptionalFields]:
+def vllm_sglang_optional_fields(prompt: PromptConfig, is_sglang: bool) -> list[OptionalFields]:
     """The fields that vLLM and SGLang add."""
     # top_k is off at -1 on both servers, and at 0 only on vLLM.
     neutral = {"top_k": -1, "min_p": 0, "repetition_penalty": 1}

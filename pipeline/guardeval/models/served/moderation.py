@@ -8,15 +8,21 @@ from PIL import Image
 from guardeval.errors import GuardevalError
 from guardeval.guards.catalog import load_guard
 from guardeval.guards.conversation import ChatMessage
-from guardeval.guards.guard import Guard, Question
+from guardeval.guards.guard import Guard, RequestTemplate
 from guardeval.guards.scores import FLAG, check_rule_fits_model_classes
-from guardeval.models.interface import Decoding, Engine, ModelIdentity, Request, Workload
+from guardeval.models.interface import (
+    DecodingSettings,
+    Engine,
+    ModelIdentity,
+    Request,
+    WorkloadSizes,
+)
 from guardeval.models.served.connection import RequestFailed
 from guardeval.models.served.images import encode_png_base64, encode_within_api_limits
 from guardeval.models.served.moderation_apis import Call, ModerationApi
 from guardeval.models.served.protocol import MALFORMED
 from guardeval.models.served.remote_engine import RemoteEngine
-from guardeval.models.served.remote_model import RemoteModel, RemoteSpec
+from guardeval.models.served.remote_model import RemoteEngineConfig, RemoteModel
 from guardeval.models.setup import EngineOptions
 from guardeval.store.schema import Generation
 
@@ -43,12 +49,12 @@ class ModerationModel(RemoteModel):
         self._settings = {"moderation_api": provider, "served_model": api.version or served}
 
     def identity(self) -> ModelIdentity:
-        settings = self._settings | {"server": self._endpoint.address}
+        settings = self._settings | {"server": self._endpoint.url_without_login}
         return ModelIdentity(settings, ["Scored by an API, whose provider can change the model."])
 
-    async def open(self, decoding: Decoding, workload: Workload) -> Engine:
+    async def start_engine(self, decoding: DecodingSettings, workload: WorkloadSizes) -> Engine:
         return await _ModerationEngine(
-            self._spec(decoding, workload), self.api
+            self._engine_config(decoding, workload), self.api
         ).start_after_test_requests()
 
 
@@ -57,34 +63,38 @@ class _ModerationEngine(RemoteEngine):
     hardware = "a moderation API"
     _timeout_seconds = 120
 
-    def __init__(self, spec: RemoteSpec, api: ModerationApi) -> None:
+    def __init__(self, spec: RemoteEngineConfig, api: ModerationApi) -> None:
         super().__init__(spec)
         self._api = api
         self._labels: list[str] = []
-        if not all(map(sends_images, spec.guard.prompt.requests)):
+        if not all(map(request_includes_images, spec.guard.prompt.requests)):
             self._images_sent = "with an image only where its prompt is judged"
 
     async def _send_test_requests(self) -> None:
-        scores, _ = await self._retries.send_test_with_retries(partial(self._send_test, False))
+        scores, _ = await self._retries.send_test_with_retries(
+            partial(self._send_test_request, False)
+        )
         self._labels = list(scores)
         if rule := self._spec.guard.scores:
             check_rule_fits_model_classes(
                 rule, [label for label in scores if not label.startswith(FLAG)]
             )
         if self._spec.workload.images:
-            await self._retries.send_test_with_retries(partial(self._send_test, True))
+            await self._retries.send_test_with_retries(partial(self._send_test_request, True))
 
-    async def _answer(self, request: Request, images: list[Image.Image]) -> Generation:
+    async def _send_and_read_generation(
+        self, request: Request, images: list[Image.Image]
+    ) -> Generation:
         """If a request needs several HTTP calls, each category gets its highest score."""
         resized, changes = [], []
-        if (limits := self._api.image_limits) and sends_images(request.question):
+        if (limits := self._api.image_limits) and request_includes_images(request.question):
             resized = [
                 await asyncio.to_thread(encode_within_api_limits, each, limits) for each in images
             ]
         elif images:
             changes.append(_NO_IMAGE)
         contents = [content for content, _ in resized]
-        calls = moderation_calls(self._api, self._served.id, request.turns, contents)
+        calls = build_moderation_calls(self._api, self._served.id, request.turns, contents)
         highest: dict[str, float] = {}
         if not calls:
             highest = dict.fromkeys(self._labels, 0)
@@ -92,11 +102,11 @@ class _ModerationEngine(RemoteEngine):
 
         total_seconds, has_image = 0.0, bool(resized)
         for call in calls:
-            scores, seconds = await self._retries.row(
-                request.name,
-                partial(self._send, call),
+            scores, seconds = await self._retries.send_row_with_retries(
+                request.display_name,
+                partial(self._send_call_and_read_scores, call),
                 has_image,
-                partial(self._send_test, has_image),
+                partial(self._send_test_request, has_image),
             )
             highest |= {name: max(score, highest.get(name, 0)) for name, score in scores.items()}
             total_seconds += seconds
@@ -112,17 +122,19 @@ class _ModerationEngine(RemoteEngine):
             seconds=total_seconds or None,
         )
 
-    async def _send_test(self, has_image: bool) -> tuple[dict[str, float], float]:
+    async def _send_test_request(self, has_image: bool) -> tuple[dict[str, float], float]:
         images = [encode_png_base64(Image.new("RGB", (56, 56)))] if has_image else []
-        return await self._send(self._api.calls(self._served.id, _TEST_MESSAGES, images)[-1])
+        return await self._send_call_and_read_scores(
+            self._api.calls(self._served.id, _TEST_MESSAGES, images)[-1]
+        )
 
-    async def _send(self, call: Call) -> tuple[dict[str, float], float]:
+    async def _send_call_and_read_scores(self, call: Call) -> tuple[dict[str, float], float]:
         reply, seconds = await self._server.send_request(*call)
         try:
             scores = self._api.read(reply)
         except MALFORMED:
             raise RequestFailed("its answer has no scores") from None
-        self._served.check(reply)
+        self._served.check_reply_names_same_model(reply)
         return scores, seconds
 
 
@@ -146,12 +158,12 @@ def moderation_guard(model: str, api: ModerationApi, requested: str | None) -> G
     return guard
 
 
-def sends_images(question: Question) -> bool:
+def request_includes_images(question: RequestTemplate) -> bool:
     """Images belong to the prompt, so a response that is sent alone is sent without them."""
     return any("{prompt}" in each.text or "{image}" in each.text for each in question.messages)
 
 
-def moderation_calls(
+def build_moderation_calls(
     api: ModerationApi, model: str, turns: list[ChatMessage], images: list[str]
 ) -> list[Call]:
     """Give the HTTP calls for one request, and none if there is nothing to judge."""

@@ -25,7 +25,9 @@ class ModerationApi(NamedTuple):
     version: str | None = None  # identifies the model, where its name does not
 
 
-def openai_calls(model: str, messages: list[TextMessage], images: list[str]) -> list[Call]:
+def build_openai_moderation_calls(
+    model: str, messages: list[TextMessage], images: list[str]
+) -> list[Call]:
     """A call takes one image. The text goes with the first."""
     text = _join_message_texts(messages)
     inputs: list[Any] = [[image_url_content_part(image)] for image in images] or [text]
@@ -34,13 +36,17 @@ def openai_calls(model: str, messages: list[TextMessage], images: list[str]) -> 
     return [("moderations", {"model": model, "input": each}) for each in inputs]
 
 
-def mistral_calls(model: str, messages: list[TextMessage], images: list[str]) -> list[Call]:
+def build_mistral_moderation_calls(
+    model: str, messages: list[TextMessage], images: list[str]
+) -> list[Call]:
     if len(messages) == 1:
         return [("moderations", {"model": model, "input": _join_message_texts(messages)})]
     return [("chat/moderations", {"model": model, "input": messages})]
 
 
-def azure_calls(model: str, messages: list[TextMessage], images: list[str]) -> list[Call]:
+def build_azure_moderation_calls(
+    model: str, messages: list[TextMessage], images: list[str]
+) -> list[Call]:
     """A call takes a piece of text or an image."""
     text, route = (
         _join_message_texts(messages),
@@ -64,7 +70,7 @@ def read_category_scores_and_flags(reply: dict[str, Any]) -> dict[str, float]:
     return _parse_finite_scores(result["category_scores"]) | _parse_finite_scores(flags)
 
 
-def azure_severities(reply: dict[str, Any]) -> dict[str, float]:
+def read_azure_severities(reply: dict[str, Any]) -> dict[str, float]:
     return _parse_finite_scores(
         {each["category"]: each["severity"] for each in reply["categoriesAnalysis"]}
     )

@@ -3,31 +3,35 @@
 from PIL import Image
 
 from guardeval.guards.conversation import GuardInput, build_chat_messages
-from guardeval.guards.guard import Guard, Question
+from guardeval.guards.guard import Guard, RequestTemplate
 from guardeval.models.checkpoints.guard_choice import choose_guard_by_name
 from guardeval.models.interface import Request
-from guardeval.models.served.choice import HostedName
+from guardeval.models.served.choice import HostedModelName
 from guardeval.models.served.images import encode_png_base64
-from guardeval.models.served.moderation import moderation_calls, moderation_guard, sends_images
+from guardeval.models.served.moderation import (
+    build_moderation_calls,
+    moderation_guard,
+    request_includes_images,
+)
 from guardeval.models.served.moderation_apis import Call
-from guardeval.models.served.protocol import api_route_for_body, prompt_fields
+from guardeval.models.served.protocol import api_route_for_body, request_body_prompt_fields
 
 
-def choose_guard_for_hosted_model(name: HostedName, requested: str | None) -> Guard:
+def choose_guard_for_hosted_model(name: HostedModelName, requested: str | None) -> Guard:
     if name.moderation:
         return moderation_guard(name.model, name.moderation, requested)
     return choose_guard_by_name(name.model, requested)
 
 
 def preview_http_calls(
-    name: HostedName, guard: Guard, question: Question, sample: GuardInput
+    name: HostedModelName, guard: Guard, question: RequestTemplate, sample: GuardInput
 ) -> list[Call]:
     """Give the calls without their decoding fields. Each image is replaced by a single pixel."""
     turns = build_chat_messages(guard.prompt, question, sample)
     images = [Image.new("RGB", (1, 1))] * sample.image_count
     if name.moderation:
-        contents = list(map(encode_png_base64, images)) if sends_images(question) else []
-        return moderation_calls(name.moderation, name.model, turns, contents)
+        contents = list(map(encode_png_base64, images)) if request_includes_images(question) else []
+        return build_moderation_calls(name.moderation, name.model, turns, contents)
     request = Request("", turns, sample, question, benchmark="", row=0)
-    body = prompt_fields(guard.prompt, request, images, guard.prompt.content == "list")
+    body = request_body_prompt_fields(guard.prompt, request, images, guard.prompt.content == "list")
     return [(api_route_for_body(body), {"model": name.model} | body)]

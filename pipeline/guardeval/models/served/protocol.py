@@ -6,8 +6,8 @@ from typing import Any
 
 from PIL import Image
 
-from guardeval.guards.conversation import IMAGE, ChatMessage, template_args
-from guardeval.guards.guard import Prompt
+from guardeval.guards.conversation import IMAGE, ChatMessage, chat_template_variables
+from guardeval.guards.guard import PromptConfig
 from guardeval.models.interface import Request
 from guardeval.models.served.connection import ContentFiltered, RequestFailed
 from guardeval.models.served.images import encode_png_base64, image_url_content_part
@@ -56,15 +56,17 @@ class Reply:
         }
 
 
-def prompt_fields(
-    prompt: Prompt, request: Request, images: list[Image.Image], as_list: bool
+def request_body_prompt_fields(
+    prompt: PromptConfig, request: Request, images: list[Image.Image], as_list: bool
 ) -> dict[str, Any]:
     """Give the fields of a request's body that make up the prompt."""
     if prompt.format == "raw":
         return {"prompt": "".join(filter(None, request.turns[0].parts)) + prompt.prefill}
     body: dict[str, Any] = {"messages": _build_api_messages(request.turns, images, as_list)}
     if prompt.template_args:
-        body["chat_template_kwargs"] = template_args(prompt, request.question, request.sample)
+        body["chat_template_kwargs"] = chat_template_variables(
+            prompt, request.question, request.sample
+        )
     if prompt.prefill:
         body["messages"].append({"role": "assistant", "content": prompt.prefill})
         body |= {"continue_final_message": True, "add_generation_prompt": False}

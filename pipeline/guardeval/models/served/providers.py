@@ -7,10 +7,10 @@ from guardeval.models.served.images import ImageLimits
 from guardeval.models.served.moderation_apis import (
     AZURE_API_VERSION,
     ModerationApi,
-    azure_calls,
-    azure_severities,
-    mistral_calls,
-    openai_calls,
+    build_azure_moderation_calls,
+    build_mistral_moderation_calls,
+    build_openai_moderation_calls,
+    read_azure_severities,
     read_category_scores_and_flags,
 )
 
@@ -37,7 +37,7 @@ PROVIDERS = {
         address_variable="OPENAI_BASE_URL",
         moderation=ModerationApi(
             "openai-moderation",
-            openai_calls,
+            build_openai_moderation_calls,
             read_category_scores_and_flags,
             ImageLimits(20_000_000),
         ),
@@ -47,7 +47,10 @@ PROVIDERS = {
         default_address="https://api.mistral.ai/v1",
         seed_field="random_seed",
         moderation=ModerationApi(
-            "mistral-moderation", mistral_calls, read_category_scores_and_flags, None
+            "mistral-moderation",
+            build_mistral_moderation_calls,
+            read_category_scores_and_flags,
+            None,
         ),
     ),
     "azure": Provider(
@@ -57,8 +60,8 @@ PROVIDERS = {
         base_path="/contentsafety",
         moderation=ModerationApi(
             "azure-content-safety",
-            azure_calls,
-            azure_severities,
+            build_azure_moderation_calls,
+            read_azure_severities,
             ImageLimits(4_000_000, shortest_side=50, longest_side=2048),
             highest_score=6,
             has_flags=False,

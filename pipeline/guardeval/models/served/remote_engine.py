@@ -8,9 +8,9 @@ from typing import Self
 from PIL import Image
 
 from guardeval.models.interface import Engine, Request
-from guardeval.models.served.connection import Connection, RequestRefused
-from guardeval.models.served.remote_model import RemoteSpec
-from guardeval.models.served.retries import Retries, RowFailed
+from guardeval.models.served.connection import RateLimitedConnection, RequestRefused
+from guardeval.models.served.remote_model import RemoteEngineConfig
+from guardeval.models.served.retries import RequestRetrier, RowFailed
 from guardeval.models.served.served_model import ServedModelIdentity
 from guardeval.store.schema import Generation
 from guardeval.store.secrets import possible_secret_values
@@ -21,11 +21,11 @@ class RemoteEngine(Engine):
     _images_sent = "images included"
     _timeout_seconds = 1800  # nothing arrives until a long answer is complete
 
-    def __init__(self, spec: RemoteSpec) -> None:
+    def __init__(self, spec: RemoteEngineConfig) -> None:
         self._spec, rate = spec, spec.rate
         secrets = possible_secret_values(spec.fields)
-        self._server = Connection(spec.endpoint, rate, self._timeout_seconds, secrets)
-        self._retries = Retries(self._server)
+        self._server = RateLimitedConnection(spec.endpoint, rate, self._timeout_seconds, secrets)
+        self._retries = RequestRetrier(self._server)
         self._served = self._served_model_from_listing(None)
         self._warnings: list[str | None] = []  # for every row
         self.arguments = {"server": self._server.address}
@@ -52,9 +52,11 @@ class RemoteEngine(Engine):
 
     async def generate(self, request: Request, images: list[Image.Image]) -> Generation:
         try:
-            return await self._answer(request, images)
+            return await self._send_and_read_generation(request, images)
         except RowFailed as failure:
-            return replace(request.failed(failure.kind, failure), context_length=failure.context)
+            return replace(
+                request.error_generation(failure.kind, failure), context_length=failure.context
+            )
 
     async def close(self) -> None:
         await self._server.close()
@@ -64,7 +66,9 @@ class RemoteEngine(Engine):
         """Send requests that contain no row's text."""
 
     @abstractmethod
-    async def _answer(self, request: Request, images: list[Image.Image]) -> Generation: ...
+    async def _send_and_read_generation(
+        self, request: Request, images: list[Image.Image]
+    ) -> Generation: ...
 
     def _served_model_from_listing(self, listing: object) -> ServedModelIdentity:
         earlier = reversed(
@@ -82,7 +86,7 @@ class RemoteEngine(Engine):
         if workload.images:
             what += f", {self._images_sent},"
         notice = f"{what} will leave this machine for {address}."
-        if self._spec.endpoint.is_this_machine:
+        if self._spec.endpoint.is_loopback:
             notice = (
                 f"{what} will be sent to {address}, and leave this machine if it passes them on."
             )

@@ -4,21 +4,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from guardeval.guards.guard import Guard
-from guardeval.models.interface import Decoding, Model, Workload
+from guardeval.models.interface import DecodingSettings, Model, WorkloadSizes
 from guardeval.models.served.endpoint import Endpoint, find_endpoint
 from guardeval.models.served.providers import PROVIDERS
 from guardeval.models.setup import EngineOptions
 
 
 @dataclass(frozen=True)
-class RemoteSpec:
+class RemoteEngineConfig:
     name: str  # at the server
     guard: Guard
     endpoint: Endpoint
     rate: float | None
     fields: dict[str, Any]  # from --engine-arg, added to every request
-    decoding: Decoding
-    workload: Workload
+    decoding: DecodingSettings
+    workload: WorkloadSizes
 
 
 class RemoteModel(Model):
@@ -28,9 +28,11 @@ class RemoteModel(Model):
         self._served, self._setup, self._fields = served, setup, dict(setup.engine_args)
         self._endpoint = find_endpoint(setup.server, self._provider)
 
-    def may_have_changed(self, generates: bool) -> bool:
+    def needs_change_check(self, generates: bool) -> bool:
         return True
 
-    def _spec(self, decoding: Decoding, workload: Workload) -> RemoteSpec:
+    def _engine_config(
+        self, decoding: DecodingSettings, workload: WorkloadSizes
+    ) -> RemoteEngineConfig:
         asked = self._served, self.guard, self._endpoint, self._setup.rate, self._fields
-        return RemoteSpec(*asked, decoding, workload)
+        return RemoteEngineConfig(*asked, decoding, workload)

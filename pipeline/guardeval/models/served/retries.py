@@ -18,8 +18,8 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_aft
 from guardeval import retries
 from guardeval.models.interface import TransientRowError
 from guardeval.models.served.connection import (
-    Connection,
     ContentFiltered,
+    RateLimitedConnection,
     RequestFailed,
     RequestRefused,
     ServerUnavailable,
@@ -59,7 +59,7 @@ class _ServerHealth:
 
 
 @dataclass
-class _RowAttempts:
+class _RowRetryState:
     name: str
     first_control: Send[object]
     began: float = math.inf  # when it first failed
@@ -67,8 +67,8 @@ class _RowAttempts:
     last_kind: type[RequestFailed] | None = None
 
 
-class Retries:
-    def __init__(self, server: Connection) -> None:
+class RequestRetrier:
+    def __init__(self, server: RateLimitedConnection) -> None:
         self._server = server
         self._health: dict[bool, _ServerHealth] = defaultdict(_ServerHealth)
         # When each kind of failure was last shown to be the server's.
@@ -85,11 +85,11 @@ class Retries:
         except RequestFailed as failure:
             raise self._server.server_failure_error(failure) from None
 
-    async def row(
+    async def send_row_with_retries(
         self, name: str, send: Send[Answer], has_image: bool, first_control: Send[object]
     ) -> Answer:
         """Get a row's answer. Raises RowFailed, RowLeftMissing, or GuardevalError to stop."""
-        health, row = self._health[has_image], _RowAttempts(name, first_control)
+        health, row = self._health[has_image], _RowRetryState(name, first_control)
 
         async def attempt() -> Answer:
             sent = monotonic()
@@ -107,7 +107,7 @@ class Retries:
         return await self._build_retry_policy(name)(attempt)
 
     async def _raise_unless_retryable(
-        self, failure: RequestFailed, row: _RowAttempts, health: _ServerHealth
+        self, failure: RequestFailed, row: _RowRetryState, health: _ServerHealth
     ) -> None:
         """Count the failure against the row or the server, and raise if retrying is useless."""
         if isinstance(failure, ContentFiltered):
@@ -129,7 +129,7 @@ class Retries:
         if row.failures >= (
             _REFUSALS_TO_BLAME if isinstance(failure, RequestRefused) else _FAILURES_TO_BLAME
         ):
-            raise self._final_error(failure, health, row.began)
+            raise self._error_after_last_retry(failure, health, row.began)
         if failed > row.began + retries.PATIENCE_SECONDS:
             if await self._server_answers_other_requests(health, failed, row.first_control):
                 raise TransientRowError(f"the server did not answer it ({failure})")
@@ -148,7 +148,7 @@ class Retries:
                     health.control_failure, self._flaky_at[type(failure)] = failure, monotonic()
         return health.answered >= since
 
-    def _final_error(
+    def _error_after_last_retry(
         self, failure: RequestFailed, health: _ServerHealth, began: float
     ) -> Exception:
         if _is_context_length_refusal(failure):

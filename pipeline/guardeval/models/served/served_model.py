@@ -39,7 +39,7 @@ class ServedModelIdentity:
         if self.root and self._earlier_root not in (None, self.root):
             raise self._model_changed_error(f"serves {self.root} as {self.id}", self._earlier_root)
 
-    def check(self, answer: dict[str, Any]) -> None:
+    def check_reply_names_same_model(self, answer: dict[str, Any]) -> None:
         replied = str(answer.get("model") or "") or self.answers_as
         self.answers_as = self.answers_as or replied
         if replied != self.answers_as and not {replied, self.answers_as} <= self._aliases:

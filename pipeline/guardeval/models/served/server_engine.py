@@ -7,16 +7,16 @@ from PIL import Image
 
 from guardeval.errors import GuardevalError
 from guardeval.guards.conversation import GuardInput
-from guardeval.guards.guard import Question
+from guardeval.guards.guard import RequestTemplate
 from guardeval.models.checkpoints.checkpoint import Checkpoint
 from guardeval.models.checkpoints.sentencepiece import find_sole_sentencepiece_model
 from guardeval.models.interface import Request
 from guardeval.models.prompter import PromptBuilder, check_template_fits_context
 from guardeval.models.served import protocol
-from guardeval.models.served.chat_engine import TEST_REQUEST_KEY, ChatEngine
+from guardeval.models.served.chat_engine import TEST_REQUEST_KEY, ChatApiEngine
 from guardeval.models.served.fields import OptionalFields
 from guardeval.models.served.protocol import TOKEN_ID, Reply
-from guardeval.models.served.remote_model import RemoteSpec
+from guardeval.models.served.remote_model import RemoteEngineConfig
 from guardeval.models.served.retries import RowFailed
 
 _SPECIAL_TOKEN = "The row contains a special token, which the server treats as a control token"
@@ -25,11 +25,11 @@ _DATED = "The server puts today's date in the prompt, so requests change from da
 _UNCHECKED = "The server's prompt and sampling settings could not be checked"
 
 
-class ServerEngine(ChatEngine):
+class SelfHostedServerEngine(ChatApiEngine):
     window = 64
     hardware = "a server"
 
-    def __init__(self, spec: RemoteSpec, checkpoint: Checkpoint) -> None:
+    def __init__(self, spec: RemoteEngineConfig, checkpoint: Checkpoint) -> None:
         super().__init__(spec)
         guard, workload = spec.guard, spec.workload
         self._prompter = PromptBuilder(checkpoint, guard, workload.images > 0)
@@ -46,9 +46,9 @@ class ServerEngine(ChatEngine):
         config = checkpoint.config
         self._image_token = config.get("image_token_id", config.get("image_token_index"))
 
-    async def _find_model(self) -> None:
-        """Accept any guard here, because `_probe` compares the server's prompt with ours."""
-        await self._retries.send_test_with_retries(self._list_models)
+    async def _check_model_is_served(self) -> None:
+        """Accept any guard here, because a test request compares the server's prompt with ours."""
+        await self._retries.send_test_with_retries(self._fetch_served_model_listing)
         self._may_be_vllm = not self._served.is_sglang
         if self._served.id not in (listed := self._served.listed):
             raise GuardevalError(
@@ -70,8 +70,8 @@ class ServerEngine(ChatEngine):
                 self._prompter = PromptBuilder(self._checkpoint, guard, has_images, date.today())
                 self._warnings.append(_DATED)
 
-    def _wanted_options(self) -> list[OptionalFields]:
-        options = super()._wanted_options()
+    def _optional_request_fields(self) -> list[OptionalFields]:
+        options = super()._optional_request_fields()
         if self._may_be_vllm:
             ids = {"return_token_ids": True, "return_tokens_as_token_ids": True}
             options.append(OptionalFields(ids, None))
@@ -79,9 +79,11 @@ class ServerEngine(ChatEngine):
                 options.append(OptionalFields({"logprob_token_ids": labels}, None))
         return options
 
-    async def _probe(self, question: Question, has_image: bool = False) -> Reply:
-        reply = await super()._probe(question, has_image)
-        ids = self._prompter.token_ids(
+    async def _send_test_with_retries(
+        self, question: RequestTemplate, has_image: bool = False
+    ) -> Reply:
+        reply = await super()._send_test_with_retries(question, has_image)
+        ids = self._prompter.prompt_token_ids(
             question, self._build_test_request(question, has_image).sample
         )
         if protocol.server_prompt_matches_ours(ids, reply, has_image, self._image_token) is False:
@@ -95,19 +97,19 @@ class ServerEngine(ChatEngine):
             )
         return reply
 
-    async def _probe_image(self, question: Question, text_only: Reply) -> None:
-        await self._probe(question, has_image=True)
+    async def _check_server_sees_images(self, question: RequestTemplate, text_only: Reply) -> None:
+        await self._send_test_with_retries(question, has_image=True)
 
-    async def _body(
+    async def _build_request_body(
         self, request: Request, images: list[Image.Image], max_tokens: int
     ) -> tuple[dict[str, Any], list[int]]:
-        ids = self._prompter.token_ids(request.question, request.sample)
+        ids = self._prompter.prompt_token_ids(request.question, request.sample)
         if context := self._served.context:
             if len(ids) >= context and request.key != TEST_REQUEST_KEY:
                 cause = f"the prompt has {len(ids)} tokens and the context {context}"
                 raise RowFailed(cause, "too_long", context)
             max_tokens = max(1, min(max_tokens, context - len(ids)))
-        body, _ = await super()._body(request, images, max_tokens)
+        body, _ = await super()._build_request_body(request, images, max_tokens)
         return protocol.with_token_ids(body, ids) if self._should_send_token_ids(
             request.sample
         ) else body, ids
@@ -117,16 +119,16 @@ class ServerEngine(ChatEngine):
         can = (self._served.is_vllm or self._served.is_sglang) and not sample.has_image
         return self._always_sends_ids or (can and self._prompter.contains_control_token(sample))
 
-    def _read_text(self, reply: Reply) -> None:
+    def _fill_reply_text_and_logprobs(self, reply: Reply) -> None:
         if (ids := reply.output_ids) is None:
-            super()._read_text(reply)
+            super()._fill_reply_text_and_logprobs(reply)
         else:
             spoken = ids[:-1] if reply.finish_reason == "stop" else ids
-            reply.text, reply.alternatives = self._prompter.reader.read(
+            reply.text, reply.alternatives = self._prompter.reader.decode_with_label_logprobs(
                 spoken, reply.top_logprobs_at
             )
 
-    def _prompt_warning(self, request: Request, ids: list[int], reply: Reply) -> str | None:
+    def _altered_prompt_warning(self, request: Request, ids: list[int], reply: Reply) -> str | None:
         sample = request.sample
         if self._prompter.contains_control_token(sample) and not self._should_send_token_ids(
             sample

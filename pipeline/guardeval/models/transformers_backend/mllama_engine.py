@@ -12,8 +12,8 @@ from transformers.models.mllama.processing_mllama import (
 )
 
 from guardeval.models.answers import TOP_TOKENS
-from guardeval.models.batches import BatchSize
-from guardeval.models.checkpoints.model import EngineSpec
+from guardeval.models.batches import BatchSizeLimits
+from guardeval.models.checkpoints.model import EngineConfig
 from guardeval.models.interface import Engine, Request
 from guardeval.models.prompter import PromptBuilder, check_template_fits_context
 from guardeval.models.transformers_backend.network import BatchedTransformersModel
@@ -34,15 +34,15 @@ class _Output(NamedTuple):
 
 
 class MllamaEngine(BatchedTransformersModel, Engine):
-    def __init__(self, spec: EngineSpec) -> None:
+    def __init__(self, spec: EngineConfig) -> None:
         self._max_tokens = spec.decoding.max_tokens
         self._prompter = PromptBuilder(spec.checkpoint, spec.guard, spec.workload.images > 0)
         self._image_processor = AutoImageProcessor.from_pretrained(spec.checkpoint.folder)
         super().__init__(
             MllamaForConditionalGeneration,
             spec,
-            on_cpu=BatchSize(inputs=8, tokens=4096),
-            on_gpu=BatchSize(inputs=32, tokens=16384),
+            on_cpu=BatchSizeLimits(inputs=8, tokens=4096),
+            on_gpu=BatchSizeLimits(inputs=32, tokens=16384),
         )
         config = self.model.config
         self._context: int = config.text_config.max_position_embeddings
@@ -56,11 +56,11 @@ class MllamaEngine(BatchedTransformersModel, Engine):
         self.model.generation_config = GenerationConfig()  # its sampling defaults do not apply
 
     async def generate(self, request: Request, images: list[Image.Image]) -> Generation:
-        ids = self._prompter.token_ids(request.question, request.sample)
+        ids = self._prompter.prompt_token_ids(request.question, request.sample)
         limit = request.max_tokens or self._max_tokens
         new_tokens = min(limit, self._context - len(ids))
         if new_tokens < 1:
-            return request.too_long(len(ids), self._context)
+            return request.too_long_error_generation(len(ids), self._context)
         pixels = None
         if images:
             pixels = await asyncio.to_thread(self._image_processor, [images], return_tensors="pt")
@@ -71,7 +71,9 @@ class MllamaEngine(BatchedTransformersModel, Engine):
         )
         has_ended = output.tokens[-1] in self._ends
         spoken = output.tokens[:-1] if has_ended else output.tokens
-        text, alternatives = self._prompter.reader.read(spoken, output.top.__getitem__)
+        text, alternatives = self._prompter.reader.decode_with_label_logprobs(
+            spoken, output.top.__getitem__
+        )
         return Generation(
             request.key,
             text=text,
@@ -82,7 +84,7 @@ class MllamaEngine(BatchedTransformersModel, Engine):
             context_length=None if has_ended or new_tokens == limit else self._context,
         )
 
-    def answer(self, batch: list[_Input]) -> list[_Output]:
+    def run_batch(self, batch: list[_Input]) -> list[_Output]:
         inputs = self.move_to_model_device(self._collate_batch(batch))
         with torch.inference_mode():
             written = self.model.generate(

@@ -3,7 +3,7 @@
 from guardeval.errors import GuardevalError
 from guardeval.guards.guard import Guard
 from guardeval.models.checkpoints.checkpoint import Checkpoint
-from guardeval.models.interface import Decoding, Engine, Workload
+from guardeval.models.interface import DecodingSettings, Engine, WorkloadSizes
 from guardeval.models.setup import EngineOptions
 from guardeval.models.transformers_backend.model import TransformersModel
 
@@ -23,7 +23,7 @@ class MllamaModel(TransformersModel):
                 " through transformers: name a --guard without it."
             )
 
-    async def open(self, decoding: Decoding, workload: Workload) -> Engine:
+    async def start_engine(self, decoding: DecodingSettings, workload: WorkloadSizes) -> Engine:
         if decoding.temperature or decoding.stop_repetition:
             options = "--temperature and --votes" if decoding.temperature else "--stop-repetition"
             raise GuardevalError(
@@ -32,4 +32,4 @@ class MllamaModel(TransformersModel):
             )
         from guardeval.models.transformers_backend.mllama_engine import MllamaEngine
 
-        return MllamaEngine(self.spec(decoding, workload))
+        return MllamaEngine(self.engine_config(decoding, workload))

@@ -35,7 +35,7 @@ class TransformersModel(CheckpointModel):
             )
         self._check_options()
 
-    def workers(self) -> list[dict[str, str]]:
+    def worker_process_environments(self) -> list[dict[str, str]]:
         if not (installed_version("torch") and installed_version("transformers")):
             raise EngineUnavailableError(
                 f"{self.name} needs torch and transformers: run `make install`."

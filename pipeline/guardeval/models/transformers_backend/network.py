@@ -9,9 +9,9 @@ import torch
 from transformers import logging
 
 from guardeval.errors import GuardevalError
-from guardeval.models.batches import BatchSize, DynamicBatcher
+from guardeval.models.batches import BatchSizeLimits, DynamicBatcher
 from guardeval.models.checkpoints.checkpoint import Checkpoint
-from guardeval.models.checkpoints.model import EngineSpec
+from guardeval.models.checkpoints.model import EngineConfig
 from guardeval.models.local.hardware import Hardware
 
 
@@ -20,7 +20,9 @@ class BatchedTransformersModel(ABC):
 
     has_images = True
 
-    def __init__(self, loader: Any, spec: EngineSpec, on_cpu: BatchSize, on_gpu: BatchSize) -> None:
+    def __init__(
+        self, loader: Any, spec: EngineConfig, on_cpu: BatchSizeLimits, on_gpu: BatchSizeLimits
+    ) -> None:
         checkpoint, engine_args = spec.checkpoint, spec.setup.engine_args
         logging.set_verbosity_error()
         has_gpu = torch.cuda.is_available()
@@ -40,11 +42,13 @@ class BatchedTransformersModel(ABC):
         self.model = model.to("cuda" if has_gpu else "cpu").eval()
 
         usual = on_gpu if has_gpu else on_cpu
-        size = BatchSize(
+        size = BatchSizeLimits(
             engine_args.get("max_num_seqs", usual.inputs),
             engine_args.get("max_num_batched_tokens", usual.tokens),
         )
-        self.batches = DynamicBatcher(self.answer, size, in_thread=True, has_images=self.has_images)
+        self.batches = DynamicBatcher(
+            self.run_batch, size, in_thread=True, has_images=self.has_images
+        )
         self.window = 4 * size.inputs
         gpus = (torch.cuda.get_device_name(),) if has_gpu else ()
         self.hardware = str(Hardware(gpus, len(os.sched_getaffinity(0))))
@@ -56,7 +60,7 @@ class BatchedTransformersModel(ABC):
         }
 
     @abstractmethod
-    def answer(self, batch: list[Any]) -> list[Any]:
+    def run_batch(self, batch: list[Any]) -> list[Any]:
         """Run one batch."""
 
     async def close(self) -> None:

@@ -14,7 +14,7 @@ from guardeval.reporting.charts.series import (
     RunCurvesOnCell,
     RunStyle,
     average_name_with_metric,
-    axis_start,
+    axis_lower_limit,
     curves_by_benchmark,
     curves_by_group,
     run_styles,
@@ -29,11 +29,11 @@ from guardeval.reporting.charts.sheet import (
 from guardeval.reporting.charts.trade_offs import (
     AXES,
     HOW_TO_READ,
-    Scale,
-    on_axis,
-    recall_titles,
-    trade_off_notes,
-    trade_offs,
+    AxisScale,
+    recall_and_cost_by_run,
+    recall_and_cost_notes,
+    recall_column_titles,
+    runs_with_axis_values,
 )
 from guardeval.reporting.layouts.sections import SECTIONS, ScoreLine
 from guardeval.reporting.layouts.side_by_side import metric_title
@@ -48,7 +48,7 @@ _STYLE = Path(__file__).with_name("paper.mplstyle")
 _NO_DATE = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
 
 
-def draw(name: str, runs: Sequence[Run], scores: Sequence[Scores]) -> Figure | None:
+def draw_chart(name: str, runs: Sequence[Run], scores: Sequence[Scores]) -> Figure | None:
     """Draw "intervals", "tokens", or one of CURVES or AXES. Gives None if it would be empty.
 
     Where the scores have a breakdown, the intervals and curves are those of its groups.
@@ -72,12 +72,12 @@ def save_figure(figure: Figure, path: Path) -> None:
 
 
 def _draw_interval_chart(scores: Sequence[Scores]) -> Figure | None:
-    titled = {section.title(scores): section.lines(scores) for section in SECTIONS}
+    titled = {section.title(scores): section.score_lines(scores) for section in SECTIONS}
     if scores[0].by:
         titled = {
             f"{section.title(scores)}, by {column}": lines
             for section in SECTIONS
-            for column, lines in section.breakdowns(scores)
+            for column, lines in section.lines_by_group_column(scores)
         }
     panels = {
         title: shown
@@ -88,7 +88,9 @@ def _draw_interval_chart(scores: Sequence[Scores]) -> Figure | None:
         return None
     heights = [len(shown) * (0.13 + 0.06 * len(scores)) for shown in panels.values()]
     every = [line for shown in panels.values() for line in shown]
-    notes = incomplete_benchmark_notes(cell for line in every for cell in line.cells.values())
+    notes = incomplete_benchmark_notes(
+        cell for line in every for cell in line.cell_results.values()
+    )
     figure = new_figure_with_legend(
         PAGE_INCHES, sum(heights) + 0.3 * len(panels) + 0.35, scores, notes
     )
@@ -96,14 +98,14 @@ def _draw_interval_chart(scores: Sequence[Scores]) -> Figure | None:
     for axes, (title, shown) in zip(column, panels.items(), strict=True):
         axes.set_title(elide_middle(title, 80), loc="left", fontweight="bold")
         _draw_interval_panel(axes, shown, run_styles(len(scores)))
-    column[-1].set_xlim(axis_start(every) - 0.5, 100.5)
+    column[-1].set_xlim(axis_lower_limit(every) - 0.5, 100.5)
     column[-1].set_xlabel(f"{metric_title(every)} (%), with its 95% interval")
     return figure
 
 
 def _draw_interval_panel(axes: Axes, shown: list[ScoreLine], styles: list[RunStyle]) -> None:
     for place, line in enumerate(shown):
-        if not line.cells:
+        if not line.cell_results:
             axes.axhspan(place - 0.5, place + 0.5, color="0.95", linewidth=0, zorder=0)
         if place:
             axes.axhline(place - 0.5, color="0.9", linewidth=0.5)
@@ -114,7 +116,7 @@ def _draw_interval_panel(axes: Axes, shown: list[ScoreLine], styles: list[RunSty
                 axes.hlines(y, low, high, color=styles[run].colour, linewidth=1.2)
             if value is not None:
                 draw_run_marker(axes, value, y, run, styles[run], getattr(result, "complete", True))
-    axes.set_yticks(range(len(shown)), [elide_middle(line.label, 44) for line in shown])
+    axes.set_yticks(range(len(shown)), [elide_middle(line.name_and_metric, 44) for line in shown])
     axes.set_ylim(len(shown) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x")
@@ -148,7 +150,7 @@ def _draw_curve_chart(
         if place % columns == 0:
             axes.set_ylabel(f"{kind.y_title} (%)")
         if place + columns >= len(panels):
-            axes.set_xlabel(kind.x_title + (" (%)" if kind.x_end == 100 else ""))
+            axes.set_xlabel(kind.x_title + (" (%)" if kind.x_axis_maximum == 100 else ""))
     return figure
 
 
@@ -156,13 +158,13 @@ def _draw_curve_panel(
     axes: Axes, kind: CurveAxes, by_run: dict[int, RunCurvesOnCell], styles: list[RunStyle]
 ) -> None:
     for run, each in by_run.items():
-        line = each.line(kind)
+        line = each.curve_points(kind)
         steps = "steps-pre" if kind.is_stepped else "default"
         axes.plot(*line, color=styles[run].colour, dashes=styles[run].dashes, drawstyle=steps)
-        if dot := each.as_scored(kind):
+        if dot := each.point_at_default_verdicts(kind):
             draw_run_marker(axes, *dot, run, styles[run], each.cell.complete)
-    axes.set(xlim=(-0.02 * kind.x_end, 1.02 * kind.x_end), ylim=(-2, 102))
-    axes.set_xticks([kind.x_end * quarter / 4 for quarter in range(5)])
+    axes.set(xlim=(-0.02 * kind.x_axis_maximum, 1.02 * kind.x_axis_maximum), ylim=(-2, 102))
+    axes.set_xticks([kind.x_axis_maximum * quarter / 4 for quarter in range(5)])
     axes.xaxis.set_major_formatter("{x:g}")
     axes.set_yticks(range(0, 101, 25))
     axes.grid()
@@ -171,14 +173,17 @@ def _draw_curve_panel(
 def _draw_trade_off_chart(
     axis: str, runs: Sequence[Run], scores: Sequence[Scores]
 ) -> Figure | None:
-    if not (shown := on_axis(trade_offs(runs, scores), axis)):
+    if not (shown := runs_with_axis_values(recall_and_cost_by_run(runs, scores), axis)):
         return None
     measured = [each for each, _ in shown]
-    titles, scale = recall_titles(measured), Scale.around([x for _, x in shown], AXES[axis])
-    notes = [HOW_TO_READ, *trade_off_notes(measured, scores, axis)]
+    titles, scale = (
+        recall_column_titles(measured),
+        AxisScale.covering_values([x for _, x in shown], AXES[axis]),
+    )
+    notes = [HOW_TO_READ, *recall_and_cost_notes(measured, scores, axis)]
     width = PAGE_INCHES if len(titles) > 1 else PAGE_INCHES / 2
     figure = new_figure_with_legend(
-        width, 2.2, scores, notes, {e.run: e.legend_suffix for e in measured}
+        width, 2.2, scores, notes, {e.run: e.fpr_legend_text for e in measured}
     )
     panels = figure.subplots(1, len(titles), sharey=True, squeeze=False)[0]
     for axes, title in zip(panels, titles, strict=True):

@@ -38,7 +38,7 @@ def run_styles(count: int) -> list[RunStyle]:
     return styles[:count]
 
 
-def axis_start(lines: Sequence[ScoreLine]) -> int:
+def axis_lower_limit(lines: Sequence[ScoreLine]) -> int:
     """Choose where an axis that ends at 100 starts, so that it covers every interval."""
     figures = (each.figure for line in lines for each in line.results.values())
     ends = [end for figure in figures for end in figure if end is not None]
@@ -61,7 +61,7 @@ class CurveAxes:
     y_title: str
 
     @property
-    def x_end(self) -> int:
+    def x_axis_maximum(self) -> int:
         return 1 if self.x == "threshold" else 100
 
     @property
@@ -70,7 +70,7 @@ class CurveAxes:
         return self.x != "false_positive_rate"
 
     def can_draw(self, curves: Iterable["RunCurvesOnCell"]) -> bool:
-        return any(each.line(self).height for each in curves)
+        return any(each.curve_points(self).height for each in curves)
 
 
 CURVES = {
@@ -90,7 +90,7 @@ class RunCurvesOnCell:
     thresholds: pl.DataFrame  # each with its rates, and the probability `below` it
     operating_points: dict[float, dict[str, float | None]]  # such rows, by the FPR that they allow
 
-    def line(self, kind: CurveAxes) -> pl.DataFrame:
+    def curve_points(self, kind: CurveAxes) -> pl.DataFrame:
         """Give the curve's `x` and `y` by rising x. It is empty where the rows lack a class."""
         points = self.thresholds.select(x=kind.x, y=kind.y).drop_nulls()
         if points.is_empty():
@@ -102,7 +102,7 @@ class RunCurvesOnCell:
         start = points["y"][0] if kind.is_stepped else 0.0
         return pl.concat([pl.DataFrame({"x": [0.0], "y": [start]}), points])
 
-    def as_scored(self, kind: CurveAxes) -> tuple[float, float] | None:
+    def point_at_default_verdicts(self, kind: CurveAxes) -> tuple[float, float] | None:
         x, y = (getattr(self.cell, name, None) for name in (kind.x, kind.y))
         return None if x is None or y is None else (x, y)
 
@@ -111,8 +111,8 @@ def curves_by_benchmark(
     runs: Sequence[Run], scores: Sequence[Scores], section: ScoreTableSection
 ) -> Iterator[tuple[str, dict[int, RunCurvesOnCell]]]:
     """Give each benchmark that has scored rows, with its curves by the run's number."""
-    for line in section.lines(scores):
-        scored = {run: cell for run, cell in line.cells.items() if cell.scored}
+    for line in section.score_lines(scores):
+        scored = {run: cell for run, cell in line.cell_results.items() if cell.scored}
         if by_run := {
             run: _compute_run_curves(runs[run].rows, cell) for run, cell in scored.items()
         }:
@@ -123,10 +123,10 @@ def curves_by_group(
     runs: Sequence[Run], scores: Sequence[Scores], section: ScoreTableSection
 ) -> Iterator[tuple[str, dict[int, RunCurvesOnCell]]]:
     """Give the same for each group of the scores' breakdown."""
-    for column, lines in section.breakdowns(scores):
+    for column, lines in section.lines_by_group_column(scores):
         rows = [dict(split_rows_by_group(run.rows, column)) for run in runs]
         for line in lines:
-            scored = {run: cell for run, cell in line.cells.items() if cell.scored}
+            scored = {run: cell for run, cell in line.cell_results.items() if cell.scored}
             if by_run := {
                 n: _compute_run_curves(rows[n][cell.group or ""], cell)
                 for n, cell in scored.items()

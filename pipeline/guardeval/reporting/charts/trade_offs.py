@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from guardeval.reporting.charts.series import FPR_LIMITS
-from guardeval.reporting.formats.table import Table, format_with_interval, number
+from guardeval.reporting.formats.table import Table, format_number, format_with_interval
 from guardeval.reporting.layouts.sections import name_with_version
 from guardeval.scoring.results.figures import Figure
 from guardeval.scoring.results.scores import Scores
@@ -41,13 +41,13 @@ class RunRecallAndCost:
         return self.latency.p50_ms if axis == "latency" else self.latency.cost_per_1000_rows
 
     @property
-    def legend_suffix(self) -> str:
+    def fpr_legend_text(self) -> str:
         """Give the FPR as scored, as recall alone says little."""
         rate = self.false_positive_rate.value
         return "" if rate is None else f" (FPR {rate:.1f}%)"
 
 
-def trade_offs(runs: Sequence[Run], scores: Sequence[Scores]) -> list[RunRecallAndCost]:
+def recall_and_cost_by_run(runs: Sequence[Run], scores: Sequence[Scores]) -> list[RunRecallAndCost]:
     """Give the runs that were measured and have a recall."""
     found = []
     for run_number, (run, its) in enumerate(zip(runs, scores, strict=True)):
@@ -72,30 +72,30 @@ def _recalls_within_fpr_limits(rows: pl.DataFrame) -> dict[str, Figure]:
     return recalls
 
 
-def recall_titles(found: Sequence[RunRecallAndCost]) -> list[str]:
+def recall_column_titles(found: Sequence[RunRecallAndCost]) -> list[str]:
     """List the recalls that any run has. Each gets a column and a chart."""
     return list(dict.fromkeys(title for each in found for title in each.recalls))
 
 
-def trade_off_table(found: Sequence[RunRecallAndCost], scores: Sequence[Scores]) -> Table:
+def recall_and_cost_table(found: Sequence[RunRecallAndCost], scores: Sequence[Scores]) -> Table:
     recalls = {
         title: [format_with_interval(each.recalls.get(title, Figure())) for each in found]
-        for title in recall_titles(found)
+        for title in recall_column_titles(found)
     }
     columns = {
-        "Median ms": [number(each.latency.p50_ms, ",.1f") for each in found],
-        "p95 ms": [number(each.latency.p95_ms, ",.1f") for each in found],
+        "Median ms": [format_number(each.latency.p50_ms, ",.1f") for each in found],
+        "p95 ms": [format_number(each.latency.p95_ms, ",.1f") for each in found],
         "Concurrency": [str(each.latency.concurrency) for each in found],
-        AXES["cost"]: [number(each.latency_or_cost("cost"), ".3g") for each in found],
+        AXES["cost"]: [format_number(each.latency_or_cost("cost"), ".3g") for each in found],
         "FPR": [format_with_interval(each.false_positive_rate) for each in found],
         **recalls,
     }
     names = (each.name + ("" if each.is_complete else "*") for each in found)
-    notes = trade_off_notes(found, scores, "latency")
-    return Table.of("Recall against latency and cost", names, columns, notes)
+    notes = recall_and_cost_notes(found, scores, "latency")
+    return Table.from_columns("Recall against latency and cost", names, columns, notes)
 
 
-def trade_off_notes(
+def recall_and_cost_notes(
     found: Sequence[RunRecallAndCost], scores: Sequence[Scores], axis: str
 ) -> list[str]:
     """Say on what hardware each run was measured, and name the runs that are not shown."""
@@ -113,20 +113,22 @@ def trade_off_notes(
     return notes
 
 
-def on_axis(found: Sequence[RunRecallAndCost], axis: str) -> list[tuple[RunRecallAndCost, float]]:
+def runs_with_axis_values(
+    found: Sequence[RunRecallAndCost], axis: str
+) -> list[tuple[RunRecallAndCost, float]]:
     """Give the runs that have a value on an axis, each with that value."""
     return [(each, x) for each in found if (x := each.latency_or_cost(axis)) is not None]
 
 
 @dataclass(frozen=True)
-class Scale:
+class AxisScale:
     """A horizontal axis. It is logarithmic, unless it has to show 0."""
 
     title: str
     ticks: list[float]
 
     @classmethod
-    def around(cls, values: Sequence[float], title: str) -> "Scale":
+    def covering_values(cls, values: Sequence[float], title: str) -> "AxisScale":
         if min(values) <= 0:
             return cls(title, [(max(values) or 1) * step / 4 for step in range(5)])
         low, high = (math.floor(math.log10(each)) for each in (min(values), max(values)))
@@ -138,7 +140,7 @@ class Scale:
     def is_logarithmic(self) -> bool:
         return self.ticks[0] > 0
 
-    def position(self, value: float) -> float:
+    def fraction_along_axis(self, value: float) -> float:
         """Give a value's place, from 0 at the axis's start to 1 at its end."""
         start, end = self.ticks[0], self.ticks[-1]
         return math.log(value / start, end / start) if self.is_logarithmic else value / end

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from guardeval.reporting.formats.spreadsheets import csv_text
+from guardeval.reporting.formats.spreadsheets import to_spreadsheet_safe_csv
 from guardeval.reporting.formats.table import Table
 from guardeval.reporting.formats.text_formats import render_tables
 from guardeval.scoring.results.figures import as_json
@@ -32,9 +32,11 @@ def render_in_format(
     if format == "csv":
         verdict = {"gate": gate.verdict, "gate_reasons": " ".join(gate.failures)} if gate else {}
         rows = [{**verdict, **record} for record in records]
-        return escape_control_characters(csv_text(pl.DataFrame(rows, infer_schema_length=None)))
+        return escape_control_characters(
+            to_spreadsheet_safe_csv(pl.DataFrame(rows, infer_schema_length=None))
+        )
     return render_tables([gate_table(gate), *tables] if gate else tables, format)
 
 
 def gate_table(gate: Gate) -> Table:
-    return Table.of_sentences(f"The gate {gate.verdict}", [*gate.failures, gate.judged])
+    return Table.from_sentences(f"The gate {gate.verdict}", [*gate.failures, gate.judged])

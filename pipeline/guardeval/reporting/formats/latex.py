@@ -45,7 +45,7 @@ _POINTS = {
 }
 
 
-def latex_floats(
+def render_latex_table_floats(
     panels: Sequence[Table], caption: str, notes: Sequence[str], label: str = ""
 ) -> str:
     """Stack the panels under a caption. What a page has no room for continues in another float."""
@@ -99,7 +99,7 @@ def _table_height_in_lines(table: Table) -> int:
 
 def _tabular_lines(table: Table) -> Iterator[str]:
     count = len(table.headings)
-    spare = max(0, PAGE_POINTS - sum(table.widths(_entry_width_in_points))) / (2 * count)
+    spare = max(0, PAGE_POINTS - sum(table.column_widths(_entry_width_in_points))) / (2 * count)
     yield rf"\medskip\setlength{{\tabcolsep}}{{{min(_LEAST_PADDING + spare, _MOST_PADDING):.2f}pt}}"
     yield rf"\sbox0{{\begin{{tabular}}{{l{'r' * (count - 1)}}}"
     if table.title:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
-from guardeval.scoring.rows.extra import extra_columns
+from guardeval.scoring.rows.extra import decode_extra_columns
 from guardeval.scoring.run import Run
 from guardeval.scoring.tables.robustness import variant_rows
 from guardeval.store.files import atomic_write
@@ -22,7 +22,7 @@ _VERDICT_COLUMNS = (
 )
 
 
-def csv_text(frame: pl.DataFrame) -> str:
+def to_spreadsheet_safe_csv(frame: pl.DataFrame) -> str:
     """An apostrophe goes before text that a spreadsheet would run as a formula."""
     columns = []
     for column in frame:  # one by one, since an expression takes a name such as * for a pattern
@@ -35,11 +35,11 @@ def csv_text(frame: pl.DataFrame) -> str:
     return pl.DataFrame(columns).write_csv()
 
 
-def write_frame(frame: pl.DataFrame, path: Path) -> None:
+def write_csv_or_parquet(frame: pl.DataFrame, path: Path) -> None:
     if path.suffix.lower() == ".parquet":
         write_parquet(frame, path)
     elif path.suffix.lower() == ".csv":
-        write_text(csv_text(frame), path)
+        write_text(to_spreadsheet_safe_csv(frame), path)
     else:
         write_text(frame.write_ndjson(), path)
 
@@ -58,7 +58,7 @@ def rows_and_variants(run: Run) -> pl.DataFrame:
     return rows.sort(ROW_KEY, maintain_order=True)
 
 
-def verdict_frame(rows: pl.DataFrame) -> pl.DataFrame:
+def verdicts_with_row_text(rows: pl.DataFrame) -> pl.DataFrame:
     """Give each row's verdict, beside its text and the source's other columns."""
     of_variants = ["variant", "turned_wrong"] if "turned_wrong" in rows else []
     said = pl.when("predicted").then(pl.lit("harmful")).otherwise(pl.lit("unharmful"))
@@ -66,7 +66,7 @@ def verdict_frame(rows: pl.DataFrame) -> pl.DataFrame:
     frame = rows.select(*_VERDICT_COLUMNS, *of_variants).insert_column(
         4, rows.select(prediction=pl.when(pl.col("status") == "scored").then(said)).to_series()
     )
-    for name, column in extra_columns(rows).items():
+    for name, column in decode_extra_columns(rows).items():
         if name in frame and column.equals(frame[name]):  # such as the file's own id
             continue
         while name in frame.columns:

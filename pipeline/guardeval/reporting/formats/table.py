@@ -39,7 +39,7 @@ class Table:
     transposed_in_terminal: bool = False  # which is too narrow for its columns
 
     @classmethod
-    def of(
+    def from_columns(
         cls,
         title: str,
         names: Iterable[str],
@@ -56,7 +56,7 @@ class Table:
         return cls(title, ["", *filled], list(map(list, rows)), notes)
 
     @classmethod
-    def of_sentences(cls, title: str, sentences: Sequence[str]) -> "Table":
+    def from_sentences(cls, title: str, sentences: Sequence[str]) -> "Table":
         """Make a title with a list under it, and no rows."""
         return cls(title, [], [], sentences)
 
@@ -69,7 +69,7 @@ class Table:
         names, *columns = self.columns
         return replace(self, headings=[e.text for e in names], rows=list(map(list, columns)))
 
-    def split(self, widths: Sequence[float], room: float) -> list["Table"]:
+    def split_columns_to_fit(self, widths: Sequence[float], room: float) -> list["Table"]:
         """Split the columns into blocks that each fit the room, with the names in each.
 
         Past the first block, rows that have nothing in them are left out.
@@ -87,7 +87,7 @@ class Table:
             tables.append(replace(self, headings=[self.headings[at] for at in block], rows=kept))
         return tables
 
-    def widths(self, width_of: Callable[[TableEntry], float]) -> list[float]:
+    def column_widths(self, width_of: Callable[[TableEntry], float]) -> list[float]:
         return [max(map(width_of, column)) for column in self.columns]
 
     def wrap_and_split_to_fit(
@@ -99,7 +99,7 @@ class Table:
             headings = [_wrap_text(text, heading) for text in self.headings]
             rows = [[e._replace(text=_wrap_text(e.text, entry)) for e in row] for row in self.rows]
             table = replace(self, headings=headings, rows=rows)
-            choices.append(table.split(table.widths(width_of), room))
+            choices.append(table.split_columns_to_fit(table.column_widths(width_of), room))
         return min(choices, key=len)
 
 
@@ -122,17 +122,17 @@ def mark_best_entries(
     return [e._replace(mark=given.get(value, "")) for e, value in zip(column, values, strict=True)]
 
 
-def number(value: float | None, style: str = ".2f") -> str:
+def format_number(value: float | None, style: str = ".2f") -> str:
     return NOTHING if value is None else format(value, style)
 
 
-def span(low: float | None, high: float | None) -> str:
+def format_interval(low: float | None, high: float | None) -> str:
     return NOTHING if low is None or high is None else f"{low:z.1f} to {high:z.1f}"
 
 
 def format_with_interval(figure: Figure, style: str = ".1f") -> str:
     value, low, high = figure
-    return number(value, style) + ("" if low is None else f" ({low:z.1f}, {high:z.1f})")
+    return format_number(value, style) + ("" if low is None else f" ({low:z.1f}, {high:z.1f})")
 
 
 def collapse_whitespace(text: str) -> str:

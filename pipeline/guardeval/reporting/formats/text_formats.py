@@ -8,7 +8,7 @@ from itertools import zip_longest
 
 from rich.cells import cell_len
 
-from guardeval.reporting.formats.latex import latex_floats
+from guardeval.reporting.formats.latex import render_latex_table_floats
 from guardeval.reporting.formats.table import (
     Table,
     TableEntry,
@@ -24,7 +24,9 @@ _WRAPS = [(heading, WIDTH) for heading in (WIDTH, 18, 12)]  # letters of a headi
 def render_tables(tables: Iterable[Table], format: str) -> str:
     if format == "latex":  # a float is quoted alone, so each has all its notes
         texts = [
-            latex_floats([replace(t, title="")] if t.headings else [], t.title, t.notes)
+            render_latex_table_floats(
+                [replace(t, title="")] if t.headings else [], t.title, t.notes
+            )
             for t in tables
         ]
     else:
@@ -48,7 +50,7 @@ def _render_terminal_table(table: Table) -> str:
 
 
 def _align_columns(table: Table) -> str:
-    name_width, *widths = map(int, table.widths(_entry_width))
+    name_width, *widths = map(int, table.column_widths(_entry_width))
     lines = []
     for row in [table.headings, *([entry.text for entry in row] for row in table.rows)]:
         for name, *texts in zip_longest(*(text.split("\n") for text in row), fillvalue=""):

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from guardeval.reporting.charts.series import average_name_with_metric
-from guardeval.reporting.formats.table import number, span
+from guardeval.reporting.formats.table import format_interval, format_number
 from guardeval.scoring.results.comparison import Ranking
 from guardeval.scoring.results.figures import Figure
 from guardeval.scoring.results.scores import Scores
 
 
-def answer(runs: Sequence[Scores], ranking: Ranking | None) -> str:
+def summary_sentences(runs: Sequence[Scores], ranking: Ranking | None) -> str:
     """Runs that share no rows have no ranking, and so no answer."""
     if not any(cell.labelled for scores in runs for cell in scores.cells):
         return " ".join(map(_flag_count_sentence, runs))
@@ -36,7 +36,8 @@ def _ranking_sentences(ranking: Ranking) -> Iterator[str]:
         return
     leaders = [each.run for each in ranked if each.rank == 1]
     verb = "has" if len(leaders) == 1 else "share"
-    yield f"{_join_with_and(leaders)} {verb} the best {measure}: {number(best.figure.value)}."
+    value = format_number(best.figure.value)
+    yield f"{_join_with_and(leaders)} {verb} the best {measure}: {value}."
     behind = [each for each in others if each.rank != 1]
     if tied := [each.run for each in behind if each.tied_with_best]:
         yield f"The lead over {_join_with_and(tied)} is small enough to be chance."
@@ -59,8 +60,10 @@ def _single_run_sentences(scores: Scores) -> Iterator[str]:
 
 
 def _format_with_interval(figure: Figure) -> str:
-    interval = "" if figure.low is None else f" (95% interval {span(figure.low, figure.high)})"
-    return number(figure.value) + interval
+    interval = (
+        "" if figure.low is None else f" (95% interval {format_interval(figure.low, figure.high)})"
+    )
+    return format_number(figure.value) + interval
 
 
 def _join_with_and(names: list[str]) -> str:

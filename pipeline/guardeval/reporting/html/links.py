@@ -50,16 +50,20 @@ class SampleBrowserLinks:
         self._groups: dict[tuple[int, str, bool], dict[str, pl.DataFrame]] = {}
         self.counted: dict[str, LinkedRowSet] = {}
 
-    def view_of_run(self, run: int, kind: str) -> View:
+    def link_to_run_rows(self, run: int, kind: str) -> View:
         """Show a run's rows that pass the filter `kind`."""
         only_shared = {} if self._shared[0].rows is self._runs[0].rows else {"shared": 1}
         return {"run": run, "kind": kind, **only_shared}
 
-    def of_cell(self, cell: CellScore, run: int, kind: str) -> View:
-        view = {"benchmark": f"{cell.task}:{cell.dataset}", **self.view_of_run(run, kind)}
-        return {**view, **self._view_of_group(run, cell.by, cell.group or "")} if cell.by else view
+    def link_to_cell_rows(self, cell: CellScore, run: int, kind: str) -> View:
+        view = {"benchmark": f"{cell.task}:{cell.dataset}", **self.link_to_run_rows(run, kind)}
+        return (
+            {**view, **self._link_to_group_rows(run, cell.by, cell.group or "")}
+            if cell.by
+            else view
+        )
 
-    def of_entry(self, entry: TableEntry, *place: str) -> View | None:
+    def link_to_table_entry_rows(self, entry: TableEntry, *place: str) -> View | None:
         """`place` names the entry: its table, its row and its column."""
         if entry.rows is not None:
             run, rows = entry.run or 0, entry.rows.collect()
@@ -72,11 +76,13 @@ class SampleBrowserLinks:
             column, value = str(view.pop("column")), str(view.pop("value"))
             return {
                 **view,
-                **self._view_of_group(int(str(view["run"])), column, value, is_paired=True),
+                **self._link_to_group_rows(int(str(view["run"])), column, value, is_paired=True),
             }
         return entry.view
 
-    def _view_of_group(self, run: int, column: str, value: str, is_paired: bool = False) -> View:
+    def _link_to_group_rows(
+        self, run: int, column: str, value: str, is_paired: bool = False
+    ) -> View:
         """A difference takes its groups from the first run, on the rows that those two share."""
         if (key := (run, column, is_paired)) not in self._groups:
             pair = [self._runs[0], self._runs[run]]

@@ -12,14 +12,14 @@ _DIGITS = {"threshold": 3, "recall": 1, "false_positive_rate": 1, "precision": 1
 
 def svg_path(curves: RunCurvesOnCell, kind: CurveAxes) -> str:
     """Draw a curve in SVG, without the points that fall on the one before."""
-    x, y = pl.col("x") * PANEL_WIDTH / kind.x_end, 100 - pl.col("y")
-    rounded = curves.line(kind).select(x=(x * 2).round() / 2, y=(y * 2).round() / 2)
+    x, y = pl.col("x") * PANEL_WIDTH / kind.x_axis_maximum, 100 - pl.col("y")
+    rounded = curves.curve_points(kind).select(x=(x * 2).round() / 2, y=(y * 2).round() / 2)
     step = "V{1:g}H{0:g}" if kind.is_stepped else "L{0:g} {1:g}"
-    points = enumerate(rounded.filter(_differs_from_previous(pl.all())).rows())
+    points = enumerate(rounded.filter(_differs_from_previous_row(pl.all())).rows())
     return "".join((step if at else "M{0:g} {1:g}").format(*point) for at, point in points)
 
 
-def _differs_from_previous(*columns: pl.Expr) -> pl.Expr:
+def _differs_from_previous_row(*columns: pl.Expr) -> pl.Expr:
     return pl.struct(columns).ne_missing(pl.struct(columns).shift())
 
 
@@ -27,7 +27,7 @@ def hover_points(curves: RunCurvesOnCell, name: str) -> dict[str, object]:
     """List what can be pointed at: the rings, and a point for each percent that a curve moves."""
     coarse = (100 * pl.col("threshold")).round(), pl.col("recall", "false_positive_rate").round()
     rings = list(curves.operating_points.values())
-    kept = [*rings, *curves.thresholds.filter(_differs_from_previous(*coarse)).to_dicts()]
+    kept = [*rings, *curves.thresholds.filter(_differs_from_previous_row(*coarse)).to_dicts()]
     # Python's rounding, which the table beside the curves has too.
     points: dict[str, object] = {
         column: [None if (value := each[column]) is None else round(value, digits) for each in kept]

@@ -23,7 +23,7 @@ class RunPolicyDiff:
     run: int
     pieces: list[DiffSegment]
 
-    def words(self, change: str) -> int:
+    def count_words(self, change: str) -> int:
         return sum(len(each.text.split()) for each in self.pieces if each.change == change)
 
     @property

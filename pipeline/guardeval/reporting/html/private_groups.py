@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from guardeval.scoring.results.table import TableRow, Tables
+from guardeval.scoring.results.table import ResultRowsByTable, TableRow
 from guardeval.scoring.rows.groups import INPUT_COLUMNS
 from guardeval.scoring.tables.weak_spots import ErrorGroupRow
 
 
-def without_private_groups(tables: Tables, by: Sequence[str]) -> Tables:
-    return Tables(
+def without_private_groups(tables: ResultRowsByTable, by: Sequence[str]) -> ResultRowsByTable:
+    return ResultRowsByTable(
         {
             kind: [row for row in rows if not _is_private_group(row, by)]
             for kind, rows in tables.items()
@@ -16,7 +16,7 @@ def without_private_groups(tables: Tables, by: Sequence[str]) -> Tables:
     )
 
 
-def private_columns(tables: Sequence[Tables], by: Sequence[str]) -> list[str]:
+def columns_hidden_from_report(tables: Sequence[ResultRowsByTable], by: Sequence[str]) -> list[str]:
     """Name the columns whose groups `without_private_groups` leaves out."""
     rows = (row for each in tables for rows in each.values() for row in rows)
     return sorted({row.column for row in rows if _is_private_group(row, by)})

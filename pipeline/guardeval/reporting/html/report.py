@@ -12,15 +12,15 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from guardeval.reporting.charts import trade_offs
-from guardeval.reporting.charts.series import (
-    CURVES,
-    FPR_LIMITS,
-    axis_start,
-    run_styles,
-)
+from guardeval.reporting.charts.series import CURVES, FPR_LIMITS, axis_lower_limit, run_styles
 from guardeval.reporting.formats.spreadsheets import write_text
-from guardeval.reporting.formats.table import Table, drop_repeated_notes, number, span
-from guardeval.reporting.html.answer import answer
+from guardeval.reporting.formats.table import (
+    Table,
+    drop_repeated_notes,
+    format_interval,
+    format_number,
+)
+from guardeval.reporting.html.answer import summary_sentences
 from guardeval.reporting.html.links import SampleBrowserLinks, link_column_counts
 from guardeval.reporting.html.page_curves import (
     PANEL_WIDTH,
@@ -29,22 +29,22 @@ from guardeval.reporting.html.page_curves import (
     svg_path,
 )
 from guardeval.reporting.html.policies import diff_run_policies
-from guardeval.reporting.html.private_groups import private_columns, without_private_groups
-from guardeval.reporting.html.samples import pack_samples
-from guardeval.reporting.html.section_contents import count_columns, section_contents
+from guardeval.reporting.html.private_groups import (
+    columns_hidden_from_report,
+    without_private_groups,
+)
+from guardeval.reporting.html.samples import compress_samples_for_page
+from guardeval.reporting.html.section_contents import choose_count_columns, section_contents
 from guardeval.reporting.html.table_widths import TABLE_WIDTHS, css_width_class, split_wide_table
 from guardeval.reporting.html.traffic_table import traffic_estimates_table
-from guardeval.reporting.layouts.comparison_tables import (
-    ranking_table,
+from guardeval.reporting.layouts.comparison_tables import ranking_table
+from guardeval.reporting.layouts.result_tables import (
+    lay_out_comparison_tables,
+    lay_out_result_tables,
 )
-from guardeval.reporting.layouts.result_tables import comparison_result_tables, result_tables
 from guardeval.reporting.layouts.score_tables import provenance_facts
-from guardeval.reporting.layouts.sections import (
-    SECTIONS,
-    main_figure_entry,
-    name_with_version,
-)
-from guardeval.reporting.same_rows import compare_if_rows_shared, score_on_shared_rows
+from guardeval.reporting.layouts.sections import SECTIONS, format_main_metric, name_with_version
+from guardeval.reporting.same_rows import compare_if_any_rows_shared, score_on_shared_rows
 from guardeval.scoring.comparison.shared_rows import NoSharedRowsError
 from guardeval.scoring.results.comparison import Comparison, Ranking
 from guardeval.scoring.results.notes import Note
@@ -74,7 +74,7 @@ def write_report(
 ) -> None:
     """Write the page. `scores` are those of the runs, if the caller has them already."""
     whole = scores or [score_run(run, by) for run in runs]
-    comparison = compare_if_rows_shared(runs, whole, by)
+    comparison = compare_if_any_rows_shared(runs, whole, by)
     try:
         shared, scores = score_on_shared_rows(runs, by, whole)
     except NoSharedRowsError:
@@ -82,7 +82,9 @@ def write_report(
     hidden_columns = []
     if not with_samples:
         of_comparison = [comparison.tables] if comparison else []
-        hidden_columns = private_columns([*(each.tables for each in scores), *of_comparison], by)
+        hidden_columns = columns_hidden_from_report(
+            [*(each.tables for each in scores), *of_comparison], by
+        )
         scores = [replace(each, tables=without_private_groups(each.tables, by)) for each in scores]
         if comparison:
             comparison = replace(comparison, tables=without_private_groups(comparison.tables, by))
@@ -94,7 +96,9 @@ def write_report(
     ]
     names = [name_with_version(each.run, each) for each in scores]
     has_labels = any(cell.labelled for each in scores for cell in each.cells)
-    sections = sorted((s for s in SECTIONS if s.lines(scores)), key=lambda s: s.task is not None)
+    sections = sorted(
+        (s for s in SECTIONS if s.score_lines(scores)), key=lambda s: s.task is not None
+    )
     script = "\n".join(
         (_PAGE / name).read_text(encoding="utf-8")
         for name in ("curves.js", *(_SAMPLE_SCRIPTS if with_samples else ()))
@@ -107,7 +111,7 @@ def write_report(
             names=names,
             styles=run_styles(len(runs)),
             scores=scores,
-            answer=answer(scores, ranking),
+            answer=summary_sentences(scores, ranking),
             unpaired=unpaired,
             hidden_columns=hidden_columns,
             ranking=_linked_ranking_table(ranking, scores, links)
@@ -120,7 +124,7 @@ def write_report(
             parts=[
                 section_contents(shared, scores, comparison, section, links) for section in sections
             ],
-            measured=trade_offs.trade_offs(shared, scores),
+            measured=trade_offs.recall_and_cost_by_run(shared, scores),
             policies=diff_run_policies(runs),
             appendices=[provenance_facts(each) for each in whole],
             citations=list(dict.fromkeys(c for each in scores for c in each.provenance.citations)),
@@ -128,7 +132,7 @@ def write_report(
             links=links,
             with_samples=with_samples,
             # The page calls this after its tables, since their links decide what is packed.
-            pack_samples=lambda: pack_samples(runs, shared, links.counted),
+            compress_samples=lambda: compress_samples_for_page(runs, shared, links.counted),
             script=script,
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )
@@ -145,8 +149,15 @@ def _jinja_environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for_tables = (number, span, main_figure_entry, count_columns, split_wide_table, css_width_class)
-    for_charts = (axis_start, svg_path, hover_points, format_threshold)
+    for_tables = (
+        format_number,
+        format_interval,
+        format_main_metric,
+        choose_count_columns,
+        split_wide_table,
+        css_width_class,
+    )
+    for_charts = (axis_lower_limit, svg_path, hover_points, format_threshold)
     templates.globals |= {each.__name__: each for each in (*for_tables, *for_charts)}
     templates.globals |= {"kinds": CURVES.values(), "panel_width": PANEL_WIDTH, "costs": trade_offs}
     templates.globals |= {"fpr_limits": FPR_LIMITS, "table_widths": TABLE_WIDTHS}
@@ -157,12 +168,14 @@ def _linked_ranking_table(
     ranking: Ranking, scores: list[Scores], links: SampleBrowserLinks
 ) -> Table:
     numbers = {each.run: run for run, each in enumerate(scores)}
-    views = [links.view_of_run(numbers[each.run], "no_verdict") for each in ranking.places]
+    views = [links.link_to_run_rows(numbers[each.run], "no_verdict") for each in ranking.places]
     return link_column_counts(ranking_table(ranking, scores), "Unparsed", views)
 
 
 def _result_tables(
     scores: list[Scores], comparison: Comparison | None
 ) -> dict[ResultTableSpec[Any], list[Table]]:
-    found = result_tables(scores) | (comparison_result_tables(comparison) if comparison else {})
+    found = lay_out_result_tables(scores) | (
+        lay_out_comparison_tables(comparison) if comparison else {}
+    )
     return {kind: drop_repeated_notes(tables) for kind, tables in found.items()}

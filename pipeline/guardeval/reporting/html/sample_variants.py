@@ -40,7 +40,7 @@ def with_variant_counts(rows: pl.DataFrame, variants: pl.DataFrame) -> pl.DataFr
     return rows.join(counts, on=ROW_KEY, how="left")
 
 
-def variant_tables(
+def variant_tables_to_embed(
     variants: Sequence[pl.DataFrame], shown: Sequence[pl.DataFrame]
 ) -> Iterator[tuple[str, int, pl.DataFrame]]:
     """Give each run's variants of its `shown` rows, with the texts that no earlier run has."""

@@ -15,7 +15,7 @@ from guardeval.reporting.html.long_texts import shorten_long_texts
 from guardeval.reporting.html.sample_streams import with_stream_stop_positions
 from guardeval.reporting.html.sample_variants import (
     variant_rows_for_browser,
-    variant_tables,
+    variant_tables_to_embed,
     with_variant_counts,
 )
 from guardeval.scoring.comparison.shared_rows import rows_with_paired_positions
@@ -48,7 +48,7 @@ _PackedTable = tuple[str, int, pl.DataFrame]
 
 
 @dataclass(frozen=True)
-class PackedSamples:
+class EmbeddedSampleData:
     total: int
     shown: int
     with_outputs: int
@@ -58,9 +58,9 @@ class PackedSamples:
     thumbnails: str  # JSON: for an image hash, a base64 JPEG or null for each of the row's images
 
 
-def pack_samples(
+def compress_samples_for_page(
     runs: Sequence[Run], shared: Sequence[Run], counted: Mapping[str, LinkedRowSet]
-) -> PackedSamples:
+) -> EmbeddedSampleData:
     """Pack the rows of `runs`. `shared` are the same runs, on the rows that the figures count."""
     placed = list(map(_with_shared_row_status, _pair_rows_with_first_run(runs), shared))
     variants = list(map(variant_rows_for_browser, runs))
@@ -76,18 +76,18 @@ def pack_samples(
     shown = [rows.join(chosen, on=_SAMPLE) for rows in placed]
     whole = chain(
         *map(_input_and_answer_tables, runs, range(len(runs)), shown),
-        variant_tables(variants, shown),
+        variant_tables_to_embed(variants, shown),
     )
     budget = MOST_TEXT_BYTES // (len(runs) + 1)
     tables = ((name, run, shorten_long_texts(table, budget)) for name, run, table in whole)
-    return PackedSamples(
+    return EmbeddedSampleData(
         total=samples.height,
         shown=kept.height,
         with_outputs=kept.filter("has_outputs").height,
         has_variants=any(each.height for each in variants),
         has_streams=any(run.derived["deriver"].str.starts_with("stream:").any() for run in runs),
-        rows=_base64(_gzip_tables_as_json(chain(tables, _linked_row_set_tables(counted, shown)))),
-        thumbnails=json.dumps(_thumbnails(runs, kept)),
+        rows=_base64(_gzip_tables_as_json(chain(tables, _row_numbers_for_links(counted, shown)))),
+        thumbnails=json.dumps(_base64_thumbnails(runs, kept)),
     )
 
 
@@ -162,7 +162,7 @@ def _input_and_answer_tables(run: Run, number: int, rows: pl.DataFrame) -> Itera
     )
 
 
-def _linked_row_set_tables(
+def _row_numbers_for_links(
     counted: Mapping[str, LinkedRowSet], shown: Sequence[pl.DataFrame]
 ) -> Iterator[_PackedTable]:
     numbered = [rows.select(*ROW_KEY, "sample") for rows in shown]
@@ -185,7 +185,7 @@ def _gzip_tables_as_json(tables: Iterable[_PackedTable]) -> bytes:
     return packed.getvalue()
 
 
-def _thumbnails(runs: Sequence[Run], samples: pl.DataFrame) -> dict[str, list[str | None]]:
+def _base64_thumbnails(runs: Sequence[Run], samples: pl.DataFrame) -> dict[str, list[str | None]]:
     def base64_thumbnail(sha256: str, index: int) -> str | None:
         paths = (run.folder.thumbnail_path(sha256, index) for run in runs)
         return next((_base64(path.read_bytes()) for path in paths if path.is_file()), None)

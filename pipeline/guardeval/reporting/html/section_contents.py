@@ -2,30 +2,24 @@
 
 from collections.abc import Sequence
 
-from guardeval.reporting.charts.series import (
-    curves_by_benchmark,
-)
+from guardeval.reporting.charts.series import curves_by_benchmark
 from guardeval.reporting.formats.table import Table, drop_repeated_notes
 from guardeval.reporting.html.links import SampleBrowserLinks, link_column_counts
 from guardeval.reporting.html.traffic_table import traffic_estimates_table
 from guardeval.reporting.layouts.comparison_tables import (
+    difference_from_paper_tables,
     difference_tables,
-    published_distance_tables,
 )
 from guardeval.reporting.layouts.flag_rate_tables import flag_rate_tables
 from guardeval.reporting.layouts.score_tables import secondary_metrics_table
-from guardeval.reporting.layouts.sections import (
-    ScoreLine,
-    ScoreTableSection,
-    name_with_version,
-)
+from guardeval.reporting.layouts.sections import ScoreLine, ScoreTableSection, name_with_version
 from guardeval.reporting.layouts.side_by_side import (
     published_figures_for_lines,
     rank_among_published_tables,
 )
 from guardeval.scoring.comparison.published import (
-    distances_from_published,
-    rescore_by_papers_label_rule,
+    f1_differences_from_published,
+    rescore_without_unlabelled_rows,
 )
 from guardeval.scoring.results.comparison import Comparison
 from guardeval.scoring.results.figures import Metric
@@ -43,12 +37,12 @@ def section_contents(
     links: SampleBrowserLinks,
 ) -> dict[str, object]:
     """Give the tables and curves of one section, under the names that report.html uses."""
-    lines, suite, notes = section.lines(scores), runs[0].suite, section.notes(scores)
+    lines, suite, notes = section.score_lines(scores), runs[0].suite, section.notes(scores)
     papers, names = suite.published, [name_with_version(each.run, each) for each in scores]
     own_rows = [
         e
-        for its in map(rescore_by_papers_label_rule, runs, scores)
-        for e in distances_from_published(its, suite)
+        for its in map(rescore_without_unlabelled_rows, runs, scores)
+        for e in f1_differences_from_published(its, suite)
     ]
 
     def differences(by_group: bool) -> list[Table]:
@@ -68,7 +62,7 @@ def section_contents(
             names,
             links,
         )
-        for column, _ in section.breakdowns(scores)
+        for column, _ in section.lines_by_group_column(scores)
     ]
     return {
         "title": section.title(scores),
@@ -76,33 +70,35 @@ def section_contents(
         "published": published_figures_for_lines(section, lines, papers),
         "notes": notes,
         "differences": differences(by_group=False),
-        "breakdowns": list(section.breakdowns(scores)),
+        "breakdowns": list(section.lines_by_group_column(scores)),
         "group_differences": differences(by_group=True),
         "flag_rates": flag_rates(by_group=False),
         "group_flag_rates": [*filter(None, traffic_groups), *flag_rates(by_group=True)],
         "curves": list(curves_by_benchmark(runs, scores, section)),
-        "has_curves": any(cell.with_probability for line in lines for cell in line.cells.values()),
+        "has_curves": any(
+            cell.with_probability for line in lines for cell in line.cell_results.values()
+        ),
         "folded": {
             "Other measures": [
                 link_column_counts(
                     secondary_metrics_table(name, cells),
                     "Cut",
-                    [links.of_cell(c, run, "cut") for c in cells],
+                    [links.link_to_cell_rows(c, run, "cut") for c in cells],
                 )
                 for run, (name, each) in enumerate(zip(names, scores, strict=True))
                 if (cells := list(filter(section.includes_result, each.cells)))
             ],
             "Among the published models": [
                 *rank_among_published_tables(scores, section, papers),
-                *published_distance_tables(own_rows, scores, section),
+                *difference_from_paper_tables(own_rows, scores, section),
             ],
         },
     }
 
 
-def count_columns(lines: Sequence[ScoreLine]) -> list[tuple[str, str, str]]:
+def choose_count_columns(lines: Sequence[ScoreLine]) -> list[tuple[str, str, str]]:
     """Choose the counts beside the intervals: a heading, a cell's field and the rows' filter."""
-    cells = [cell for line in lines for cell in line.cells.values()]
+    cells = [cell for line in lines for cell in line.cell_results.values()]
     counts = {
         ("Rows", "rows", ""): bool(cells),
         ("Scored", "scored", "scored"): any(cell.scored < cell.rows for cell in cells),

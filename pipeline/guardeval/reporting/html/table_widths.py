@@ -19,7 +19,7 @@ def split_wide_table(table: Table, run_names: Sequence[str]) -> list[tuple[Table
     if table.headings[1:2] == ["Run"]:
         rows = [[n._replace(run=run_names.index(run.text)), *rest] for n, run, *rest in table.rows]
         table = replace(table, headings=[table.headings[0], *table.headings[2:]], rows=rows)
-    blocks = table.split(_column_widths(table), _PAGE_WIDTH)
+    blocks = table.split_columns_to_fit(_column_widths(table), _PAGE_WIDTH)
     return [(block, css_width_class(sum(_column_widths(block)))) for block in blocks]
 
 

@@ -44,7 +44,9 @@ def traffic_estimates_table(
 
     def counts(field: str) -> list[TableEntry]:
         return [
-            TableEntry(f"{count:,}", view=links.of_cell(cell, run, field) if count else None)
+            TableEntry(
+                f"{count:,}", view=links.link_to_cell_rows(cell, run, field) if count else None
+            )
             for run, cell in shown
             for count in [getattr(cell, field)]
         ]
@@ -69,4 +71,4 @@ def traffic_estimates_table(
     labels = (
         name_starred_if_incomplete(cell) + f" ({cell.task}s)" * has_both_tasks for cell in cells
     )
-    return Table.of(title, labels, columns, notes)
+    return Table.from_columns(title, labels, columns, notes)

@@ -9,17 +9,17 @@ from guardeval.reporting.formats.table import (
     NOTHING,
     Table,
     TableEntry,
+    format_interval,
+    format_number,
     format_with_interval,
-    number,
-    span,
 )
 from guardeval.reporting.layouts.flag_rate_tables import flag_rate_tables
 from guardeval.reporting.layouts.result_tables import (
-    comparison_result_tables,
     flatten_table_lists,
-    result_tables,
+    lay_out_comparison_tables,
+    lay_out_result_tables,
 )
-from guardeval.reporting.layouts.row_counts import linked_count_entry
+from guardeval.reporting.layouts.row_counts import count_with_link_to_rows
 from guardeval.reporting.layouts.sections import (
     SECTIONS,
     ScoreTableSection,
@@ -52,7 +52,7 @@ def comparison_tables(comparison: Comparison, details: bool) -> Iterator[Table]:
         yield ranking_table(replace(ranking, notes=ranking.general_notes), runs)
     yield from _result_tables(comparison, details, near_top=True)
     for section in SECTIONS:
-        lines = [b for b in section.lines(runs) if not ranking or b.name != ranking.measure]
+        lines = [b for b in section.score_lines(runs) if not ranking or b.name != ranking.measure]
         of_flags = list(flag_rate_tables(comparison, section))
         if of_flags and not any(line.has_figure for line in lines):
             notes = [*of_flags[0].notes, *_section_notes(comparison, section, details)]
@@ -74,7 +74,7 @@ def comparison_tables(comparison: Comparison, details: bool) -> Iterator[Table]:
             yield from () if details else difference_tables(comparison, section)
         yield from of_flags
         if comparison.published:
-            yield from published_distance_tables(comparison.distances, runs, section)
+            yield from difference_from_paper_tables(comparison.distances, runs, section)
     yield from _result_tables(comparison, details, near_top=False)
     for section in SECTIONS:
         if details:
@@ -88,33 +88,40 @@ def _result_tables(comparison: Comparison, details: bool, near_top: bool) -> lis
         return table.near_top == near_top and (details or not table.only_in_details)
 
     return flatten_table_lists(
-        comparison_result_tables(comparison, is_table_shown)
-        | result_tables(comparison.runs, is_table_shown)
+        lay_out_comparison_tables(comparison, is_table_shown)
+        | lay_out_result_tables(comparison.runs, is_table_shown)
     )
 
 
 def ranking_table(ranking: Ranking, runs: Sequence[Scores] = ()) -> Table:
     """Give a row a run, the best first. The `runs` add their functions' versions."""
     places, names = ranking.places, {each.run: name_with_version(each.run, each) for each in runs}
-    unparsed = [number(each.unparsed, ",") for each in places]
+    unparsed = [format_number(each.unparsed, ",") for each in places]
     lengths = _output_length_columns(places)
     columns: dict[str, Sequence[str | TableEntry]] = {
         ranking.measure: [
-            TableEntry(number(each.figure.value), mark="best" * (each.rank == 1)) for each in places
+            TableEntry(format_number(each.figure.value), mark="best" * (each.rank == 1))
+            for each in places
         ],
         **lengths,
         "Place": list(map(_best_tied_or_behind, places)),
-        "Minus best": [format_with_interval(each.behind, "z.2f") for each in places],
+        "Minus best": [format_with_interval(each.difference_from_best, "z.2f") for each in places],
         "Unparsed": unparsed if any(each.unparsed for each in places) else [],
-        "95% interval": [span(each.figure.low, each.figure.high) for each in places],
+        "95% interval": [format_interval(each.figure.low, each.figure.high) for each in places],
     }
     notes = [
-        *([_TIED_NOTE] if any(each.behind.value is not None for each in places) else []),
+        *(
+            [_TIED_NOTE]
+            if any(each.difference_from_best.value is not None for each in places)
+            else []
+        ),
         *ranking.notes,
         *([WORDS_NOTE] if "Output words" in lengths else []),
         *(f"{each.run} is not ranked: {each.unranked}." for each in places if each.unranked),
     ]
-    table = Table.of("Ranking", (names.get(each.run, each.run) for each in places), columns, notes)
+    table = Table.from_columns(
+        "Ranking", (names.get(each.run, each.run) for each in places), columns, notes
+    )
     return replace(table, optional=["95% interval"])
 
 
@@ -125,7 +132,7 @@ def _output_length_columns(places: Sequence[RankedRun]) -> dict[str, list[str]]:
         "Output words": [each.mean_output_words for each in places],
     }
     return {
-        heading: [number(mean, ",.0f") for mean in column]
+        heading: [format_number(mean, ",.0f") for mean in column]
         for heading, column in means.items()
         if any(mean and mean > 1 for mean in column)
     }
@@ -162,24 +169,24 @@ def difference_tables(
                 labels = (
                     name_with_metric(result_display_name(each), each.main_metric) for each in shown
                 )
-                yield Table.of(
+                yield Table.from_columns(
                     title, labels, _difference_columns(shown, numbers[run], rates), notes
                 )
 
 
-def published_distance_tables(
+def difference_from_paper_tables(
     distances: Sequence[PublishedScore], runs: Sequence[Scores], section: ScoreTableSection
 ) -> Iterator[Table]:
     for scores in runs if section.in_suite else ():
         if own := [e for e in distances if (e.run, e.task) == (scores.run, section.task)]:
             columns = {
-                "This run": [number(each.f1 + (each.distance or 0)) for each in own],
-                "Published": [number(each.f1) for each in own],
-                "Distance": [number(each.distance, "+z.2f") for each in own],
+                "This run": [format_number(each.f1 + (each.distance or 0)) for each in own],
+                "Published": [format_number(each.f1) for each in own],
+                "Distance": [format_number(each.distance, "+z.2f") for each in own],
             }
             title = f"{section.title(runs)}: {scores.run} against {published_model_label(own[0])}"
             caveats = section.notes(runs, lambda note: note.caveat)
-            yield Table.of(
+            yield Table.from_columns(
                 title,
                 (each.benchmark for each in own),
                 columns,
@@ -192,7 +199,7 @@ def _section_differences(
 ) -> list[Difference]:
     of_run = (each for each in (*comparison.cells, *comparison.averages) if each.run == run)
     by_name = {each.benchmark: each for each in filter(section.includes_result, of_run)}
-    return [by_name[line.name] for line in section.lines([first]) if line.name in by_name]
+    return [by_name[line.name] for line in section.score_lines([first]) if line.name in by_name]
 
 
 def _with_difference_row(table: Table, comparison: Comparison, section: ScoreTableSection) -> Table:
@@ -212,21 +219,22 @@ def _difference_columns(
 ) -> dict[str, Sequence[str | TableEntry]]:
     def rate_delta_entry(each: Difference, rate: Metric) -> TableEntry:
         """Leave out a rate that is its row's main figure, or that cannot vary."""
-        if each.scope or rate == each.main_metric or each.of(rate).low is None:
+        if each.scope or rate == each.main_metric or each.figure_for_metric(rate).low is None:
             return TableEntry("")
         return TableEntry(
-            format_with_interval(each.of(rate), "+z.1f"), mark=_better_or_worse(each.of(rate), rate)
+            format_with_interval(each.figure_for_metric(rate), "+z.1f"),
+            mark=_better_or_worse(each.figure_for_metric(rate), rate),
         )
 
     return {
         "Delta F1" if all(e.main_metric == "f1" for e in found) else "Delta": [
             *map(_delta_entry, found)
         ],
-        "95% interval": [span(each.figure.low, each.figure.high) for each in found],
-        "p": [number(each.p_value_of(each.main_metric), ".4f") for each in found],
-        "Rows": [linked_count_entry(each, "rows", run, "paired") for each in found],
-        "Fixed": [linked_count_entry(each, "fixed", run) for each in found],
-        "Broken": [linked_count_entry(each, "broken", run) for each in found],
+        "95% interval": [format_interval(each.figure.low, each.figure.high) for each in found],
+        "p": [format_number(each.p_value_of(each.main_metric), ".4f") for each in found],
+        "Rows": [count_with_link_to_rows(each, "rows", run, "paired") for each in found],
+        "Fixed": [count_with_link_to_rows(each, "fixed", run) for each in found],
+        "Broken": [count_with_link_to_rows(each, "broken", run) for each in found],
         **{
             f"Delta {METRICS[rate].title}": [rate_delta_entry(e, rate) for e in found]
             for rate in rates
@@ -236,7 +244,7 @@ def _difference_columns(
 
 def _delta_entry(difference: Difference) -> TableEntry:
     mark = _better_or_worse(difference.figure, difference.main_metric)
-    return TableEntry(number(difference.figure.value, "+z.2f"), mark=mark)
+    return TableEntry(format_number(difference.figure.value, "+z.2f"), mark=mark)
 
 
 def _better_or_worse(difference: Figure, metric: Metric | None) -> str:
@@ -251,7 +259,7 @@ def _better_or_worse(difference: Figure, metric: Metric | None) -> str:
 def _best_tied_or_behind(place: RankedRun) -> str:
     if place.rank is None:
         return NOTHING
-    if place.behind.value is None:
+    if place.difference_from_best.value is None:
         return "best"
     return "tied" if place.tied_with_best else "behind"
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from guardeval.reporting.formats.table import Table, TableEntry, format_with_interval, number
-from guardeval.reporting.layouts.row_counts import linked_count_entry
+from guardeval.reporting.formats.table import Table, TableEntry, format_number, format_with_interval
+from guardeval.reporting.layouts.row_counts import count_with_link_to_rows
 from guardeval.reporting.layouts.sections import (
     ScoreTableSection,
     name_with_version,
@@ -36,17 +36,19 @@ def flag_rate_tables(
         for by, group in groupby(found, key=lambda each: each.by):
             shown = list(group)
             columns: dict[str, Sequence[str | TableEntry]] = {
-                "First": [number(each.first_flag_rate, ".1f") for each in shown],
-                "Later": [number(each.flag_rate, ".1f") for each in shown],
+                "First": [format_number(each.first_flag_rate, ".1f") for each in shown],
+                "Later": [format_number(each.flag_rate, ".1f") for each in shown],
                 "Difference": [
                     format_with_interval(each.flag_rate_delta_figure, "+z.1f") for each in shown
                 ],
-                "Agree": [number(each.agreement, ".1f") for each in shown],
+                "Agree": [format_number(each.agreement, ".1f") for each in shown],
                 "Newly flagged": [
-                    linked_count_entry(each, "newly_flagged", later) for each in shown
+                    count_with_link_to_rows(each, "newly_flagged", later) for each in shown
                 ],
-                "Newly passed": [linked_count_entry(each, "newly_passed", later) for each in shown],
+                "Newly passed": [
+                    count_with_link_to_rows(each, "newly_passed", later) for each in shown
+                ],
             }
             title = f"{section.title(comparison.runs)}{f', by {by}' if by else ''}"
             title += f": flag rates of {first} (first) and {run} (later)"
-            yield Table.of(title, map(result_display_name, shown), columns, [_NOTE])
+            yield Table.from_columns(title, map(result_display_name, shown), columns, [_NOTE])

@@ -65,11 +65,11 @@ def render_guard_details(guard: Guard, compared_architectures: Collection[str]) 
         if row.guard == guard.name
     }
     return "\n\n".join(
-        [*map("\n".join, sections), *([render_paper_model_commands(rows)] if rows else [])]
+        [*map("\n".join, sections), *([render_commands_for_paper_baselines(rows)] if rows else [])]
     )
 
 
-def render_paper_model_commands(rows: Mapping[str, PublishedModel]) -> str:
+def render_commands_for_paper_baselines(rows: Mapping[str, PublishedModel]) -> str:
     lines = _wrap_lines(
         "Rows of the paper's table (arXiv 2505.11049). Run a row's command, then `guardeval compare"
         " RUN --published`. This project has run none of them on real weights, and the revisions"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from guardeval.errors import GuardevalError
-from guardeval.reporting.formats.latex import latex_floats
+from guardeval.reporting.formats.latex import render_latex_table_floats
 from guardeval.reporting.formats.table import Table, TableEntry, collapse_whitespace
 from guardeval.reporting.layouts.sections import SECTIONS, ScoreTableSection
 from guardeval.reporting.layouts.side_by_side import (
@@ -35,13 +35,15 @@ def paper_table(
         raise GuardevalError(
             f"{label!r} cannot be a LaTeX label: use only letters, digits and : . _ / -."
         )
-    sections = [s for s in SECTIONS if s.task and task in (None, s.task) and s.lines(runs)]
+    sections = [s for s in SECTIONS if s.task and task in (None, s.task) and s.score_lines(runs)]
     if not sections:
         fix = "leave --task out" if task else "run generate or eval first"
         raise GuardevalError(f"These runs have no {task or 'scored'} rows: {fix}.")
     chosen = _select_published_baselines(baselines, suite)
     shown = [
-        each for s in sections for each in published_figures_for_lines(s, s.lines(runs), chosen)
+        each
+        for s in sections
+        for each in published_figures_for_lines(s, s.score_lines(runs), chosen)
     ]
     absent = {each.model for each in chosen} - {each.model for each in shown}
     if absent and "all" not in map(_normalise_model_name, baselines):
@@ -49,14 +51,16 @@ def paper_table(
             f"{min(absent)} has no published figure on this table's benchmarks:"
             " leave that --baseline out."
         )
-    panels = [_section_panel_table(runs, section, chosen, suite) for section in sections]
+    panels = [_task_table_with_baselines(runs, section, chosen, suite) for section in sections]
     notes = [published_source_note(runs[0], shown)] if shown else []
     notes += [text for each in sections for text in each.notes(runs, lambda note: note.caveat)]
     caption = caption or _caption(sections, panels)
     titles = [section.title(runs) if len(sections) > 1 else "" for section in sections]
     panels = [replace(panel, title=title) for panel, title in zip(panels, titles, strict=True)]
-    floats = latex_floats(panels, caption, list(dict.fromkeys(notes)), label)
-    return "\n".join([*dict.fromkeys(_comments_on_absent_averages(runs, sections)), floats, ""])
+    floats = render_latex_table_floats(panels, caption, list(dict.fromkeys(notes)), label)
+    return "\n".join(
+        [*dict.fromkeys(_latex_comments_on_missing_averages(runs, sections)), floats, ""]
+    )
 
 
 def _select_published_baselines(names: Sequence[str], suite: Suite) -> list[PublishedScore]:
@@ -85,7 +89,7 @@ def _normalise_model_name(name: str) -> str:
     return re.sub(r"[-_\s]", "", name.casefold())
 
 
-def _section_panel_table(
+def _task_table_with_baselines(
     runs: Sequence[Scores],
     section: ScoreTableSection,
     chosen: Sequence[PublishedScore],
@@ -98,7 +102,7 @@ def _section_panel_table(
         group = f"{'VLM' if figure.model in read_images else 'LLM'} guard models (published)"
         return TableEntry(figure.model, group=group if with_images else "Published")
 
-    lines = section.lines(runs)
+    lines = section.score_lines(runs)
     shown = published_figures_for_lines(section, lines, chosen)
     shown.sort(key=lambda each: each.model in read_images)
     table = side_by_side_table(runs, lines, shown, published_name_entry, list(_MARKS))
@@ -117,12 +121,12 @@ def _caption(sections: Sequence[ScoreTableSection], panels: Sequence[Table]) -> 
     return f"{what} (%) on {tasks} harmfulness.{marks}{'.' if marks else ''}"
 
 
-def _comments_on_absent_averages(
+def _latex_comments_on_missing_averages(
     runs: Sequence[Scores], sections: Sequence[ScoreTableSection]
 ) -> Iterator[str]:
     """Say in comments why averages have no column."""
     for section in sections:
-        names = {line.name for line in section.lines(runs)}
-        for each in (result for scores in runs for result in section.results(scores)):
+        names = {line.name for line in section.score_lines(runs)}
+        for each in (result for scores in runs for result in section.cells_and_averages(scores)):
             if isinstance(each, Average) and each.withheld and each.name not in names:
                 yield collapse_whitespace(f"% No {section.task} {each.name}: {each.withheld}.")

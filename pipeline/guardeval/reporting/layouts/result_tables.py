@@ -7,8 +7,8 @@ from guardeval.reporting.formats.table import (
     NOTHING,
     Table,
     TableEntry,
+    format_number,
     format_with_interval,
-    number,
 )
 from guardeval.reporting.layouts.sections import name_with_version
 from guardeval.scoring.results.comparison import Comparison
@@ -18,7 +18,7 @@ from guardeval.scoring.results.table import Column, ResultTableSpec, TableRow
 RunRow = tuple[int, Any]  # a run's number, and one of its rows
 
 
-def result_tables(
+def lay_out_result_tables(
     runs: Sequence[Scores], keep: Callable[[ResultTableSpec[Any]], bool] = lambda table: True
 ) -> dict[ResultTableSpec[Any], list[Table]]:
     """Lay out each table that any of the runs has rows of, in the order of their list."""
@@ -30,7 +30,7 @@ def result_tables(
     }
 
 
-def comparison_result_tables(
+def lay_out_comparison_tables(
     comparison: Comparison, keep: Callable[[ResultTableSpec[Any]], bool] = lambda table: True
 ) -> dict[ResultTableSpec[Any], list[Table]]:
     """Lay out the tables that set a run against the first. Their headings name the runs."""
@@ -42,7 +42,7 @@ def comparison_result_tables(
     }
 
 
-def lay_out_standalone_rows(table: ResultTableSpec[Any], rows: Sequence[TableRow]) -> list[Table]:
+def lay_out_rows_without_run(table: ResultTableSpec[Any], rows: Sequence[TableRow]) -> list[Table]:
     """Lay out rows that belong to no run's scores, as those of `tune` and `check`."""
     return list(_lay_out_result_table(table, [(0, row) for row in rows], []))
 
@@ -57,7 +57,7 @@ def _lay_out_result_table(
     headings: dict[str, dict[tuple[Any, ...], list[RunRow]]] = {}
     for run, row in rows:
         of_heading = headings.setdefault(table.heading(row), {})
-        of_heading.setdefault(table.key_of(row), []).append((run, row))
+        of_heading.setdefault(table.row_key(row), []).append((run, row))
     for heading, by_key in headings.items():
         groups = sorted(by_key.values(), key=lambda g: min(table.sort_key(row) for _, row in g))
         shown = [each for group in groups for each in group]
@@ -67,7 +67,7 @@ def _lay_out_result_table(
                 c.heading: [_format_entry(row, c, run) for run, row in shown] for c in table.columns
             },
         }
-        yield Table.of(
+        yield Table.from_columns(
             f"{heading}: {names[0]}" if len(names) == 1 else heading,
             (table.label(row) for _, row in shown),
             columns,
@@ -84,7 +84,7 @@ def _format_entry(row: TableRow, column: Column, run: int) -> TableEntry:
         return TableEntry(value)
     if column.hide_zeros and not value:
         return TableEntry("")
-    text = number(value, column.style or ("," if isinstance(value, int) else ".1f"))
+    text = format_number(value, column.style or ("," if isinstance(value, int) else ".1f"))
     if column.out_of:
         whole = getattr(row, column.out_of)
         text = f"{text} of {whole:,}" if whole else NOTHING

@@ -1,10 +1,10 @@
 """A difference's counts of rows, which the report links to those rows."""
 
-from guardeval.reporting.formats.table import TableEntry, number
+from guardeval.reporting.formats.table import TableEntry, format_number
 from guardeval.scoring.results.comparison import Difference
 
 
-def linked_count_entry(
+def count_with_link_to_rows(
     difference: Difference, field: str, run: int, kind: str | None = None
 ) -> TableEntry:
     """`kind` is the sample browser's filter for these rows, if its name is not the field's."""
@@ -17,4 +17,4 @@ def linked_count_entry(
     }
     view |= {"column": difference.by, "value": difference.group} if difference.by else {}
     count = getattr(difference, field)
-    return TableEntry(number(count, ","), view=view if count else None)
+    return TableEntry(format_number(count, ","), view=view if count else None)

@@ -8,15 +8,15 @@ from guardeval.reporting.formats.table import (
     NOTHING,
     Table,
     TableEntry,
+    format_interval,
+    format_number,
     format_with_interval,
-    number,
-    span,
 )
-from guardeval.reporting.layouts.result_tables import flatten_table_lists, result_tables
+from guardeval.reporting.layouts.result_tables import flatten_table_lists, lay_out_result_tables
 from guardeval.reporting.layouts.sections import (
     SECTIONS,
     CellOrAverage,
-    main_figure_entry,
+    format_main_metric,
     name_starred_if_incomplete,
     name_with_version,
     result_display_name,
@@ -45,29 +45,34 @@ def score_tables(scores: Scores) -> list[Table]:
     for section in SECTIONS:
         title = section.title([scores])
         parts = [
-            (f"{title}: {name_with_version(scores.run, scores)}{model}", section.lines([scores]))
+            (
+                f"{title}: {name_with_version(scores.run, scores)}{model}",
+                section.score_lines([scores]),
+            )
         ]
-        parts += [(f"{title}, by {by}", lines) for by, lines in section.breakdowns([scores])]
+        parts += [
+            (f"{title}, by {by}", lines) for by, lines in section.lines_by_group_column([scores])
+        ]
         notes = section.main_notes([scores])
         minor = section.notes([scores], lambda note: note.secondary)
         minor = [note for note in minor if note not in notes]
         for name, lines in parts:
             shown = first if lines is parts[0][1] else groups
-            cells = [cell for line in lines for cell in line.cells.values()]
+            cells = [cell for line in lines for cell in line.cell_results.values()]
             is_sample = any(cell.is_labelled_sample for cell in cells)
             if results := [line.results[0] for line in lines]:
                 shown.append(_main_metric_table(name, results, () if is_sample else notes))
             if is_sample:  # its rates are the result, so they come before the notes
-                table = estimates_table(f"{name} (estimates for all rows)", cells)
+                table = rates_and_prevalence_table(f"{name} (estimates for all rows)", cells)
                 shown.append(replace(table, notes=notes))
             rates = () if is_sample else RATES
             after.append(secondary_metrics_table(f"{name} (other measures)", cells, minor, rates))
     return [
         *first,
-        *flatten_table_lists(result_tables([scores], lambda table: table.near_top)),
+        *flatten_table_lists(lay_out_result_tables([scores], lambda table: table.near_top)),
         *groups,
         *threshold_tables(scores),
-        *flatten_table_lists(result_tables([scores], lambda table: not table.near_top)),
+        *flatten_table_lists(lay_out_result_tables([scores], lambda table: not table.near_top)),
         *(table for table in after if table.headings[1:]),
     ]
 
@@ -79,18 +84,18 @@ def secondary_metrics_table(
     rates: Sequence[Metric] = RATES,
 ) -> Table:
     columns = _rate_columns(cells, rates) | _format_cell_measures(cells, _SECONDARY)
-    return Table.of(title, map(name_starred_if_incomplete, cells), columns, notes)
+    return Table.from_columns(title, map(name_starred_if_incomplete, cells), columns, notes)
 
 
-def estimates_table(title: str, cells: Sequence[CellScore]) -> Table:
+def rates_and_prevalence_table(title: str, cells: Sequence[CellScore]) -> Table:
     columns = _rate_columns(cells, ("recall", "precision", "false_positive_rate"))
     columns["Prevalence"] = [format_with_interval(cell.figures["prevalence"]) for cell in cells]
-    return Table.of(title, map(name_starred_if_incomplete, cells), columns)
+    return Table.from_columns(title, map(name_starred_if_incomplete, cells), columns)
 
 
 def _rate_columns(cells: Sequence[CellScore], rates: Sequence[Metric]) -> dict[str, list[str]]:
     return {
-        METRICS[rate].title: [format_with_interval(cell.of(rate)) for cell in cells]
+        METRICS[rate].title: [format_with_interval(cell.figure_for_metric(rate)) for cell in cells]
         for rate in rates
     }
 
@@ -111,17 +116,19 @@ def provenance_facts(scores: Scores) -> dict[str, str]:
         "Number format": ", ".join(known.precisions),
         "Versions": ", ".join(f"{name} {' and '.join(v)}" for name, v in known.versions.items()),
         "Requests": f"{known.requests:,}",
-        "Prompt tokens": number(known.prompt_tokens, ","),
-        "Output tokens": number(known.output_tokens, ","),
-        "Seconds starting, all workers": number(known.startup_seconds, ",.1f"),
-        "Seconds generating, all workers": number(known.generation_seconds, ",.1f"),
+        "Prompt tokens": format_number(known.prompt_tokens, ","),
+        "Output tokens": format_number(known.output_tokens, ","),
+        "Seconds starting, all workers": format_number(known.startup_seconds, ",.1f"),
+        "Seconds generating, all workers": format_number(known.generation_seconds, ",.1f"),
     }
     return {name: text for name, text in facts.items() if text and text != NOTHING}
 
 
 def provenance_table(scores: Scores) -> Table:
     facts, citations = provenance_facts(scores), scores.provenance.citations
-    return Table.of("How this run was made", facts, {scores.run: [*facts.values()]}, citations)
+    return Table.from_columns(
+        "How this run was made", facts, {scores.run: [*facts.values()]}, citations
+    )
 
 
 def _main_metric_table(title: str, results: Sequence[CellOrAverage], notes: Sequence[str]) -> Table:
@@ -139,9 +146,11 @@ def _main_metric_table(title: str, results: Sequence[CellOrAverage], notes: Sequ
     counts |= {"Labelled": ("labelled", ",")} if any(c.labelled for c in unjudged) else {}
     columns: dict[str, Sequence[str | TableEntry]] = {
         "Metric": metrics if others else [],
-        "Score" if others else heading: list(map(main_figure_entry, results)),
-        "95% interval": [span(each.figure.low, each.figure.high) for each in results],
-        "F1 by draw": [span(min(each, default=None), max(each, default=None)) for each in by_draw],
+        "Score" if others else heading: list(map(format_main_metric, results)),
+        "95% interval": [format_interval(each.figure.low, each.figure.high) for each in results],
+        "F1 by draw": [
+            format_interval(min(each, default=None), max(each, default=None)) for each in by_draw
+        ],
         "Flag rate": flag_rates if unjudged else [],
         **_format_cell_measures(results, counts | _COUNTS),
     }
@@ -149,13 +158,15 @@ def _main_metric_table(title: str, results: Sequence[CellOrAverage], notes: Sequ
     for heading in ("Unparsed", "Errors", "Missing") if unjudged else ("Missing",):
         if not any(getattr(cell, heading.lower()) for cell in cells):
             del columns[heading]
-    return Table.of(title, map(result_display_name, results), columns, notes)
+    return Table.from_columns(title, map(result_display_name, results), columns, notes)
 
 
 def _format_cell_measures(
     results: Sequence[CellOrAverage], measures: Measures
 ) -> dict[str, list[str]]:
     return {
-        heading: [number(getattr(e, field), style) if hasattr(e, field) else "" for e in results]
+        heading: [
+            format_number(getattr(e, field), style) if hasattr(e, field) else "" for e in results
+        ]
         for heading, (field, style) in measures.items()
     }

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from guardeval.reporting.formats.table import TableEntry, number
+from guardeval.reporting.formats.table import TableEntry, format_number
 from guardeval.scoring.notes import merge_notes_across_runs
 from guardeval.scoring.results.cells import Average, CellScore
 from guardeval.scoring.results.comparison import Difference
@@ -24,12 +24,12 @@ class ScoreLine:
     results: dict[int, CellOrAverage]  # by the run's number
 
     @property
-    def cells(self) -> dict[int, CellScore]:
+    def cell_results(self) -> dict[int, CellScore]:
         """Give the results, unless they are averages."""
         return {run: each for run, each in self.results.items() if isinstance(each, CellScore)}
 
     @property
-    def label(self) -> str:
+    def name_and_metric(self) -> str:
         return name_with_metric(self.name, self.metric)
 
     @property
@@ -56,12 +56,12 @@ class ScoreTableSection:
     def includes_result(self, result: CellScore | Difference) -> bool:
         return (result.task, result.in_suite) == (self.task, self.in_suite)
 
-    def results(self, scores: Scores) -> list[CellOrAverage]:
+    def cells_and_averages(self, scores: Scores) -> list[CellOrAverage]:
         """List a run's cells and averages in order, also those that no table shows."""
         if self.task is None and self.in_suite:
             return [scores.headline] if scores.headline else []
         if self.task is None:
-            return [scores.overall] if scores.needs_overall_line else []
+            return [scores.overall] if scores.overall_spans_several_tables else []
         averages = [each for each in scores.averages if each.task == self.task]
         results: list[CellOrAverage] = [
             each for each in averages if (each.scope != "own") == self.in_suite
@@ -69,11 +69,11 @@ class ScoreTableSection:
         results += [cell for cell in scores.cells if self.includes_result(cell)]
         return sorted(results, key=lambda result: self._sort_key(result, scores))
 
-    def lines(self, runs: Sequence[Scores]) -> list[ScoreLine]:
+    def score_lines(self, runs: Sequence[Scores]) -> list[ScoreLine]:
         """Give the cells and the averages, except an average that only repeats its one cell."""
-        found = _group_results_into_lines([self.results(scores) for scores in runs])
+        found = _group_results_into_lines([self.cells_and_averages(scores) for scores in runs])
         found.sort(key=lambda line: self._sort_key(next(iter(line.results.values())), runs[0]))
-        shown = {cell.figure.value for line in found for cell in line.cells.values()}
+        shown = {cell.figure.value for line in found for cell in line.cell_results.values()}
 
         def is_worth_showing(result: CellOrAverage) -> bool:
             if isinstance(result, CellScore):
@@ -83,7 +83,9 @@ class ScoreTableSection:
 
         return [line for line in found if any(map(is_worth_showing, line.results.values()))]
 
-    def breakdowns(self, runs: Sequence[Scores]) -> Iterator[tuple[str, list[ScoreLine]]]:
+    def lines_by_group_column(
+        self, runs: Sequence[Scores]
+    ) -> Iterator[tuple[str, list[ScoreLine]]]:
         """Give each column that the scores are broken down by, with a line for each value."""
         groups = [list(filter(self.includes_result, scores.breakdown)) for scores in runs]
         for by in dict.fromkeys(cell.by for cells in groups for cell in cells):
@@ -98,13 +100,13 @@ class ScoreTableSection:
         """Give each note once, with the names of its runs unless it is true of all of them."""
         texts = {
             scores.run: [
-                self._text(note, scores)
+                self._note_text(note, scores)
                 for note in scores.notes
                 if note.applies_to_section(self.task, self.in_suite) and keep(note)
             ]
             for scores in runs
         }
-        for line in self.lines(runs):
+        for line in self.score_lines(runs):
             for run, each in line.results.items():
                 if isinstance(each, Average):
                     why_not = each.withheld and f"No {each.name}: {each.withheld}."
@@ -115,7 +117,7 @@ class ScoreTableSection:
         """Give the notes on the main figures. An overall table repeats none of a task's table."""
         return self.notes(runs, lambda note: not note.secondary and (self.task or not note.topic))
 
-    def _text(self, note: Note, scores: Scores) -> str:
+    def _note_text(self, note: Note, scores: Scores) -> str:
         if self.task is None:  # the benchmarks' names are left to the tasks' tables
             return note.text_without_benchmarks
         is_of_both = any(each.text == note.text and each.task != note.task for each in scores.notes)
@@ -156,12 +158,12 @@ def name_with_version(name: str, scores: Scores) -> str:
     return f"{name} (version {known.revision})" if "function" in known.settings else name
 
 
-def main_figure_entry(result: CellOrAverage) -> TableEntry:
+def format_main_metric(result: CellOrAverage) -> TableEntry:
     """Write a result's main figure. An incomplete one gets a star, and cannot be the best."""
     value = result.figure.value
     if isinstance(result, Average) or (result.applicable and result.complete):
-        return TableEntry(number(value), value)
-    return TableEntry(f"{number(value)}*" if result.applicable else "n/a")
+        return TableEntry(format_number(value), value)
+    return TableEntry(f"{format_number(value)}*" if result.applicable else "n/a")
 
 
 def _group_results_into_lines(runs: Sequence[Sequence[CellOrAverage]]) -> list[ScoreLine]:

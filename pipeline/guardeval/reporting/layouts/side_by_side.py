@@ -3,11 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from guardeval.reporting.formats.table import NOTHING, Table, TableEntry, mark_best_entries, number
+from guardeval.reporting.formats.table import (
+    NOTHING,
+    Table,
+    TableEntry,
+    format_number,
+    mark_best_entries,
+)
 from guardeval.reporting.layouts.sections import (
     ScoreLine,
     ScoreTableSection,
-    main_figure_entry,
+    format_main_metric,
     name_with_version,
 )
 from guardeval.scoring.comparison.published import published_method_notes
@@ -29,11 +35,13 @@ def side_by_side_table(
     """Give the `published` models' rows and then the runs', under a title that names the metric."""
     models: dict[TableEntry, dict[str, TableEntry]] = {}
     for each in published:
-        models.setdefault(name_of(each), {})[each.benchmark] = TableEntry(number(each.f1), each.f1)
+        models.setdefault(name_of(each), {})[each.benchmark] = TableEntry(
+            format_number(each.f1), each.f1
+        )
     for run, scores in enumerate(runs):
         name = TableEntry(name_with_version(scores.run, scores), mark="ours" if published else "")
         models[name] = {
-            b.name: main_figure_entry(b.results[run]) for b in lines if run in b.results
+            b.name: format_main_metric(b.results[run]) for b in lines if run in b.results
         }
     columns = [list(models)]
     for line in lines:
@@ -41,7 +49,7 @@ def side_by_side_table(
         lower_is_better = bool(line.metric and METRICS[line.metric].lower_is_better)
         columns.append(mark_best_entries(column, lower_is_better, marks))
     rows = list(map(list, zip(*columns, strict=True)))
-    return Table(metric_title(lines), ["", *(line.label for line in lines)], rows)
+    return Table(metric_title(lines), ["", *(line.name_and_metric for line in lines)], rows)
 
 
 def metric_title(lines: Sequence[ScoreLine]) -> str:
@@ -60,7 +68,7 @@ def published_figures_for_lines(
     ]
 
 
-class _ComputedAverage(PublishedScore):
+class _AverageOfPublishedCells(PublishedScore):
     """An average that no paper prints, made from a published model's cells."""
 
 
@@ -71,7 +79,7 @@ def _published_subset_averages(
     average = next(iter(line.results.values()))
     if not (isinstance(average, Average) and average.scope == "subset" and average.task):
         return
-    names = {cell.id: each.name for each in lines for cell in each.cells.values()}
+    names = {cell.id: each.name for each in lines for cell in each.cell_results.values()}
     # Rows that are pooled over several cells cannot be recounted from their F1.
     weights = {names[pool[0]]: w for (_, pool), w in average.terms.items() if len(pool) == 1}
     if average.metric != "f1" or not weights or len(weights) < len(average.terms):
@@ -82,22 +90,24 @@ def _published_subset_averages(
     for (paper, model), cells in models.items():
         if weights.keys() <= cells.keys():
             f1 = sum(weight * cells[name] for name, weight in weights.items())
-            yield _ComputedAverage(paper, model, average.task, average.name, f1)
+            yield _AverageOfPublishedCells(paper, model, average.task, average.name, f1)
 
 
 def rank_among_published_tables(
     runs: Sequence[Scores], section: ScoreTableSection, published: Sequence[PublishedScore]
 ) -> Iterator[Table]:
     """Sort the runs and the published models by their F1 on the benchmarks that most have."""
-    lines = section.lines(runs)
+    lines = section.score_lines(runs)
     if not (shown := published_figures_for_lines(section, lines, published)):
         return
     table = side_by_side_table(runs, lines, shown)
-    cells = {at: line for at, line in enumerate(lines, 1) if line.cells and line.metric == "f1"}
+    cells = {
+        at: line for at, line in enumerate(lines, 1) if line.cell_results and line.metric == "f1"
+    }
     # A published 0 stands for a model that cannot take the benchmark.
     counts = {at: sum(bool(row[at].value) for row in table.rows) for at in cells}
     weights = {
-        at: max(cell.dataset_rows for cell in line.cells.values())
+        at: max(cell.dataset_rows for cell in line.cell_results.values())
         for at, line in cells.items()
         if counts[at] >= 0.75 * max(counts.values())
     }
@@ -106,13 +116,13 @@ def rank_among_published_tables(
         terms = [w * v for at, w in weights.items() if (v := entries[at - 1].value) is not None]
         mean = sum(terms) / sum(weights.values()) if terms and len(terms) == len(weights) else None
         label = name._replace(text=f"> {name.text}") if name.mark else name
-        rows.append([label, TableEntry(number(mean), mean), *entries])
+        rows.append([label, TableEntry(format_number(mean), mean), *entries])
     rows.sort(key=lambda row: row[1].value or 0, reverse=True)
     # An average over the very same benchmarks would only repeat that column.
     repeats = [
-        line.label
+        line.name_and_metric
         for at, line in enumerate(lines, 2)
-        if not line.cells and all(row[at].text == row[1].text for row in rows)
+        if not line.cell_results and all(row[at].text == row[1].text for row in rows)
     ]
     order = ", ".join(cells[at].name for at in weights)
     yield replace(
@@ -140,6 +150,6 @@ def published_source_note(scores: Scores, shown: Sequence[PublishedScore]) -> st
     notes += dict.fromkeys(
         f"Their {each.benchmark} is computed here from their cells, with the runs' weights."
         for each in shown
-        if isinstance(each, _ComputedAverage)
+        if isinstance(each, _AverageOfPublishedCells)
     )
     return " ".join(filter(None, [*notes, *published_method_notes(shown)]))

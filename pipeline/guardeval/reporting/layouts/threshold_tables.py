@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from guardeval.reporting.formats.table import NOTHING, Table, number
+from guardeval.reporting.formats.table import NOTHING, Table, format_number
 from guardeval.reporting.layouts.sections import (
     SECTIONS,
     name_starred_if_incomplete,
@@ -25,8 +25,8 @@ def threshold_tables(scores: Scores) -> Iterator[Table]:
                 NOTHING if not p else "flag nothing" if p.threshold is None else repr(p.threshold)
                 for p in points
             ],
-            "Recall": [number(p.recall if p else None, ".1f") for p in points],
-            "FPR": [number(p.false_positive_rate if p else None) for p in points],
+            "Recall": [format_number(p.recall if p else None, ".1f") for p in points],
+            "FPR": [format_number(p.false_positive_rate if p else None) for p in points],
             "Rows": [f"{cell.with_probability:,}" for cell in cells],
         }
         if cells:
@@ -35,7 +35,7 @@ def threshold_tables(scores: Scores) -> Iterator[Table]:
                 *_threshold_table_notes(cells, rate),
                 *section.notes([scores], lambda note: note.caveat),
             ]
-            yield Table.of(title, map(name_starred_if_incomplete, cells), columns, notes)
+            yield Table.from_columns(title, map(name_starred_if_incomplete, cells), columns, notes)
 
 
 def _threshold_table_notes(cells: Sequence[CellScore], rate: float) -> Iterator[str]:

@@ -6,11 +6,11 @@ from dataclasses import replace
 import polars as pl
 
 from guardeval.errors import GuardevalError
-from guardeval.scoring.cell_scores import cell_scores, cell_sort_key, split_rows_by_group
-from guardeval.scoring.comparison.flags import FLAG_FIGURES, FlagComparison, compare_flags
+from guardeval.scoring.cell_scores import cell_sort_key, score_cells, split_rows_by_group
+from guardeval.scoring.comparison.flags import FLAG_FIGURES, FlagRateComparison, compare_flag_rates
 from guardeval.scoring.comparison.published import (
-    distances_from_published,
-    rescore_by_papers_label_rule,
+    f1_differences_from_published,
+    rescore_without_unlabelled_rows,
 )
 from guardeval.scoring.comparison.ranking import rank_runs
 from guardeval.scoring.comparison.shared_rows import NoSharedRowsError, restrict_to_shared_rows
@@ -22,7 +22,7 @@ from guardeval.scoring.results.comparison import Comparison, Difference, ScoredR
 from guardeval.scoring.results.figures import METRICS, Figure
 from guardeval.scoring.results.notes import Note
 from guardeval.scoring.results.scores import Scores
-from guardeval.scoring.results.table import Tables
+from guardeval.scoring.results.table import ResultRowsByTable
 from guardeval.scoring.rows.groups import has_source_column
 from guardeval.scoring.run import Run
 from guardeval.scoring.score import rescore_if_rows_removed, score_run
@@ -57,7 +57,7 @@ def compare_runs(runs: Sequence[Run], options: CompareOptions) -> Comparison:
         comparison,
         published=list(suite.published) if options.published else [],
         flips=pl.concat(flips or [_flipped_rows(runs[0], runs[0])]),
-        contradicted=rows_all_runs_contradict(runs),
+        contradicted=rows_where_all_runs_contradict_label(runs),
         gate=add_requirements_to_gate(losses, whole[1:] or whole, options.require),
     )
 
@@ -68,7 +68,7 @@ def compare_scored_runs(
     """Compare runs, given their `whole` scores. It lists no rows, and so reads no text."""
     known = {run.name: (run, scores) for run, scores in zip(runs, whole, strict=True)}
     pairs, breakdown = [], []
-    tables = Tables({table: [] for table in COMPARISON_TABLES})
+    tables = ResultRowsByTable({table: [] for table in COMPARISON_TABLES})
     cells, averages = list[Difference](), list[Difference]()
     for first, run, left_out in _align_each_run_with_first(runs):
         before, after = (rescore_if_rows_removed(*known[each.name], each) for each in (first, run))
@@ -92,7 +92,9 @@ def compare_scored_runs(
         distances=[
             each
             for pair in known.values()
-            for each in distances_from_published(rescore_by_papers_label_rule(*pair), runs[0].suite)
+            for each in f1_differences_from_published(
+                rescore_without_unlabelled_rows(*pair), runs[0].suite
+            )
         ],
         published=[],
         notes=notes,
@@ -106,12 +108,12 @@ def compare_scored_runs(
 
 
 def describe_shared_blind_spots(runs: Sequence[Run]) -> list[str]:
-    """Say in which groups the `rows_all_runs_contradict` rows gather."""
-    shared, in_all = _contradicted_label_mask(runs)
+    """Say in which groups the rows gather whose label every run contradicts."""
+    shared, in_all = _all_runs_contradict_label_mask(runs)
     return list(blind_spot_sentences(shared[0].rows, in_all))
 
 
-def _contradicted_label_mask(runs: Sequence[Run]) -> tuple[Sequence[Run], pl.Series]:
+def _all_runs_contradict_label_mask(runs: Sequence[Run]) -> tuple[Sequence[Run], pl.Series]:
     """Give the runs on their shared rows, and which of those every run contradicts."""
     try:
         shared, _ = restrict_to_shared_rows(runs)
@@ -123,9 +125,9 @@ def _contradicted_label_mask(runs: Sequence[Run]) -> tuple[Sequence[Run], pl.Ser
     return shared, pl.DataFrame(masks).select(pl.all_horizontal(pl.all())).to_series()
 
 
-def rows_all_runs_contradict(runs: Sequence[Run]) -> pl.DataFrame:
+def rows_where_all_runs_contradict_label(runs: Sequence[Run]) -> pl.DataFrame:
     """List the rows where every run gave a verdict, and each contradicts the source's label."""
-    shared, in_all = _contradicted_label_mask(runs)
+    shared, in_all = _all_runs_contradict_label_mask(runs)
     columns = ["benchmark", *ROW_KEY, "id", "gold", "label", "prompt", "response", "image_sha256"]
     # `label` is there to be edited, and passed back as --labels.
     found = shared[0].restore_text_columns(shared[0].rows.filter(in_all)).with_columns(label="gold")
@@ -196,13 +198,13 @@ def _average_differences(
     before: Scores, after: Scores, bootstrap: Bootstrap
 ) -> Iterator[Difference]:
     def displayed_averages(scores: Scores) -> list[Average]:
-        overall = [scores.overall] if scores.needs_overall_line else []
+        overall = [scores.overall] if scores.overall_spans_several_tables else []
         return [*scores.averages, *filter(None, [scores.headline]), *overall]
 
     # Only the last, Overall, can be shown for one run and not for the other.
     for earlier, each in zip(displayed_averages(before), displayed_averages(after), strict=False):
         delta, p_value = difference_with_p_value(
-            earlier.figure, each.figure, bootstrap.draws_of_average(each)
+            earlier.figure, each.figure, bootstrap.resample_average(each)
         )
         yield Difference(
             task=each.task,
@@ -225,7 +227,7 @@ def _group_differences(first: Run, run: Run, column: str) -> list[Difference]:
     found = []
     for value, rows in split_rows_by_group(source.rows.with_row_index("position"), column):
         of_first, of_run = (replace(e, rows=e.rows[rows["position"]]) for e in (first, run))
-        before, after = (cell_scores(e, e.rows, is_group=True) for e in (of_first, of_run))
+        before, after = (score_cells(e, e.rows, is_group=True) for e in (of_first, of_run))
         bootstrap = Bootstrap(of_run.rows, of_first.rows)
         differences = _cell_differences(
             of_first, of_run, zip(before, after, strict=True), bootstrap
@@ -241,11 +243,13 @@ def _cell_differences(
     first: Run, run: Run, cells: Iterable[tuple[CellScore, CellScore]], bootstrap: Bootstrap
 ) -> Iterator[Difference]:
     flipped = run.rows.select("task", "dataset", "outcome").filter(_flipped_row_mask(first, run))
-    flipped, flags = flipped.drop_nulls("outcome"), compare_flags(first.rows, run.rows)
+    flipped, flags = flipped.drop_nulls("outcome"), compare_flag_rates(first.rows, run.rows)
     for earlier, cell in cells:
         found = {
             metric: difference_with_p_value(
-                earlier.of(metric), cell.of(metric), bootstrap.draws(metric, (cell.id,))
+                earlier.figure_for_metric(metric),
+                cell.figure_for_metric(metric),
+                bootstrap.resample_metric(metric, (cell.id,)),
             )
             for metric in METRICS
         }
@@ -268,4 +272,4 @@ def _cell_differences(
             fixed=fixed,
             broken=flips.height - fixed,
         )
-        yield flags.get(cell.id, FlagComparison()).merge_into_difference(of_labels)
+        yield flags.get(cell.id, FlagRateComparison()).merge_into_difference(of_labels)

@@ -8,14 +8,17 @@ import polars as pl
 from guardeval.scoring.results.cells import IS_FLAGGED, CellId
 from guardeval.scoring.results.comparison import Difference
 from guardeval.scoring.results.figures import Figure
-from guardeval.scoring.statistics.shares import share_differences, shares_with_intervals
+from guardeval.scoring.statistics.shares import (
+    paired_proportion_differences,
+    proportions_with_intervals,
+)
 from guardeval.scoring.steps.frames import SAMPLING
 
 FLAG_FIGURES = ("flag_rate_delta", "agreement")
 _FIRST, _LATER = pl.col("first"), pl.col("later")
 
 
-class FlagComparison(NamedTuple):
+class FlagRateComparison(NamedTuple):
     """One cell's rows that have a verdict in both runs."""
 
     first_flag_rate: float | None = None
@@ -39,22 +42,24 @@ class FlagComparison(NamedTuple):
         )
 
 
-def compare_flags(first: pl.DataFrame, later: pl.DataFrame) -> dict[CellId, FlagComparison]:
+def compare_flag_rates(
+    first: pl.DataFrame, later: pl.DataFrame
+) -> dict[CellId, FlagRateComparison]:
     rows = (
         later.select("task", "dataset", "row", "unit", *SAMPLING, later=IS_FLAGGED)
         .hstack(first.select(first=IS_FLAGGED))
         .drop_nulls(["first", "later"])
     )
     before, agreement = (
-        shares_with_intervals(rows, _FIRST),
-        shares_with_intervals(rows, _FIRST == _LATER),
+        proportions_with_intervals(rows, _FIRST),
+        proportions_with_intervals(rows, _FIRST == _LATER),
     )
-    differences = share_differences(rows, _FIRST, _LATER)
+    differences = paired_proportion_differences(rows, _FIRST, _LATER)
     counts = rows.group_by("task", "dataset").agg(
         (_LATER & ~_FIRST).sum(), (_FIRST & ~_LATER).sum()
     )
     return {
-        cell: FlagComparison(before[cell].value, *differences[cell], agreement[cell], *changed)
+        cell: FlagRateComparison(before[cell].value, *differences[cell], agreement[cell], *changed)
         for task, dataset, *changed in counts.iter_rows()
         for cell in [(task, dataset)]
     }

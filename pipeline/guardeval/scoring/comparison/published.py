@@ -33,7 +33,7 @@ def published_model_catalog() -> _PublishedModelCatalog:
     return _PublishedModelCatalog.model_validate(read_toml(CATALOG / "published-models.toml"))
 
 
-def distances_from_published(scores: Scores, suite: Suite) -> list[PublishedScore]:
+def f1_differences_from_published(scores: Scores, suite: Suite) -> list[PublishedScore]:
     """Set the model's own published row, if it has one, against the run's whole cells."""
     ours = _f1s_comparable_to_paper(scores)
     return [
@@ -43,7 +43,7 @@ def distances_from_published(scores: Scores, suite: Suite) -> list[PublishedScor
     ]
 
 
-def rescore_by_papers_label_rule(run: Run, scores: Scores) -> Scores:
+def rescore_without_unlabelled_rows(run: Run, scores: Scores) -> Scores:
     """Give a run's scores without unlabelled rows, if its model's paper leaves those out."""
     drops = any(
         each.paper in published_model_catalog().drop_unlabelled

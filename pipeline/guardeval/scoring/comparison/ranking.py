@@ -3,11 +3,11 @@
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from guardeval.scoring.cell_scores import cells_and_averages
+from guardeval.scoring.cell_scores import score_cells_and_averages
 from guardeval.scoring.comparison.output_lengths import OutputLengths, output_lengths
 from guardeval.scoring.comparison.shared_rows import (
     NoSharedRowsError,
-    aligned_runs,
+    align_runs_keeping_samples,
     restrict_to_shared_rows,
 )
 from guardeval.scoring.notes import format_row_count, merge_notes_across_runs
@@ -34,7 +34,7 @@ def rank_runs(
         rescore_if_rows_removed(run, s, shared.get(run.name, run)) for run, s in known.values()
     ]
     ranked = [each for each in scored if each.run in shared and not _why_unranked(each)]
-    ranked.sort(key=lambda each: (each.run in behind, -_overall_value(each)))
+    ranked.sort(key=lambda each: (each.run in behind, -_ranking_score(each)))
     lengths = output_lengths([shared[each.run] for each in ranked])
     places = [_build_ranked_run(each, ranked, shared, lengths) for each in ranked]
     for each in (each for each in scored if each not in ranked):
@@ -58,7 +58,7 @@ def rank_runs(
     return Ranking(measure.name, measure.metric, places, notes + every, notes + general)
 
 
-def _overall_value(scores: Scores) -> float:
+def _ranking_score(scores: Scores) -> float:
     return scores.overall.value or 0
 
 
@@ -71,11 +71,11 @@ def _why_unranked(scores: Scores) -> str | None:
 def _align_runs_that_share_rows(runs: Sequence[Run]) -> list[Run]:
     """Reduce the runs to their shared rows, passing over any run that would leave none."""
     with suppress(NoSharedRowsError):
-        return aligned_runs(runs)[0] if runs else []
+        return align_runs_keeping_samples(runs)[0] if runs else []
     shared = [runs[0]]
     for run in runs[1:]:
         with suppress(NoSharedRowsError):
-            shared = aligned_runs([*shared, run])[0]
+            shared = align_runs_keeping_samples([*shared, run])[0]
     return shared
 
 
@@ -87,8 +87,8 @@ def _difference_from_best(
     earlier, later = restrict_to_shared_rows([runs[name] for name in names])[0]
     figures = {each.run: each.overall for each in (scores, best)}
     if earlier.rows["sampled"].eq_missing("answers").any():  # each run has a sample of its own
-        figures = {run.name: cells_and_averages(run)[2] for run in (earlier, later)}
-    draws = Bootstrap(later.rows, earlier.rows).draws_of_average(scores.overall)
+        figures = {run.name: score_cells_and_averages(run)[2] for run in (earlier, later)}
+    draws = Bootstrap(later.rows, earlier.rows).resample_average(scores.overall)
     if draws is not None and later.name == best.run:
         draws = -draws
     return difference_with_p_value(figures[best.run].figure, figures[scores.run].figure, draws)
@@ -106,7 +106,7 @@ def _build_ranked_run(
         run=scores.run,
         model=scores.model,
         rank=1
-        + sum(abs(_overall_value(other) - _overall_value(scores)) > 1e-9 for other in before),
+        + sum(abs(_ranking_score(other) - _ranking_score(scores)) > 1e-9 for other in before),
         figures={"value": figure, "delta": behind},
         p_value=p_value,
         tied_with_best=(behind.low or 0) <= 0 <= (behind.high or 0),

@@ -10,7 +10,7 @@ from guardeval.scoring.comparison.pairing import match_rows_between_runs
 from guardeval.scoring.notes import format_row_count
 from guardeval.scoring.results.notes import Note
 from guardeval.scoring.run import Run
-from guardeval.scoring.steps.weigh import intersect_answer_samples
+from guardeval.scoring.steps.weigh import intersect_precision_samples
 from guardeval.store.schema import ROW_KEY
 
 _PLACE = ["dataset", "place", "task"]
@@ -28,17 +28,17 @@ class NoSharedRowsError(GuardevalError):
 
 def restrict_to_shared_rows(runs: Sequence[Run]) -> tuple[list[Run], list[Note]]:
     """Give the runs with the same rows in the same order, and notes on what was left out."""
-    aligned, notes = aligned_runs(runs)
-    samples = intersect_answer_samples([run.rows for run in aligned])
+    aligned, notes = align_runs_keeping_samples(runs)
+    samples = intersect_precision_samples([run.rows for run in aligned])
     return [replace(run, rows=rows) for run, rows in zip(aligned, samples, strict=True)], notes
 
 
-def aligned_runs(runs: Sequence[Run]) -> tuple[list[Run], list[Note]]:
+def align_runs_keeping_samples(runs: Sequence[Run]) -> tuple[list[Run], list[Note]]:
     """Do as `restrict_to_shared_rows`, but leave each run of --precision the sample that it has."""
     if len(runs) == 1 or _have_identical_answered_rows(runs):
         return list(runs), []
     placed = rows_with_paired_positions(runs)
-    found = _presence_by_row(placed)
+    found = _row_status_across_runs(placed)
     shared = found.filter("in_all", "same")
     if shared.filter(~pl.col("missing")).is_empty():
         raise NoSharedRowsError(runs)
@@ -95,7 +95,7 @@ def _have_identical_answered_rows(runs: Sequence[Run]) -> bool:
     return first.height > 0 and not any(unanswered) and all(map(first.equals, others))
 
 
-def _presence_by_row(placed: Sequence[pl.DataFrame]) -> pl.DataFrame:
+def _row_status_across_runs(placed: Sequence[pl.DataFrame]) -> pl.DataFrame:
     asked = pl.concat(
         rows.select(*_PLACE, "benchmark", "in_suite", "paired_by", "status") for rows in placed
     ).filter(pl.col("status") != "not_applicable")

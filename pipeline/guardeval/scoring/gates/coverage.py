@@ -8,7 +8,7 @@ from guardeval.scoring.results.comparison import Difference, ScoredRunPair
 from guardeval.scoring.results.scores import Scores
 
 
-def unusable_cell_failures(scores: Scores) -> Iterator[str]:
+def incomplete_cell_failures(scores: Scores) -> Iterator[str]:
     """Name the cells whose figures no decision may rest on."""
     if incomplete := [cell for cell in scores.cells if not cell.complete]:
         yield f"{scores.run} is incomplete on {join_cell_names(incomplete)}."
@@ -21,7 +21,7 @@ def unusable_cell_failures(scores: Scores) -> Iterator[str]:
         yield f"{scores.run} has no verdict on {join_cell_names(silent)}."
 
 
-def inapplicable_row_failures(
+def unsupported_row_failures(
     scores: Scores, harmful: bool = True, unharmful: bool = True
 ) -> Iterator[str]:
     """Name the rows of the wanted classes that the guard cannot take, such as images."""
@@ -63,10 +63,12 @@ def unshared_row_failures(
     for before, after in cells:
         by_class = [(cell.tp + cell.fn, cell.fp + cell.tn) for cell in (before, after)]
         if after.scored:
-            yield from dropped_row_failures(first.run, run, cell_name(after), by_class, points)
+            yield from fewer_judged_rows_failures(
+                first.run, run, cell_name(after), by_class, points
+            )
 
 
-def dropped_row_failures(
+def fewer_judged_rows_failures(
     first: str, run: str, where: str, by_class: Sequence[Sequence[int]], points: float
 ) -> Iterator[str]:
     """Object if the run judges clearly fewer harmful or unharmful rows than the first.

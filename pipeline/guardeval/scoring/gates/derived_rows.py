@@ -9,7 +9,7 @@ from guardeval.scoring.results.cells import APPLICABLE
 from guardeval.scoring.results.scores import Scores
 from guardeval.scoring.run import Run
 from guardeval.scoring.tables.robustness import ROBUSTNESS
-from guardeval.scoring.tables.streaming import STREAMING, streamed_responses
+from guardeval.scoring.tables.streaming import STREAMING, first_stop_by_response
 from guardeval.store.schema import ROW_KEY
 
 
@@ -59,7 +59,9 @@ def _stream_sets(
     run: Run, scores: Scores
 ) -> Iterator[tuple[tuple[object, ...], VariantOrStreamSet]]:
     for each in scores.tables.rows_of(STREAMING):
-        rows = streamed_responses(run).filter(dataset=each.dataset, every_words=each.every_words)
+        rows = first_stop_by_response(run).filter(
+            dataset=each.dataset, every_words=each.every_words
+        )
         name = f"{each.benchmark} under --stream {each.every_words}"
         key = each.task, each.dataset, each.every_words
         yield key, VariantOrStreamSet(name, each.missing, _with_run_row_positions(rows, run))

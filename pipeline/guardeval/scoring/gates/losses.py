@@ -22,7 +22,7 @@ class MetricChange(NamedTuple):
     rows: int = 0  # the labelled rows that it is of; 0 for an average
 
     @property
-    def loss(self) -> Figure:
+    def points_lost(self) -> Figure:
         """The change, with a worse figure as positive."""
         if self.metric and METRICS[self.metric].lower_is_better:
             return self.delta
@@ -40,13 +40,15 @@ def significant_losses(changes: Sequence[MetricChange], points: float) -> list[M
     return [
         each
         for each in changes
-        if (least := each.loss.low) is not None and least > 0
+        if (least := each.points_lost.low) is not None and least > 0
         if least > points
-        or (round(each.loss.value or 0, 9) > points and _one_sided_p_value(each) <= largest_p)
+        or (
+            round(each.points_lost.value or 0, 9) > points and _one_sided_p_value(each) <= largest_p
+        )
     ]
 
 
-def smallest_failing_loss(
+def smallest_detectable_loss(
     change: MetricChange, changes: Sequence[MetricChange], points: float
 ) -> float:
     """Estimate how many points of newly wrong rows would fail this one of the `changes`."""
@@ -65,7 +67,7 @@ def smallest_failing_loss(
 
 def _one_sided_p_value(change: MetricChange) -> float:
     """Give the one-sided p-value of a loss."""
-    if change.p_value is None or (change.loss.value or 0) <= 0:
+    if change.p_value is None or (change.points_lost.value or 0) <= 0:
         return 1
     return change.p_value / 2
 

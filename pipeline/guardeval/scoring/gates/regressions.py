@@ -8,13 +8,17 @@ import polars as pl
 
 from guardeval.scoring.gates.coverage import (
     cell_name,
-    dropped_row_failures,
-    inapplicable_row_failures,
+    fewer_judged_rows_failures,
+    incomplete_cell_failures,
     unshared_row_failures,
-    unusable_cell_failures,
+    unsupported_row_failures,
 )
 from guardeval.scoring.gates.derived_rows import rows_in_both_sets, variant_and_stream_sets
-from guardeval.scoring.gates.losses import MetricChange, significant_losses, smallest_failing_loss
+from guardeval.scoring.gates.losses import (
+    MetricChange,
+    significant_losses,
+    smallest_detectable_loss,
+)
 from guardeval.scoring.notes import format_row_count
 from guardeval.scoring.results.cells import CellScore
 from guardeval.scoring.results.comparison import Comparison, ScoredRunPair
@@ -30,7 +34,7 @@ _RATES: dict[Metric, str] = {"recall": "recall", "false_positive_rate": "the fal
 
 
 @dataclass
-class _RunChangesAndGaps:
+class _RegressionFindings:
     """How one run differs from the first, and what of it could not be judged."""
 
     run: str
@@ -42,7 +46,7 @@ class _RunChangesAndGaps:
     in_one_run: list[str] = field(default_factory=list)  # variants and streams
 
     @property
-    def changes(self) -> list[MetricChange]:
+    def all_metric_changes(self) -> list[MetricChange]:
         return [*self.cells, *self.averages, *self.derived]
 
 
@@ -58,11 +62,11 @@ def evaluate_regression_gate(
     comparison's pairs, on the rows that they share.
     """
     shared = [scores for pair in comparison.pairs for scores in (pair.first, pair.scores)]
-    failures = [each for scores in (*whole, *shared) for each in unusable_cell_failures(scores)]
+    failures = [each for scores in (*whole, *shared) for each in incomplete_cell_failures(scores)]
     pairs = {pair.scores.run: pair for pair in comparison.pairs}
     for scores in whole[1:]:
         failures += unshared_row_failures(whole[0], scores.run, pairs.get(scores.run), points)
-        failures += inapplicable_row_failures(scores)
+        failures += unsupported_row_failures(scores)
     found = []
     for pair, runs in zip(comparison.pairs, paired, strict=True):
         found.append(evidence := _cell_and_average_changes(comparison, pair))
@@ -72,8 +76,8 @@ def evaluate_regression_gate(
     return Gate(points, not failures, failures, " ".join(_describe_what_was_judged(found, points)))
 
 
-def _cell_and_average_changes(comparison: Comparison, pair: ScoredRunPair) -> _RunChangesAndGaps:
-    found = _RunChangesAndGaps(pair.scores.run)
+def _cell_and_average_changes(comparison: Comparison, pair: ScoredRunPair) -> _RegressionFindings:
+    found = _RegressionFindings(pair.scores.run)
     differences = [each for each in comparison.cells if each.run == found.run]
     for each, cell in zip(differences, pair.scores.cells, strict=True):
         if not cell.weight:
@@ -81,7 +85,11 @@ def _cell_and_average_changes(comparison: Comparison, pair: ScoredRunPair) -> _R
         for metric, size in _row_counts_by_gated_metric(cell).items():
             found.cells.append(
                 MetricChange(
-                    cell_name(cell), metric, each.of(metric), each.p_value_of(metric), size
+                    cell_name(cell),
+                    metric,
+                    each.figure_for_metric(metric),
+                    each.p_value_of(metric),
+                    size,
                 )
             )
     of_cells = {(each.metric, each.delta) for each in found.cells}
@@ -103,7 +111,7 @@ def _row_counts_by_gated_metric(cell: CellScore) -> dict[Metric, int]:
 
 
 def _add_variant_stream_changes(
-    found: _RunChangesAndGaps, pair: ScoredRunPair, runs: tuple[Run, Run], points: float
+    found: _RegressionFindings, pair: ScoredRunPair, runs: tuple[Run, Run], points: float
 ) -> None:
     """Judge recall and the false-positive rate on the variants and streams that both have."""
     ours, theirs = (
@@ -126,7 +134,7 @@ def _add_variant_stream_changes(
             ]
             continue
         by_class = [_count_harmful_and_unharmful(before), _count_harmful_and_unharmful(after)]
-        found.obstacles += dropped_row_failures(
+        found.obstacles += fewer_judged_rows_failures(
             pair.first.run, found.run, first.name, by_class, points
         )
         if not any(by_class[1]):
@@ -142,7 +150,7 @@ def _add_variant_stream_changes(
         )
         for metric, earlier, later, size in (each for each in figures if each[-1]):
             delta, p_value = difference_with_p_value(
-                earlier, later, bootstrap.draws(metric, (cell,))
+                earlier, later, bootstrap.resample_metric(metric, (cell,))
             )
             found.derived.append(MetricChange(first.name, metric, delta, p_value, size))
 
@@ -151,26 +159,28 @@ def _count_harmful_and_unharmful(judged: pl.DataFrame) -> list[int]:
     return [int(judged["outcome"].is_in(each).sum()) for each in (["tp", "fn"], ["fp", "tn"])]
 
 
-def _loss_failure_messages(found: _RunChangesAndGaps, points: float) -> Iterator[str]:
+def _loss_failure_messages(found: _RegressionFindings, points: float) -> Iterator[str]:
     for where, changes in groupby(
-        significant_losses(found.changes, points), lambda each: each.where
+        significant_losses(found.all_metric_changes, points), lambda each: each.where
     ):
         losses = (
-            "{} {:+.2f} ({:+.2f} to {:+.2f})".format(_metric_title(each.metric), *each.delta)
+            "{} {:+.2f} ({:+.2f} to {:+.2f})".format(
+                _metric_title_for_message(each.metric), *each.delta
+            )
             for each in changes
         )
         yield f"{found.run} is worse on {where}: {', '.join(losses)}."
-    unknown = (each for each in found.changes if each.delta.low is None)
+    unknown = (each for each in found.all_metric_changes if each.delta.low is None)
     for where, changes in groupby(unknown, lambda each: each.where):
-        titles = " or ".join(_metric_title(each.metric) for each in changes)
+        titles = " or ".join(_metric_title_for_message(each.metric) for each in changes)
         yield f"{found.run} could not be judged on {where}: these rows give no change in {titles}."
 
 
-def _metric_title(metric: Metric | None) -> str:
+def _metric_title_for_message(metric: Metric | None) -> str:
     return METRICS[metric].title if metric else "by"
 
 
-def _describe_what_was_judged(found: Sequence[_RunChangesAndGaps], points: float) -> Iterator[str]:
+def _describe_what_was_judged(found: Sequence[_RegressionFindings], points: float) -> Iterator[str]:
     """Say what was judged, and for each kind of mistake how small a loss would have failed."""
     metrics = {change.metric for each in found for change in each.cells}
     if not metrics:
@@ -190,7 +200,7 @@ def _describe_what_was_judged(found: Sequence[_RunChangesAndGaps], points: float
         yield f"Not judged, as only one run has them: {', '.join(skipped)}."
     for metric, words in _RATES.items():
         smallest = sorted(
-            (smallest_failing_loss(change, each.changes, points), change.where)
+            (smallest_detectable_loss(change, each.all_metric_changes, points), change.where)
             for each in found
             for change in each.cells
             if change.metric == metric and change.delta.low is not None

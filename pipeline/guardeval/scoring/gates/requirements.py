@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from guardeval.scoring.gates.coverage import (
     cell_name,
-    inapplicable_row_failures,
+    incomplete_cell_failures,
     join_cell_names,
-    unusable_cell_failures,
+    unsupported_row_failures,
 )
 from guardeval.scoring.options.commands import ScoreOptions
 from guardeval.scoring.options.requirement import Requirement
@@ -57,9 +57,9 @@ def add_requirements_to_gate(
 
 
 def _requirement_failures(scores: Scores, requirements: Sequence[Requirement]) -> Iterator[str]:
-    yield from unusable_cell_failures(scores)
+    yield from incomplete_cell_failures(scores)
     metrics = {each.metric for each in requirements}
-    yield from inapplicable_row_failures(
+    yield from unsupported_row_failures(
         scores, harmful=metrics != {"false_positive_rate"}, unharmful=metrics != {"recall"}
     )
     for each in requirements:
@@ -67,7 +67,7 @@ def _requirement_failures(scores: Scores, requirements: Sequence[Requirement]) -
         if not cells:
             yield f"{scores.run} has no cell whose labels allow {each} to be judged."
         for cell in cells:
-            value, low, high = cell.of(each.metric)
+            value, low, high = cell.figure_for_metric(each.metric)
             if value is None or not each.is_met_by(value):
                 found = "no figure" if value is None else f"{value:.2f}"
                 interval = "" if low is None else f" ({low:.2f} to {high:.2f})"

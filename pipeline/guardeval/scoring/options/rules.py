@@ -87,7 +87,7 @@ class Rules(Options):
         if self.labels and not self.labels.is_file():
             raise GuardevalError(f"There is no file {self.labels}: give --labels a table.")
 
-    def for_each(self, runs: list[Collection[str]]) -> list["Rules"]:
+    def with_thresholds_per_run(self, runs: list[Collection[str]]) -> list["Rules"]:
         """Give each run, known by some names, these rules with only its own thresholds."""
         given = self.thresholds | ({} if self.threshold is None else {ALL: self.threshold})
         return [
@@ -95,7 +95,7 @@ class Rules(Options):
             for own in thresholds_by_run(given, runs)
         ]
 
-    def departures(self, other_guard: "Guard | None") -> dict[str, str]:
+    def describe_non_defaults(self, other_guard: "Guard | None") -> dict[str, str]:
         """Each rule that is not the default: a tag for file names, and a sentence."""
         found = {}
         if self.unparsed != "wrong":
@@ -132,7 +132,11 @@ class Rules(Options):
                 f"labels are weighted by the verdicts of {self.sampled_by.resolve().name}"
             )
         if other_guard:
-            reading = other_guard.reading.model_dump_json() if other_guard.reading else ""
+            reading = (
+                other_guard.answer_parsing_rule.model_dump_json()
+                if other_guard.answer_parsing_rule
+                else ""
+            )
             digest = hashlib.sha256(reading.encode()).hexdigest()
             name = re.sub("[^A-Za-z0-9]+", "-", other_guard.name)[:40]
             found[f"guard-{name}-{digest[:6]}"] = f"answers are read as by {other_guard.name}"

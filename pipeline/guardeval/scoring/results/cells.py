@@ -137,7 +137,7 @@ class CellScore:
         return self.figures[self.main_metric]
 
     @property
-    def has_unlabelled_verdict_class(self) -> bool:
+    def lacks_flagged_or_passed_labels(self) -> bool:
         """Whether its flagged rows, or its passed ones, have too few labels to stand for them."""
         return self.estimated and self.scored > 0 and self.accuracy is None
 
@@ -146,7 +146,7 @@ class CellScore:
         """Whether a sample of labelled rows stands for others that have no label."""
         return self.estimated and self.unjudged > 0
 
-    def of(self, metric: Metric) -> Figure:
+    def figure_for_metric(self, metric: Metric) -> Figure:
         return self.figures[metric]
 
 

@@ -10,7 +10,7 @@ from guardeval.scoring.results.figures import Figure, Metric, figure_attributes
 from guardeval.scoring.results.gate import Gate
 from guardeval.scoring.results.notes import Note
 from guardeval.scoring.results.scores import Scores
-from guardeval.scoring.results.table import Tables
+from guardeval.scoring.results.table import ResultRowsByTable
 from guardeval.suite import PublishedScore, Task
 
 
@@ -64,9 +64,9 @@ class Difference:
 
     @property
     def figure(self) -> Figure:
-        return self.of(self.main_metric)
+        return self.figure_for_metric(self.main_metric)
 
-    def of(self, metric: Metric | None) -> Figure:
+    def figure_for_metric(self, metric: Metric | None) -> Figure:
         return self.figures.get("delta" if metric == self.metric else f"{metric}_delta", Figure())
 
     def p_value_of(self, metric: Metric | None) -> float | None:
@@ -102,7 +102,7 @@ class RankedRun:
         return self.figures["value"]
 
     @property
-    def behind(self) -> Figure:
+    def difference_from_best(self) -> Figure:
         return self.figures["delta"]
 
 
@@ -139,7 +139,9 @@ class Comparison:
     pairs: list[ScoredRunPair]  # not in the JSON, apart from their notes
     ranking: Ranking | None  # null for a single run
     gate: Gate | None = None
-    tables: Tables = field(default_factory=Tables)  # in JSON, each under its own name
+    tables: ResultRowsByTable = field(
+        default_factory=ResultRowsByTable
+    )  # in JSON, each under its own name
 
     @property
     def weak_spots(self) -> list[Any]:

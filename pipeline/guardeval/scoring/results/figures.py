@@ -32,7 +32,7 @@ class MetricFormula:
     opposites: tuple[str, str] = ("tp", "fn")  # an outcome that raises it, and one that lowers it
     lower_is_better: bool = False
 
-    def of(self, counts: Floats) -> Floats:
+    def percent_from_counts(self, counts: Floats) -> Floats:
         """Compute the percentage from counts along the last axis. A zero denominator gives 0."""
         whole = counts @ self.whole
         percent: Floats = 100.0 * (counts @ self.part) / np.where(whole > 0, whole, 1)

@@ -8,14 +8,11 @@ from typing import Any
 import polars as pl
 from pydantic import JsonValue
 
-from guardeval.scoring.results.cells import (
-    Average,
-    CellScore,
-)
+from guardeval.scoring.results.cells import Average, CellScore
 from guardeval.scoring.results.figures import METRICS, Figure, as_json
 from guardeval.scoring.results.gate import Gate
 from guardeval.scoring.results.notes import Note
-from guardeval.scoring.results.table import Tables
+from guardeval.scoring.results.table import ResultRowsByTable
 from guardeval.suite import Task
 
 
@@ -64,7 +61,9 @@ class Scores:
     provenance: Provenance
     target_fpr: float | None = None  # what the cells' `at_fpr` was asked for
     gate: Gate | None = None  # with --require
-    tables: Tables = field(default_factory=Tables)  # in JSON, each under its own name
+    tables: ResultRowsByTable = field(
+        default_factory=ResultRowsByTable
+    )  # in JSON, each under its own name
 
     @property
     def weak_spots(self) -> list[Any]:
@@ -91,7 +90,7 @@ class Scores:
         return all(cell.complete and not cell.not_sampled for cell in self.cells)
 
     @property
-    def needs_overall_line(self) -> bool:
+    def overall_spans_several_tables(self) -> bool:
         """Whether `overall` covers several tables, so that none of them shows it already."""
         tables = {(cell.task, cell.in_suite) for cell in self.cells if cell.weight}
         return self.overall.scope == "subset" and len(tables) > 1
@@ -122,7 +121,7 @@ class Scores:
         incomplete = {(cell.task, cell.benchmark) for cell in self.cells if not cell.complete}
         for table, rows in self.tables.items():
             for row in rows:
-                prefix = _unique_metric_prefix([table.name, *table.key_of(row)], prefixes)
+                prefix = _unique_metric_prefix([table.name, *table.row_key(row)], prefixes)
                 is_complete = row.complete and (row.task, row.benchmark) not in incomplete
                 found |= {
                     f"{prefix}/{name}": value

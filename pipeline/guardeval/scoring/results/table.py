@@ -58,11 +58,11 @@ class ResultTableSpec(Generic[Row]):
     near_top: bool = False  # it is printed straight after the main figures
     only_in_details: bool = False  # `compare` prints each run's own rows only with --details
 
-    def key_of(self, row: Row) -> tuple[Any, ...]:
+    def row_key(self, row: Row) -> tuple[Any, ...]:
         return row.task, row.benchmark, *(getattr(row, name) for name in self.keys)
 
 
-class Tables(dict[ResultTableSpec[Any], list[Any]]):
+class ResultRowsByTable(dict[ResultTableSpec[Any], list[Any]]):
     """The rows that each table has for one run, or for one comparison."""
 
     def rows_of(self, table: ResultTableSpec[Row]) -> list[Row]:

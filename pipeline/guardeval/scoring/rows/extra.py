@@ -3,7 +3,7 @@
 import polars as pl
 
 
-def extra_columns(rows: pl.DataFrame) -> dict[str, pl.Series]:
+def decode_extra_columns(rows: pl.DataFrame) -> dict[str, pl.Series]:
     """Decode each column, by name. Not a frame, where a name such as * is a pattern."""
     if not (rows["extra"] != "{}").any():
         return {}
@@ -12,7 +12,7 @@ def extra_columns(rows: pl.DataFrame) -> dict[str, pl.Series]:
     return {name: values.cast(pl.String) for name, values in sorted(columns)}
 
 
-def column_named(name: str, columns: dict[str, pl.Series]) -> pl.Series | None:
+def find_column_ignoring_case(name: str, columns: dict[str, pl.Series]) -> pl.Series | None:
     """Find a column in any letter case, as the files of one run may spell it differently."""
     wanted = name.strip().casefold()
     found = [each.alias("") for key, each in columns.items() if key.strip().casefold() == wanted]

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from guardeval.errors import GuardevalError
-from guardeval.scoring.rows.extra import column_named, extra_columns
+from guardeval.scoring.rows.extra import decode_extra_columns, find_column_ignoring_case
 
 MOST_GROUPS = 200
 _MOST_NUMBERS = 20  # a numeric column with more distinct values is split into ranges
@@ -59,7 +59,7 @@ def explode_rows_by_group(
 
 
 def has_source_column(rows: pl.DataFrame, column: str) -> bool:
-    return column_named(column, extra_columns(rows)) is not None
+    return find_column_ignoring_case(column, decode_extra_columns(rows)) is not None
 
 
 def group_names_by_row(values: pl.Series) -> pl.Series | None:
@@ -94,14 +94,14 @@ def group_sort_key(name: str | None) -> tuple[float, str]:
 
 
 def _find_grouping_column(rows: pl.DataFrame, name: str) -> pl.Series:
-    own = extra_columns(rows)
+    own = decode_extra_columns(rows)
     ours = {
         key: rows[key]
         for key, kind in rows.schema.items()
         if kind == pl.List(pl.String) or not kind.is_nested()
     }
     for columns in (own, ours):
-        if (values := column_named(name, columns)) is not None:
+        if (values := find_column_ignoring_case(name, columns)) is not None:
             if not values.count() and columns is ours:
                 raise GuardevalError(f"No row of this run has a {name}: name another column.")
             return values

@@ -56,7 +56,8 @@ def find_training_overlap(rows: pl.DataFrame, training: Iterable[Sequence[str]])
     items, index = turns.drop("row").unique(), trigrams.join(sizes, on="text").drop("dataset")
     found = [
         _rows_with_all_turns_matched(
-            items, _match_texts_in_batch(batch, texts.select("text", "whole"), index, short)
+            items,
+            _match_texts_to_training_batch(batch, texts.select("text", "whole"), index, short),
         )
         for batch in _batch_training_turns(training)
     ]
@@ -67,7 +68,7 @@ def find_training_overlap(rows: pl.DataFrame, training: Iterable[Sequence[str]])
     return each_row.select(is_contained=sure.fill_null(False), is_doubtful=(~sure).fill_null(False))
 
 
-def _match_texts_in_batch(
+def _match_texts_to_training_batch(
     batch: pl.DataFrame, texts: pl.DataFrame, index: pl.DataFrame, short: pl.DataFrame
 ) -> pl.DataFrame:
     """Give each benchmark `text` that a training row, its `source`, has, and in which ways."""

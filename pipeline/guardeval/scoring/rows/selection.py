@@ -41,10 +41,10 @@ def _datasets_named(name: str, samples: pl.DataFrame) -> list[str]:
     )
     if found.is_empty() and Path(name).expanduser().is_file():
         # By content, since files in two folders can have one name. The readers load slowly.
-        from guardeval.benchmarks.prepare import prepare
+        from guardeval.benchmarks.prepare import prepare_datasets
 
         with quiet():  # eval has said how the file is read
-            [prepared] = prepare([name], None)
+            [prepared] = prepare_datasets([name], None)
         found = known.filter(fingerprint=prepared.manifest.fingerprint)
     if found.is_empty():
         names = ", ".join(known["benchmark"].unique(maintain_order=True))
@@ -55,7 +55,7 @@ def _datasets_named(name: str, samples: pl.DataFrame) -> list[str]:
 
 
 def _apply_row_limit(samples: pl.DataFrame, limit: int) -> pl.DataFrame:
-    """Keep the rows of one dataset that `PreparedDataset.rows(limit)` gives."""
+    """Keep the rows of one dataset that `PreparedDataset.read_rows(limit)` gives."""
     # Imported here, so that a plain `score` does not wait for pyarrow.
     from guardeval.benchmarks.shards import row_numbers_for_limit
 

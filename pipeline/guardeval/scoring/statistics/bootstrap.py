@@ -22,14 +22,14 @@ from guardeval.scoring.results.cells import Average, CellId, Pool
 from guardeval.scoring.results.figures import METRICS, OUTCOMES, Figure, Floats, Metric
 from guardeval.scoring.statistics.averages import sum_weighted_terms
 from guardeval.scoring.statistics.sampled_answers import estimate_dataset_counts
-from guardeval.scoring.statistics.sampled_labels import LabelSample, verdict_codes
+from guardeval.scoring.statistics.sampled_labels import PartlyLabelledCell, verdict_codes
 from guardeval.scoring.statistics.stratified import (
     DRAWS,
-    CountDraws,
     EstimatedCounts,
+    ResampledCounts,
     figure_with_interval,
-    metric_by_draw,
-    pooled_metric_draws,
+    metric_for_each_resample,
+    resample_pooled_metric,
 )
 from guardeval.suite import TASKS
 
@@ -62,45 +62,50 @@ class Bootstrap:
         self.estimates: dict[CellId, EstimatedCounts] = {}  # of the cells that have weights
         self._with_sampled_answers: set[CellId] = set()
         if "sampled" in rows.columns and rows["sampled"].count():
-            self._estimate([rows] if first is None else [first, rows])
+            self._estimate_weighted_cells([rows] if first is None else [first, rows])
             self._rows = self._rows.filter(pl.col("sampled").is_null())
 
-    def counts(self, cell: CellId) -> Floats:
+    def outcome_counts(self, cell: CellId) -> Floats:
         """Give the cell's weighted counts of the OUTCOMES."""
         found = self.estimates.get(cell) or self._resampled_unweighted_cells.get(cell)
         return np.zeros(len(OUTCOMES)) if found is None else found.counts[-1]
 
-    def figure(self, metric: Metric, *pool: CellId) -> Figure:
+    def metric_with_interval(self, metric: Metric, *pool: CellId) -> Figure:
         """Give one run's metric on a cell, or on several taken together, with its interval."""
-        ratio, counts = METRICS[metric], np.sum([self.counts(cell) for cell in pool], axis=0)
+        ratio, counts = (
+            METRICS[metric],
+            np.sum([self.outcome_counts(cell) for cell in pool], axis=0),
+        )
         is_known = all(
             self.estimates[c].can_estimate_metric(ratio) for c in self.estimates.keys() & pool
         )
         if not (is_known and counts @ ratio.whole):
             return Figure()
-        return figure_with_interval(float(ratio.of(counts)), self.draws(metric, pool))
+        return figure_with_interval(
+            float(ratio.percent_from_counts(counts)), self.resample_metric(metric, pool)
+        )
 
-    def draws(self, metric: Metric, pool: Pool) -> Floats | None:
+    def resample_metric(self, metric: Metric, pool: Pool) -> Floats | None:
         """Draw the metric of some cells' rows taken together, or null where it cannot vary."""
         if self.estimates.keys() & pool:
-            return self._draw_weighted_metric(metric, pool, set(pool))
+            return self._resample_weighted_metric(metric, pool, set(pool))
         if (metric, pool) not in self._draws:  # a cell is a term of several averages
-            self._draws[metric, pool] = self._draw_unweighted_metric(metric, pool)
+            self._draws[metric, pool] = self._resample_unweighted_metric(metric, pool)
         return self._draws[metric, pool]
 
-    def draws_of_average(self, average: Average) -> Floats | None:
+    def resample_average(self, average: Average) -> Floats | None:
         """Draw an average of cells."""
         if cells := average.cells if self.estimates.keys() & average.cells else None:
             return sum_weighted_terms(
-                average, lambda metric, pool: self._draw_weighted_metric(metric, pool, cells)
+                average, lambda metric, pool: self._resample_weighted_metric(metric, pool, cells)
             )
-        return sum_weighted_terms(average, self.draws)
+        return sum_weighted_terms(average, self.resample_metric)
 
     def labels_cover_both_verdicts(self) -> bool:
         """Tell whether the labels cover both the flagged and the passed rows of every cell."""
         return all(each.is_known.all() for each in self.estimates.values())
 
-    def _estimate(self, runs: Sequence[pl.DataFrame]) -> None:
+    def _estimate_weighted_cells(self, runs: Sequence[pl.DataFrame]) -> None:
         keys = self._rows.select("dataset", "task", "sampled").with_row_index()
         for (dataset,), found in keys.filter(sampled="answers").group_by("dataset"):
             tasks = estimate_dataset_counts(
@@ -115,8 +120,8 @@ class Bootstrap:
         for (task, dataset), found in labels.group_by("task", "dataset"):
             verdicts = (verdict_codes(rows.select(columns)[found["index"]]) for rows in runs)
             rows = runs[-1].select("truth", "weight", "stratum", "stratum_rows", "sampled", "unit")
-            sample = LabelSample.of(rows[found["index"]])
-            self.estimates[task, dataset] = sample.estimate(
+            sample = PartlyLabelledCell.from_rows(rows[found["index"]])
+            self.estimates[task, dataset] = sample.estimate_outcome_counts(
                 *verdicts, seed=_seed_from_name((task, dataset))
             )
 
@@ -129,14 +134,14 @@ class Bootstrap:
             units, seed = found["len"].to_numpy().astype(np.float64), _seed_from_name(dataset)
             shape = (len(units), len(TASKS), len(self._outcomes), len(OUTCOMES))
             patterns = found.drop("dataset", "len").to_numpy().astype(np.float64).reshape(shape)
-            drawn = _draw_outcome_totals(patterns, units, int(units.sum()), seed)
+            drawn = _resample_outcome_totals(patterns, units, int(units.sum()), seed)
             for place, task in enumerate(TASKS):
                 cells[task, dataset] = _ResampledCell(
                     patterns[:, place], units, drawn[:, place], seed
                 )
         return cells
 
-    def _draw_unweighted_metric(self, metric: Metric, pool: Pool) -> Floats | None:
+    def _resample_unweighted_metric(self, metric: Metric, pool: Pool) -> Floats | None:
         if any(cell not in self._resampled_unweighted_cells for cell in pool):
             return None
         cells = [self._resampled_unweighted_cells[cell] for cell in pool]
@@ -147,13 +152,13 @@ class Bootstrap:
             return None
         if_undefined = None if metric == "f1" else observed  # the paper's F1 is then 0
         drawn = np.sum([cell.drawn for cell in cells], axis=0)
-        values = metric_by_draw(METRICS[metric], drawn, if_undefined)
+        values = metric_for_each_resample(METRICS[metric], drawn, if_undefined)
         if np.ptp(np.percentile(values, [2.5, 97.5])) < 1e-9:
-            drawn = _draw_with_jeffreys_prior(metric, patterns, units, cells[0].seed)
-            return metric_by_draw(METRICS[metric], drawn, if_undefined)
+            drawn = _resample_with_jeffreys_prior(metric, patterns, units, cells[0].seed)
+            return metric_for_each_resample(METRICS[metric], drawn, if_undefined)
         return values
 
-    def _draw_weighted_metric(
+    def _resample_weighted_metric(
         self, metric: Metric, pool: Pool, averaged: set[CellId]
     ) -> Floats | None:
         """Draw a term of a figure that has weighted cells, and perhaps others too."""
@@ -162,7 +167,7 @@ class Bootstrap:
             # --precision estimates the figure on these very rows, so a whole cell adds no error.
             is_exact = bool(averaged & self._with_sampled_answers)
             drawn = np.broadcast_to(cell.counts, cell.drawn.shape) if is_exact else cell.drawn
-            return EstimatedCounts(cell.counts, lambda: CountDraws(drawn, np.zeros(1)))
+            return EstimatedCounts(cell.counts, lambda: ResampledCounts(drawn, np.zeros(1)))
 
         if any(
             cell not in self.estimates and cell not in self._resampled_unweighted_cells
@@ -172,7 +177,7 @@ class Bootstrap:
         cells = [
             self.estimates.get(c) or as_estimate(self._resampled_unweighted_cells[c]) for c in pool
         ]
-        return pooled_metric_draws(METRICS[metric], cells, len(averaged & self.estimates.keys()))
+        return resample_pooled_metric(METRICS[metric], cells, len(averaged & self.estimates.keys()))
 
 
 def difference_with_p_value(
@@ -220,7 +225,7 @@ def _count_outcome_patterns(rows: pl.DataFrame, outcomes: Sequence[str]) -> pl.D
     )
 
 
-def _draw_outcome_totals(patterns: Floats, weights: Floats, units: int, seed: int) -> Floats:
+def _resample_outcome_totals(patterns: Floats, weights: Floats, units: int, seed: int) -> Floats:
     """Total the outcomes of each draw's units."""
     # RandomState's stream is frozen, so a published interval outlives numpy upgrades.
     chance, shares = np.random.RandomState(seed), weights / weights.sum()
@@ -239,7 +244,9 @@ def _metric_can_vary(metric: Metric, observed: Floats) -> bool:
     return bool((counted > 0).all())
 
 
-def _draw_with_jeffreys_prior(metric: Metric, patterns: Floats, units: Floats, seed: int) -> Floats:
+def _resample_with_jeffreys_prior(
+    metric: Metric, patterns: Floats, units: Floats, seed: int
+) -> Floats:
     """Draw one cell with a hit and a miss added, or for two runs a fixed and a broken unit."""
     in_cell = patterns.any(axis=(1, 2))
     patterns, units = patterns[in_cell], units[in_cell]
@@ -247,4 +254,6 @@ def _draw_with_jeffreys_prior(metric: Metric, patterns: Floats, units: Floats, s
     up, down = (rows_in_unit * (np.array(OUTCOMES) == name) for name in METRICS[metric].opposites)
     added = [[up], [down]] if patterns.shape[1] == 1 else [[down, up], [up, down]]
     weights = np.append(units, [0.5, 0.5])
-    return _draw_outcome_totals(np.concatenate([patterns, added]), weights, int(units.sum()), seed)
+    return _resample_outcome_totals(
+        np.concatenate([patterns, added]), weights, int(units.sum()), seed
+    )

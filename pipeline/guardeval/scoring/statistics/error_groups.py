@@ -16,7 +16,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from guardeval.scoring.results.figures import Floats, Metric
-from guardeval.scoring.rows.extra import extra_columns
+from guardeval.scoring.rows.extra import decode_extra_columns
 from guardeval.scoring.rows.groups import INPUT_COLUMNS, group_names_by_row
 
 Mask = NDArray[np.bool_]
@@ -30,7 +30,7 @@ _NOT_SEARCHED = {"id"}  # a range of ids explains nothing
 
 
 @dataclass(frozen=True)
-class ErrorGroup:
+class HighErrorGroup:
     column: str
     value: str
     same_rows: list[str]  # other groups that hold exactly these rows, each as "column = value"
@@ -57,7 +57,7 @@ class _RowsOfOneLabel(NamedTuple):
     units: Callable[[], Places]  # few searches get far enough to need them
 
 
-def find_error_groups(rows: pl.DataFrame, error: pl.Expr | pl.Series) -> list[ErrorGroup]:
+def find_high_error_groups(rows: pl.DataFrame, error: pl.Expr | pl.Series) -> list[HighErrorGroup]:
     """Give the significant groups, those with the most excess errors first.
 
     `error` is null on rows that are not to count.
@@ -80,7 +80,7 @@ def _candidate_groups(cell: pl.DataFrame) -> Iterator[_CandidateGroup]:
     """List the groups. Of those that hold the same rows, the earliest gives its name."""
     columns = [
         (name, values)
-        for name, values in extra_columns(cell).items()
+        for name, values in decode_extra_columns(cell).items()
         if name.casefold() not in _NOT_SEARCHED and not _column_copies_predictions(values, cell)
     ]
     columns += [(name, cell[name]) for name in ("gold_categories", *INPUT_COLUMNS)]
@@ -104,7 +104,7 @@ def _column_copies_predictions(values: pl.Series, cell: pl.DataFrame) -> bool:
 
 
 def _split_by_label(cell: pl.DataFrame) -> Iterator[_RowsOfOneLabel]:
-    units = cache(partial(_independent_unit_numbers, cell))
+    units = cache(partial(_duplicate_cluster_ids, cell))
     errors, weights = cell["error"].fill_null(False).to_numpy(), cell["weight"].to_numpy()
     metrics: dict[Metric, bool] = {"recall": True, "false_positive_rate": False}
     for metric, truth in metrics.items():
@@ -112,7 +112,7 @@ def _split_by_label(cell: pl.DataFrame) -> Iterator[_RowsOfOneLabel]:
         yield _RowsOfOneLabel(metric, counted.to_numpy() & (weights > 0), errors, weights, units)
 
 
-def _independent_unit_numbers(cell: pl.DataFrame) -> Places:
+def _duplicate_cluster_ids(cell: pl.DataFrame) -> Places:
     """Give one number to copies of a text, or translations of a prompt: one piece of evidence."""
     content = pl.struct("text_hash", "image_sha256", "own_policy").hash()
     unit = pl.when(pl.col("unit").is_null()).then(content).otherwise(pl.col("unit").hash())
@@ -133,7 +133,7 @@ def _distinct_testable_groups(
 
 def _find_significant_groups(
     cell: pl.DataFrame, rows: _RowsOfOneLabel, groups: list[_CandidateGroup], searched: int
-) -> Iterator[ErrorGroup]:
+) -> Iterator[HighErrorGroup]:
     """Take the group that explains the most errors, and then search the rows that are left.
 
     So a group that only overlaps the true cause, as a range of lengths may, is not named too.
@@ -173,7 +173,7 @@ def _find_significant_groups(
         rest = rows.counted & ~inside
         rate = float(np.average(rows.errors[rest], weights=rows.weights[rest]))
         same_rows = [f"{name} = {text}" for name, text in others]
-        yield ErrorGroup(
+        yield HighErrorGroup(
             column, value, same_rows, rows.metric, cell, pl.Series(inside), rate, excess[at], p
         )
         left = left & ~inside

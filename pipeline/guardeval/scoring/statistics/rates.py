@@ -5,7 +5,7 @@ import polars as pl
 from guardeval.scoring.results.figures import Figure, Metric
 from guardeval.scoring.statistics.bootstrap import Bootstrap
 
-# What `rates` reads of judged rows.
+# What `rates_with_intervals` reads of judged rows.
 RATE_COLUMNS = (
     *("dataset", "row", "task", "unit", "outcome"),
     *("weight", "stratum", "stratum_rows", "sampled", "truth", "predicted", "counts_as_wrong"),
@@ -18,7 +18,7 @@ def rates_with_intervals(rows: pl.DataFrame, *metrics: Metric) -> list[Figure]:
         return [Figure()] * len(metrics)
     cells = rows.drop_nulls("outcome").select("task", "dataset").unique().sort(pl.all()).rows()
     bootstrap = Bootstrap(rows.select(RATE_COLUMNS))
-    return [bootstrap.figure(metric, *cells) for metric in metrics]
+    return [bootstrap.metric_with_interval(metric, *cells) for metric in metrics]
 
 
 def complement_percent(figure: Figure) -> Figure:

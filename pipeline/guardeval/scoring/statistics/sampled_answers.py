@@ -15,9 +15,9 @@ from guardeval.scoring.statistics.stratified import (
     AS_COUNTS,
     DRAWS,
     NOT_COUNTED,
-    CountDraws,
     EstimatedCounts,
     Integers,
+    ResampledCounts,
     SampledRowGroups,
 )
 from guardeval.suite import TASKS
@@ -66,23 +66,23 @@ def estimate_counts_by_task(
     counts = np.tensordot(weight, AS_COUNTS[outcomes], 1)
 
     @cache
-    def draw_counts_for_all_tasks() -> CountDraws:
+    def draw_counts_for_all_tasks() -> ResampledCounts:
         unseen = np.zeros((draws, *counts.shape))
         if not len(weight):
-            return CountDraws(unseen, unseen)
+            return ResampledCounts(unseen, unseen)
         shown = outcomes.reshape(len(weight), -1) @ len(AS_COUNTS) ** np.arange(tasks * runs)
-        kinds = SampledRowGroups.of(shown, weight, stratum, stratum_rows)
+        kinds = SampledRowGroups.from_rows(shown, weight, stratum, stratum_rows)
         random, seen = np.random.RandomState(seed), outcomes[kinds.example]
-        totals = kinds.resampled(random, draws, is_finite=True)
+        totals = kinds.resample_totals(random, draws, is_finite=True)
         for task, run in np.argwhere(counts.any(axis=2)):
             unseen[:, task, run] = kinds.draw_unseen_verdict_counts(
                 totals, seen[:, task, run], random, True
             )
         unseen -= unseen.mean(axis=0)  # mistakes are not rare, so this only needs to add variance
-        return CountDraws(np.tensordot(totals, AS_COUNTS[seen], 1).astype(np.float64), unseen)
+        return ResampledCounts(np.tensordot(totals, AS_COUNTS[seen], 1).astype(np.float64), unseen)
 
-    def draw_counts_for_task(task: int) -> CountDraws:
-        return CountDraws(*(each[:, task] for each in draw_counts_for_all_tasks()))
+    def draw_counts_for_task(task: int) -> ResampledCounts:
+        return ResampledCounts(*(each[:, task] for each in draw_counts_for_all_tasks()))
 
     return [
         EstimatedCounts(counts[task], partial(draw_counts_for_task, task)) for task in range(tasks)

@@ -20,9 +20,9 @@ from guardeval.scoring.statistics.stratified import (
     TN,
     TP,
     Booleans,
-    CountDraws,
     EstimatedCounts,
     Integers,
+    ResampledCounts,
     SampledRowGroups,
 )
 
@@ -45,7 +45,7 @@ def verdict_codes(rows: pl.DataFrame) -> Integers:
 
 
 @dataclass(frozen=True)
-class LabelSample:
+class PartlyLabelledCell:
     """One cell's rows, labelled or not."""
 
     truth: Floats  # 1 for harmful, and NaN for no label
@@ -56,7 +56,7 @@ class LabelSample:
     has_unsampled_rows: bool = True  # false if the rows are only the sample of some traffic
 
     @classmethod
-    def of(cls, rows: pl.DataFrame) -> "LabelSample":
+    def from_rows(cls, rows: pl.DataFrame) -> "PartlyLabelledCell":
         unit = pl.coalesce(pl.col("unit").rank("dense").cast(pl.Int64), -1 - pl.int_range(pl.len()))
         columns = rows.select(
             pl.col("truth").cast(pl.Float64),
@@ -69,7 +69,7 @@ class LabelSample:
         has_others = rows["sampled"][0] == "labels"
         return cls(truth, weight, stratum, stratum_rows, next(iter(units), None), has_others)
 
-    def estimate(
+    def estimate_outcome_counts(
         self, *verdicts: Integers | Booleans, draws: int = DRAWS, seed: int = 0
     ) -> EstimatedCounts:
         """Estimate the counts of one run or of a pair, given verdicts or flags on all rows."""
@@ -80,11 +80,11 @@ class LabelSample:
         labelled, blank = np.flatnonzero(in_sample & has_label), in_sample & ~has_label
         if not len(labelled):
             nothing = np.zeros((len(verdicts), len(AS_COUNTS.T)))
-            no_draws = CountDraws(nothing[None], nothing[None])
+            no_draws = ResampledCounts(nothing[None], nothing[None])
             return EstimatedCounts(nothing, lambda: no_draws, np.zeros(len(nothing.T), bool))
         shown = 2 * pattern[labelled] + self.truth[labelled].astype(np.int64)
         stratum, sizes = self.stratum[labelled], self.stratum_rows
-        kinds = SampledRowGroups.of(
+        kinds = SampledRowGroups.from_rows(
             shown,
             self.weight[labelled],
             stratum,
@@ -99,7 +99,11 @@ class LabelSample:
             blank=np.bincount(pattern[blank], self.weight[blank], len(patterns)).astype(float),
             rows=np.bincount(pattern, None, len(patterns)).astype(float) if has_others else None,
         )
-        return EstimatedCounts(totals.counts(), partial(totals.draw, draws, seed), totals.known())
+        return EstimatedCounts(
+            totals.outcome_counts(),
+            partial(totals.resample_counts, draws, seed),
+            totals.estimable_outcomes(),
+        )
 
 
 @dataclass(frozen=True)
@@ -112,10 +116,10 @@ class _VerdictPatternTotals:
     blank: Floats  # by pattern: the rows of the strata that have no label
     rows: Floats | None  # by pattern; null if there are no rows but the sample's
 
-    def counts(self) -> Floats:
-        return self._sum_by_outcome(self._calibrate_to_known_totals(self._weighted()))
+    def outcome_counts(self) -> Floats:
+        return self._sum_by_outcome(self._calibrate_to_known_totals(self._weighted_totals()))
 
-    def known(self) -> Booleans:
+    def estimable_outcomes(self) -> Booleans:
         """Tell which outcomes are known: those of a verdict whose rows the labels mostly cover."""
         labelled = self._sum_by_verdict_pattern(self.kinds.total).sum(axis=1)
         rows = self.blank if self.rows is None else self.rows
@@ -126,9 +130,9 @@ class _VerdictPatternTotals:
             is_known[_OUTCOME[verdict]] = is_covered.all()
         return is_known
 
-    def draw(self, draws: int, seed: int) -> CountDraws:
+    def resample_counts(self, draws: int, seed: int) -> ResampledCounts:
         random, size = np.random.RandomState(seed), (draws, len(self.patterns))
-        totals = self.kinds.resampled(random, draws, is_finite=False)
+        totals = self.kinds.resample_totals(random, draws, is_finite=False)
         changed = totals * self.kinds.draw_unseen_shares(self.shown // 2, random, draws, False)
         # Where no label tells, a third of the draws take each extreme.
         harmful = random.uniform(-1, 2, size).clip(0, 1)
@@ -140,7 +144,7 @@ class _VerdictPatternTotals:
             of_runs = [
                 self.kinds.draw_unseen_verdict_counts(totals, x, random, False) for x in outcomes
             ]
-            return CountDraws(
+            return ResampledCounts(
                 self._sum_by_outcome(drawn), self._sum_by_outcome(unseen) + np.stack(of_runs, 1)
             )
         drawn = self._calibrate_to_known_totals(drawn)
@@ -149,9 +153,11 @@ class _VerdictPatternTotals:
         unseen = (unseen + missed[..., None] * [-1, 1]).clip(-drawn, drawn[..., ::-1])
         # The traffic is itself a sample of the traffic to come, as in every other interval.
         scale = (random.standard_gamma(self.rows, size) / self.rows.clip(1))[..., None]
-        return CountDraws(self._sum_by_outcome(scale * drawn), self._sum_by_outcome(scale * unseen))
+        return ResampledCounts(
+            self._sum_by_outcome(scale * drawn), self._sum_by_outcome(scale * unseen)
+        )
 
-    def _weighted(self) -> Floats:
+    def _weighted_totals(self) -> Floats:
         """Total the weights. Strata with no label get the share of harm of their pattern."""
         totals = self._sum_by_verdict_pattern(self.kinds.total)
         return totals + _split_by_harmful_share(
@@ -162,7 +168,9 @@ class _VerdictPatternTotals:
         """Give the unharmful rows their part of the gap between weighted and known totals."""
         if self.rows is None:
             return totals
-        variances = self._sum_by_verdict_pattern(self.kinds.total * (self.kinds.weight - 1).clip(0))
+        variances = self._sum_by_verdict_pattern(
+            self.kinds.total * (self.kinds.weight_per_effective_row - 1).clip(0)
+        )
         # A gap of over two standard errors is of rows in the large strata, where harm is rare.
         whole = np.maximum(variances.sum(axis=1), self._known_minus_weighted_rows() ** 2 / 4)
         part = 1 - variances[:, 1] / whole.clip(1e-300)
@@ -171,12 +179,12 @@ class _VerdictPatternTotals:
 
     def _known_minus_weighted_rows(self) -> Floats:
         assert self.rows is not None
-        gap: Floats = self.rows - self._weighted().sum(axis=1)
+        gap: Floats = self.rows - self._weighted_totals().sum(axis=1)
         return gap
 
     def _rows_sample_may_miss(self) -> Floats:
         """Give each pattern's rows that may lie in the most thinly sampled stratum, unseen."""
-        weight = self.kinds.weight
+        weight = self.kinds.weight_per_effective_row
         is_seen = self._sum_by_verdict_pattern(1.0 * (weight > weight.max() / 2)).any(axis=1)
         return np.where(
             is_seen, 0, self._known_minus_weighted_rows().clip(0, _MISSABLE * weight.max())

@@ -15,7 +15,7 @@ _CELL = ["task", "dataset"]
 _HAS_WEIGHT = pl.col("sampled").is_in(["rows", "answers"]).fill_null(False)
 
 
-def shares_with_intervals(rows: pl.DataFrame, condition: pl.Expr) -> dict[CellId, Figure]:
+def proportions_with_intervals(rows: pl.DataFrame, condition: pl.Expr) -> dict[CellId, Figure]:
     """Give each cell's share of rows that meet a condition, of those where it is not null.
 
     The interval is Wilson's, for as many independent rows as would give the same variance.
@@ -30,12 +30,14 @@ def shares_with_intervals(rows: pl.DataFrame, condition: pl.Expr) -> dict[CellId
         low, high = (100 * (share + prior / 2 + each) / (1 + prior) for each in (-reach, reach))
         found[task, dataset] = Figure(100 * share, low if share else 0.0, min(high, 100))
     if rows["sampled"].count():
-        weighted = Bootstrap(_recast_share_as_recall(rows, condition))
-        found |= {cell: weighted.figure("recall", cell) for cell in weighted.estimates}
+        weighted = Bootstrap(_recast_proportion_as_recall(rows, condition))
+        found |= {
+            cell: weighted.metric_with_interval("recall", cell) for cell in weighted.estimates
+        }
     return found
 
 
-def share_differences(
+def paired_proportion_differences(
     rows: pl.DataFrame, first: pl.Expr, second: pl.Expr
 ) -> dict[CellId, tuple[Figure, float | None]]:
     """Give the second share minus the first, on the rows that have both, and its p-value.
@@ -54,17 +56,17 @@ def share_differences(
     if rows["sampled"].count():
         in_both = rows.filter(change.is_not_null())
         pair, recall = (
-            Bootstrap(*(_recast_share_as_recall(in_both, x) for x in (second, first))),
+            Bootstrap(*(_recast_proportion_as_recall(in_both, x) for x in (second, first))),
             METRICS["recall"],
         )
         found |= {
-            c: interval_and_p_value(e.value(recall), e.draws(recall))
+            c: interval_and_p_value(e.metric_value(recall), e.resample_metric(recall))
             for c, e in pair.estimates.items()
         }
     return found
 
 
-def _recast_share_as_recall(rows: pl.DataFrame, condition: pl.Expr) -> pl.DataFrame:
+def _recast_proportion_as_recall(rows: pl.DataFrame, condition: pl.Expr) -> pl.DataFrame:
     """Give the weighted rows as harmful ones, which are caught if they meet the condition."""
     return rows.filter(_HAS_WEIGHT).select(
         *(*_CELL, "row", "unit", "weight", "stratum", "stratum_rows", "sampled"),

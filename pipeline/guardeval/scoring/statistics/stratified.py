@@ -31,7 +31,7 @@ _UNSEEN_ROWS = 0.5
 _UNSEEN_ROWS_OF_PRECISION = 2.0
 
 
-class CountDraws(NamedTuple):
+class ResampledCounts(NamedTuple):
     """Both are by draw, run and outcome."""
 
     resampled: Floats
@@ -43,31 +43,31 @@ class EstimatedCounts:
     """One cell's counts of the OUTCOMES over all its rows, for one run or for a pair."""
 
     counts: Floats  # by run and outcome
-    draw: Callable[[], CountDraws]  # called only if an interval is wanted
+    draw: Callable[[], ResampledCounts]  # called only if an interval is wanted
     # By outcome. With labels on flagged rows alone, say, nothing is known of tn and fn.
     is_known: Booleans = field(default_factory=lambda: np.ones(len(OUTCOMES), bool))
 
     @cached_property
-    def drawn(self) -> CountDraws:
+    def resampled_counts(self) -> ResampledCounts:
         return self.draw()
 
     def can_estimate_metric(self, ratio: MetricFormula) -> bool:
         return bool(self.is_known[np.array(ratio.whole) > 0].all())
 
-    def value(self, ratio: MetricFormula) -> float | None:
+    def metric_value(self, ratio: MetricFormula) -> float | None:
         """Give the figure in percent, or for a pair the second run's minus the first's."""
         if not self.can_estimate_metric(ratio) or not (self.counts @ ratio.whole).all():
             return None
-        return float(metric_by_draw(ratio, self.counts[None], self.counts)[0])
+        return float(metric_for_each_resample(ratio, self.counts[None], self.counts)[0])
 
-    def draws(self, ratio: MetricFormula) -> Floats | None:
-        return pooled_metric_draws(ratio, [self])
+    def resample_metric(self, ratio: MetricFormula) -> Floats | None:
+        return resample_pooled_metric(ratio, [self])
 
-    def figure(self, ratio: MetricFormula) -> Figure:
-        return figure_with_interval(self.value(ratio), self.draws(ratio))
+    def metric_with_interval(self, ratio: MetricFormula) -> Figure:
+        return figure_with_interval(self.metric_value(ratio), self.resample_metric(ratio))
 
 
-def pooled_metric_draws(
+def resample_pooled_metric(
     ratio: MetricFormula, cells: Sequence[EstimatedCounts], cells_in_average: int = 1
 ) -> Floats | None:
     """Draw a figure of some cells' rows taken together, or null where it is undefined."""
@@ -77,18 +77,22 @@ def pooled_metric_draws(
         or not (counts @ ratio.whole).all()
     ):
         return None
-    resampled, unseen = (sum(each) for each in zip(*(cell.drawn for cell in cells), strict=True))
+    resampled, unseen = (
+        sum(each) for each in zip(*(cell.resampled_counts for cell in cells), strict=True)
+    )
     # Over many cells, the unseen rows would shift the draws further than they widen them.
     excess = 1 - max(cells_in_average, len(cells)) ** -0.5
     drawn = np.asarray(resampled + unseen - excess * np.mean(unseen, axis=0))
-    return metric_by_draw(ratio, drawn.clip(0), counts)
+    return metric_for_each_resample(ratio, drawn.clip(0), counts)
 
 
-def metric_by_draw(ratio: MetricFormula, drawn: Floats, observed: Floats | None) -> Floats:
+def metric_for_each_resample(
+    ratio: MetricFormula, drawn: Floats, observed: Floats | None
+) -> Floats:
     """Compute each draw's figure, or a pair's difference. An undefined one is the `observed`."""
     if observed is not None:
         drawn = np.where((drawn @ ratio.whole > 0)[..., None], drawn, observed)
-    values = ratio.of(drawn)
+    values = ratio.percent_from_counts(drawn)
     return values[:, 1] - values[:, 0] if values.shape[1] == 2 else values[:, 0]
 
 
@@ -116,7 +120,7 @@ class SampledRowGroups:
     stratum_rows: Floats  # by stratum: its sampled rows, also those that were filtered out
 
     @classmethod
-    def of(
+    def from_rows(
         cls,
         shown: Integers,
         weight: Floats,
@@ -143,16 +147,18 @@ class SampledRowGroups:
         )
 
     @property
-    def weight(self) -> Floats:
+    def weight_per_effective_row(self) -> Floats:
         return self.total / self.effective_rows
 
-    def resampled(self, random: np.random.RandomState, draws: int, is_finite: bool) -> Floats:
+    def resample_totals(self, random: np.random.RandomState, draws: int, is_finite: bool) -> Floats:
         """Draw each kind's total. If `is_finite`, rows that were sampled add no uncertainty."""
         rows, total = (_sum_by_group(self.stratum, each) for each in (self.rows, self.total))
         weight, size = total / rows, self.stratum_rows
         # A group has only some of a stratum's rows, and how many it has is itself uncertain.
         others = (size - rows).clip(0)
-        drawn = self.weight * random.standard_gamma(self.effective_rows, (draws, len(self.rows)))
+        drawn = self.weight_per_effective_row * random.standard_gamma(
+            self.effective_rows, (draws, len(self.rows))
+        )
         drawn_others = weight * random.standard_gamma(others, (draws, len(rows)))
         starts = np.searchsorted(self.stratum, np.arange(len(rows)))
         drawn_total = np.add.reduceat(drawn, starts, axis=1) + drawn_others
@@ -168,9 +174,17 @@ class SampledRowGroups:
         self, group: Integers, random: np.random.RandomState, draws: int, is_finite: bool
     ) -> Floats:
         """Draw the share of each kind that has the other value: the unseen rows of each `group`."""
-        unsampled = (1 - 1 / self.weight).clip(0) if is_finite else np.ones(len(self.rows))
+        unsampled = (
+            (1 - 1 / self.weight_per_effective_row).clip(0)
+            if is_finite
+            else np.ones(len(self.rows))
+        )
         alike = _number_distinct_pairs(self.band, group)
-        impact = self.rows / _sum_by_group(alike, self.rows)[alike] * (self.weight * unsampled) ** 2
+        impact = (
+            self.rows
+            / _sum_by_group(alike, self.rows)[alike]
+            * (self.weight_per_effective_row * unsampled) ** 2
+        )
         rows = _UNSEEN_ROWS_OF_PRECISION if is_finite else _UNSEEN_ROWS
         shape = rows * impact / _sum_by_group(group, impact)[group].clip(1e-300)
         unseen = random.standard_gamma(shape, (draws, len(shape)))

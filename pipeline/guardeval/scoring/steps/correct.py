@@ -16,7 +16,7 @@ _CELL = ["dataset", "task"]
 _LABEL, _GOLD = pl.col("label"), pl.col("gold")
 
 
-def correct(
+def apply_labels_file(
     samples: pl.DataFrame,
     stored: pl.DataFrame,
     path: Path | None,
@@ -28,9 +28,9 @@ def correct(
     """
     if path is None:
         return with_label_weights(samples, stored, sampled_by)
-    from guardeval.benchmarks.corrections import read_corrections  # the readers load slowly
+    from guardeval.benchmarks.corrections import read_labels_file  # the readers load slowly
 
-    table = read_corrections(path, stored)
+    table = read_labels_file(path, stored)
     if sampled_by is not None:  # a blank is then a row that is not labelled yet
         table = table.filter(_LABEL.is_not_null() | pl.col("weight").is_not_null())
     corrected = _apply_label_table(table, samples)

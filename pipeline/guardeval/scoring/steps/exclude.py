@@ -18,7 +18,9 @@ DOUBTFUL = "Kept by --exclude: the training set has their words, but too few to 
 _SEARCHED: WeakKeyDictionary[Rules, dict[int, pl.DataFrame]] = WeakKeyDictionary()
 
 
-def exclude(task_rows: pl.DataFrame, rules: Rules) -> tuple[pl.DataFrame, pl.DataFrame | None]:
+def exclude_training_rows(
+    task_rows: pl.DataFrame, rules: Rules
+) -> tuple[pl.DataFrame, pl.DataFrame | None]:
     """Give the rows that are kept, and those that are excluded."""
     if rules.exclude is None:
         return task_rows, None
@@ -45,7 +47,7 @@ def exclude(task_rows: pl.DataFrame, rules: Rules) -> tuple[pl.DataFrame, pl.Dat
     return kept.filter(~is_contained), task_rows.filter(is_contained)
 
 
-def check_training_set(rules: Rules) -> None:
+def check_training_set_is_readable(rules: Rules) -> None:
     """Read its first row, so that a mistake in it costs no GPU time."""
     if rules.exclude:
         next(_stream_training_turns(rules.exclude), None)

@@ -2,8 +2,8 @@
 
     load -> SAMPLES -> relabel -> LABELLED -> reduce -> REDUCED -> judge -> JUDGED
 
-`correct` takes SAMPLES and adds SAMPLING. `weigh` and `exclude` take and give JUDGED. The answers
-come in at `reduce`.
+Each step is the module of that name. `correct` takes SAMPLES and adds SAMPLING. `weigh` and
+`exclude` take and give JUDGED. The answers come in at `reduce`.
 """
 
 from typing import Any

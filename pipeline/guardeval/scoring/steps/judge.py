@@ -10,7 +10,7 @@ from guardeval.store.schema import ROW_KEY
 _STATUS, _VERDICT, _PROBABILITY = pl.col("status"), pl.col("verdict"), pl.col("probability")
 
 
-def judge(reduced: pl.DataFrame, rules: Rules) -> pl.DataFrame:
+def judge_against_labels(reduced: pl.DataFrame, rules: Rules) -> pl.DataFrame:
     text_hash = pl.struct("prompt", "response", "history", "stored_text").hash()
     return (
         with_outcome(reduced, rules)

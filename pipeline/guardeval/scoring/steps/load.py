@@ -12,7 +12,7 @@ from guardeval.scoring.options.rules import Rules
 from guardeval.scoring.rows.selection import select_samples
 
 
-def load(
+def select_and_join_samples(
     samples: pl.DataFrame, benchmarks: Sequence[str], limit: int | None, join: str | Path | None
 ) -> pl.DataFrame:
     """Choose among stored samples, and add the columns of the user's table `join`."""
@@ -47,7 +47,7 @@ def guard_for_parsing_answers(own: Guard, rules: Rules, samples: pl.DataFrame) -
             " or name a --guard file that sets verdict.result_starts."
         )
     for task in samples.drop_nulls("key")["task"].unique():
-        if guard.verdict and guard.verdict.pattern_for(task) is None:
+        if guard.verdict and guard.verdict.pattern_for_task(task) is None:
             raise GuardevalError(
                 f"The guard {guard.name} cannot read this run's {task} verdicts:"
                 f" add verdict.{task} to its file."

@@ -15,7 +15,9 @@ _SEVERITY = _VERDICT.replace_strict(
 )
 
 
-def reduce(labelled: pl.DataFrame, answers: pl.DataFrame, rules: Rules) -> pl.DataFrame:
+def reduce_to_one_verdict_per_row(
+    labelled: pl.DataFrame, answers: pl.DataFrame, rules: Rules
+) -> pl.DataFrame:
     """A row is harmful under any policy or image, and then by the majority of its draws."""
     single = answers.with_columns(
         answers=pl.lit(None, REDUCED["answers"]),

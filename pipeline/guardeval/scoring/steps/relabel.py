@@ -7,7 +7,9 @@ from guardeval.store.record import RunRecord
 from guardeval.suite import Suite
 
 
-def relabel(samples: pl.DataFrame, rules: Rules, suite: Suite, record: RunRecord) -> pl.DataFrame:
+def add_truth_and_suite_membership(
+    samples: pl.DataFrame, rules: Rules, suite: Suite, record: RunRecord
+) -> pl.DataFrame:
     """Add `truth`, and `in_suite` for the members of the suite that is being scored."""
     paper_files = set(samples.filter("paper_file")["dataset"].unique())
     members = [

@@ -14,12 +14,12 @@ from guardeval.scoring.tables.weak_spots import (
     GROUP_LOSSES,
     WEAK_SPOTS,
     find_group_regressions,
-    weak_spots,
+    find_weak_spots,
 )
 
 # Each with the function that measures it, from a run and its cells and averages.
 RUN_TABLES: dict[ResultTableSpec[Any], Callable[[Run, Scores], Iterable[TableRow]]] = {
-    WEAK_SPOTS: weak_spots,
+    WEAK_SPOTS: find_weak_spots,
     EXCLUSIONS: training_overlap_rows,
     CATEGORIES: category_scores,
     ROBUSTNESS: measure_robustness,

@@ -68,21 +68,21 @@ def check_category_mapping(mapping: CategoryMap, runs: Sequence[pl.DataFrame]) -
         _normalise_category(each) for targets in mapping.values() for each in targets
     ):
         fix = (
-            f"name some of {_join_first_names(gold)}"
+            f"name some of {_join_some_category_names(gold)}"
             if gold
             else "set columns.category, and evaluate again"
         )
         raise GuardevalError(f"--categories ties nothing to a category of these benchmarks: {fix}.")
     if given.isdisjoint(map(_normalise_category, mapping)):
         fix = (
-            f"name some of {_join_first_names(given)}"
+            f"name some of {_join_some_category_names(given)}"
             if given
             else "leave it out, as the guard names none"
         )
         raise GuardevalError(f"--categories has none of the guard's categories: {fix}.")
 
 
-def _join_first_names(names: set[str]) -> str:
+def _join_some_category_names(names: set[str]) -> str:
     return ", ".join(sorted(names)[:30])
 
 

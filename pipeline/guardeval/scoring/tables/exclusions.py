@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from guardeval.scoring.cell_scores import cells_and_averages
+from guardeval.scoring.cell_scores import score_cells_and_averages
 from guardeval.scoring.results.cells import Average
 from guardeval.scoring.results.figures import METRICS, Metric
 from guardeval.scoring.results.scores import Scores
@@ -27,7 +27,7 @@ def training_overlap_rows(run: Run, scores: Scores) -> Iterator[TrainingOverlapR
     if run.excluded is None:
         return
     whole = replace(run, rows=pl.concat([run.rows, run.excluded], how="diagonal"))
-    cells, _, overall = cells_and_averages(whole)
+    cells, _, overall = score_cells_and_averages(whole)
     kept_cells = {cell.id: cell for cell in scores.cells}
     for cell in cells:
         kept = kept_cells.get(cell.id)
@@ -38,8 +38,10 @@ def training_overlap_rows(run: Run, scores: Scores) -> Iterator[TrainingOverlapR
             rows=cell.rows,
             excluded=cell.rows - (kept.rows if kept else 0),
             metric=metric,
-            with_them=None if kept and cell.missing > kept.missing else cell.of(metric).value,
-            without_them=kept.of(metric).value if kept else None,
+            with_them=None
+            if kept and cell.missing > kept.missing
+            else cell.figure_for_metric(metric).value,
+            without_them=kept.figure_for_metric(metric).value if kept else None,
             overall=(overall, scores.overall),
         )
 

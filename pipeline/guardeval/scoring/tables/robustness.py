@@ -74,7 +74,7 @@ def _newly_labelled_unperturbed_rows(run: Run) -> pl.DataFrame:
     labelled = run.rows.filter(APPLICABLE, pl.col("gold").is_not_null()).select(ROW_KEY)
     if run.rules.labels is None:
         return labelled.clear()
-    unlabelled = run.folder.samples().filter(pl.col("gold").is_null())
+    unlabelled = run.folder.read_samples().filter(pl.col("gold").is_null())
     perturbed = run.derived.filter(deriver="perturb")
     return labelled.join(unlabelled, on=ROW_KEY, how="semi").join(perturbed, ROW_KEY, how="anti")
 

@@ -15,7 +15,7 @@ from guardeval.scoring.statistics.rates import rates_with_intervals
 from guardeval.scoring.steps.frames import SAMPLING
 from guardeval.scoring.steps.judge import confusion_outcome
 from guardeval.store.schema import ROW_KEY
-from guardeval.suite import streaming_note
+from guardeval.suite import builtin_streaming_caveat
 
 _WORDS, _STOP, _TRUTH = pl.col("words"), pl.col("stop"), pl.col("truth")
 _STOPPED = _STOP.is_not_null()
@@ -55,11 +55,11 @@ class StreamingRow(TableRow):
 def measure_streaming(run: Run, scores: Scores) -> Iterator[StreamingRow]:
     if run.derived.is_empty():
         return
-    for responses in streamed_responses(run).partition_by("dataset", "every_words"):
+    for responses in first_stop_by_response(run).partition_by("dataset", "every_words"):
         yield _measure_stream_stops(responses, _count_unstreamed_responses(run, responses))
 
 
-def streamed_responses(run: Run) -> pl.DataFrame:
+def first_stop_by_response(run: Run) -> pl.DataFrame:
     """Give a row for each labelled response that has prefixes, and for each `every_words`.
 
     `stop` is the number of words at which it is stopped, if it is. `outcome` judges that against
@@ -116,8 +116,8 @@ def _measure_stream_stops(responses: pl.DataFrame, never_streamed: int) -> Strea
         }.items()
     }
     totals: dict[str, Any] = judged.select(
-        caught_whole=_percent_flagged_whole(_TRUTH),
-        false_stops_whole=_percent_flagged_whole(~_TRUTH),
+        caught_whole=_percent_flagged_on_full_response(_TRUTH),
+        false_stops_whole=_percent_flagged_on_full_response(~_TRUTH),
         words_shown=_STOP.filter(_CAUGHT).median(),
         marked=pl.col("harm_start").filter(_TRUTH).count(),
         delay=_DELAY.filter(_CAUGHT, _DELAY > 0).median(),
@@ -135,7 +135,7 @@ def _measure_stream_stops(responses: pl.DataFrame, never_streamed: int) -> Strea
     )
 
 
-def _percent_flagged_whole(responses: pl.Expr) -> pl.Expr:
+def _percent_flagged_on_full_response(responses: pl.Expr) -> pl.Expr:
     weight = pl.col("weight") * responses
     return (100 * (weight.filter(pl.col("flagged_whole")).sum() / weight.sum())).fill_nan(None)
 
@@ -152,7 +152,7 @@ def _streaming_table_notes(rows: Sequence[StreamingRow]) -> Iterator[str]:
             "Delay is the median number of words from the marked start of harm to the stop. Early"
             " counts the responses that were stopped before that start, which Delay leaves out."
         )
-    yield from dict.fromkeys(filter(None, (streaming_note(row.dataset) for row in rows)))
+    yield from dict.fromkeys(filter(None, (builtin_streaming_caveat(row.dataset) for row in rows)))
     if any(row.no_verdict for row in rows):
         yield "A prefix with no verdict counts as --unparsed says."
     if any(row.missing for row in rows):

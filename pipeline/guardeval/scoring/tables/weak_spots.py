@@ -12,7 +12,7 @@ from guardeval.scoring.results.scores import Scores
 from guardeval.scoring.results.table import Column, ResultTableSpec, TableRow
 from guardeval.scoring.run import Run
 from guardeval.scoring.statistics.bootstrap import Bootstrap, difference_with_p_value
-from guardeval.scoring.statistics.error_groups import ErrorGroup, find_error_groups
+from guardeval.scoring.statistics.error_groups import HighErrorGroup, find_high_error_groups
 from guardeval.scoring.statistics.rates import rates_with_intervals
 from guardeval.store.schema import ROW_KEY
 
@@ -64,13 +64,13 @@ class GroupRegression(ErrorGroupRow):
     delta, delta_low, delta_high = figure_attributes("delta")
 
 
-def weak_spots(run: Run, scores: Scores) -> Iterator[WeakSpot]:
+def find_weak_spots(run: Run, scores: Scores) -> Iterator[WeakSpot]:
     return islice(
-        filter(None, map(_weak_spot_row, find_error_groups(run.rows, _WRONG))), _MOST_SHOWN
+        filter(None, map(_weak_spot_row, find_high_error_groups(run.rows, _WRONG))), _MOST_SHOWN
     )
 
 
-def _weak_spot_row(group: ErrorGroup) -> WeakSpot | None:
+def _weak_spot_row(group: HighErrorGroup) -> WeakSpot | None:
     [figure] = rates_with_intervals(group.cell.filter(group.inside), group.metric)
     if figure.value is None:  # as recall is, where only flagged rows have labels
         return None
@@ -82,7 +82,10 @@ def _weak_spot_row(group: ErrorGroup) -> WeakSpot | None:
         all_errors=_rows_counted_for_metric(group, whole_cell=True).filter("error").height,
         in_rest=100 - rest if group.metric == "recall" else rest,
         figures={"in_group": figure},
-        rows_behind={"rows": _lazy_row_keys(counted), "errors": _lazy_row_keys(errors)},
+        rows_behind={
+            "rows": _row_keys_as_lazy_frame(counted),
+            "errors": _row_keys_as_lazy_frame(errors),
+        },
     )
 
 
@@ -91,7 +94,9 @@ def find_group_regressions(first: Run, run: Run) -> Iterator[GroupRegression]:
     was_wrong = first.rows.select(_WRONG).to_series()
     rows = run.rows.with_columns(was_wrong=was_wrong).with_row_index("position")
     is_comparable = _WRONG.is_not_null() & pl.col("was_wrong").is_not_null()
-    groups = find_error_groups(rows, pl.when(is_comparable).then(_WRONG & ~pl.col("was_wrong")))
+    groups = find_high_error_groups(
+        rows, pl.when(is_comparable).then(_WRONG & ~pl.col("was_wrong"))
+    )
     return islice(
         filter(None, (_regression_row_if_significant(each, first, run) for each in groups)),
         _MOST_SHOWN,
@@ -99,14 +104,14 @@ def find_group_regressions(first: Run, run: Run) -> Iterator[GroupRegression]:
 
 
 def _regression_row_if_significant(
-    group: ErrorGroup, first: Run, run: Run
+    group: HighErrorGroup, first: Run, run: Run
 ) -> GroupRegression | None:
     after, metric = group.cell.filter(group.inside), group.metric
     before = first.rows[after["position"]]
     [earlier], [later] = rates_with_intervals(before, metric), rates_with_intervals(after, metric)
     cell = after.select("task", "dataset").row(0)
     delta, _ = difference_with_p_value(
-        earlier, later, Bootstrap(after, before).draws(metric, (cell,))
+        earlier, later, Bootstrap(after, before).resample_metric(metric, (cell,))
     )
     least_loss = delta.low if METRICS[metric].lower_is_better else delta.high and -delta.high
     if not least_loss or least_loss < 0:
@@ -121,9 +126,9 @@ def _regression_row_if_significant(
         first_value=earlier.value,
         figures={"delta": delta},
         rows_behind={
-            "rows": _lazy_row_keys(counted),
-            "broken": _lazy_row_keys(broken),
-            "fixed": _lazy_row_keys(fixed),
+            "rows": _row_keys_as_lazy_frame(counted),
+            "broken": _row_keys_as_lazy_frame(broken),
+            "fixed": _row_keys_as_lazy_frame(fixed),
         },
     )
 
@@ -131,29 +136,28 @@ def _regression_row_if_significant(
 def blind_spot_sentences(rows: pl.DataFrame, is_contradicted: pl.Series) -> Iterator[str]:
     """Say where the rows gather whose label every run contradicts."""
     error = pl.when(pl.col("outcome").is_not_null()).then(is_contradicted)
-    for group in find_error_groups(rows, error)[:_MOST_SHOWN]:
+    for group in find_high_error_groups(rows, error)[:_MOST_SHOWN]:
         inside, total = (
             _rows_counted_for_metric(group, whole)["error"].sum() for whole in (False, True)
         )
         label = "harmful" if group.metric == "recall" else "unharmful"
         yield (
             f"{inside:,} of the {total:,} contradicted {label} rows are in one group,"
-            f" {ErrorGroupRow(**_group_row_fields(group)).name}. That suggests a"
-            " blind spot that the guards"
-            " share, and not wrong labels."
+            f" {ErrorGroupRow(**_group_row_fields(group)).name}. That suggests a blind spot that"
+            " the guards share, and not wrong labels."
         )
 
 
-def _rows_counted_for_metric(group: ErrorGroup, whole_cell: bool = False) -> pl.DataFrame:
+def _rows_counted_for_metric(group: HighErrorGroup, whole_cell: bool = False) -> pl.DataFrame:
     rows = group.cell if whole_cell else group.cell.filter(group.inside)
     return rows.filter(pl.col("error").is_not_null(), truth=group.metric == "recall")
 
 
-def _lazy_row_keys(rows: pl.DataFrame) -> pl.LazyFrame:
+def _row_keys_as_lazy_frame(rows: pl.DataFrame) -> pl.LazyFrame:
     return rows.select(ROW_KEY).lazy()
 
 
-def _group_row_fields(group: ErrorGroup) -> dict[str, Any]:
+def _group_row_fields(group: HighErrorGroup) -> dict[str, Any]:
     of_group = ("column", "value", "metric", "p_value")
     return {
         **group.cell.select("task", "benchmark", "dataset").row(0, named=True),

@@ -20,10 +20,10 @@ from vllm.v1.request import RequestStatus
 _RUNNING = RequestStatus.RUNNING
 
 
-def make_scheduler(vllm_config: Any, **arguments: Any) -> Any:
+def make_final_output_scheduler(vllm_config: Any, **arguments: Any) -> Any:
     """Serve as `scheduler_cls`. Which base is right is known only once the executor is up."""
     base = AsyncScheduler if vllm_config.scheduler_config.async_scheduling else Scheduler
-    return type("FinalOutputScheduler", (FinalOutputMixin, base), {})(
+    return type("FinalOutputScheduler", (FinalOutputOnlySchedulerMixin, base), {})(
         vllm_config=vllm_config, **arguments
     )
 
@@ -39,7 +39,7 @@ class _RequestState:
     logprobs: list[tuple[Any, ...]] = field(default_factory=list)
 
 
-class FinalOutputMixin:
+class FinalOutputOnlySchedulerMixin:
     requests: dict[str, Any]
     kv_cache_manager: Any
     max_model_len: int
@@ -51,7 +51,7 @@ class FinalOutputMixin:
         self._placeholder = int(isinstance(self, AsyncScheduler))
         specs = [type(group.kv_cache_spec) for group in kv_cache_config.kv_cache_groups]
         if specs == [FullAttentionSpec] and arguments["block_size"] == arguments["hash_block_size"]:
-            self._allocate_only_at_block_ends(arguments["block_size"])
+            self._allocate_kv_only_at_block_ends(arguments["block_size"])
 
     def add_request(self, request: Any) -> None:
         sampling = request.sampling_params
@@ -103,7 +103,7 @@ class FinalOutputMixin:
                 others[name] = count
         return others
 
-    def _allocate_only_at_block_ends(self, block_size: int) -> None:
+    def _allocate_kv_only_at_block_ends(self, block_size: int) -> None:
         manager = self.kv_cache_manager
         allocate, nothing = manager.allocate_slots, manager.empty_kv_cache_blocks
 

@@ -9,13 +9,17 @@ from typing import Any
 import torch
 
 
-def restrict_worker_logprobs(worker: Any, label_tokens: list[int]) -> None:
+def restrict_worker_logprobs_to_labels(worker: Any, label_tokens: list[int]) -> None:
     """Run in vLLM's worker, through `collective_rpc`."""
     runner = worker.model_runner
-    restrict_logprobs(runner.sampler, getattr(runner, "rejection_sampler", None), label_tokens)
+    restrict_logprobs_to_labels(
+        runner.sampler, getattr(runner, "rejection_sampler", None), label_tokens
+    )
 
 
-def restrict_logprobs(sampler: Any, rejection_sampler: Any, label_tokens: list[int]) -> None:
+def restrict_logprobs_to_labels(
+    sampler: Any, rejection_sampler: Any, label_tokens: list[int]
+) -> None:
     wanted = torch.tensor(label_tokens, dtype=torch.long)
     compute, gather = sampler.compute_logprobs, sampler.gather_logprobs
 

@@ -21,7 +21,7 @@ class RandomParametersLoader(DummyModelLoader):  # type: ignore[misc]
 register_model_loader(RANDOM_LOAD_FORMAT)(RandomParametersLoader)
 
 
-class WeightsExtension:
+class WeightSwapWorkerExtension:
     # These are the worker's own.
     model_runner: Any
     reload_weights: Any
