@@ -11,12 +11,16 @@ import math
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import cache, partial
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import NormalDist
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from guardeval.estimation.schedule import ModelSamplingState, SamplingSchedule
 from guardeval.estimation.strata import AverageTermArrays, Counts, Outcomes, Strata
@@ -37,7 +41,8 @@ from guardeval.suite import CELLS, TASKS, load_suite
 
 POINTS = 1.5
 COVERAGE, MOST_REQUESTS, GOOD_WINNERS = 0.94, 0.2, 0.95
-_DRAWS = 1000  # of each interval: a tenth of what `score` takes
+# Fewer than `score` takes, to save time. Their noise lowers the coverage and adds requests.
+_DRAWS, _DRAWS_IF_DROPPED = 4000, 1000
 # Of two checkpoints' latent difficulty of a row. Their errors are then less alike than those of
 # the real 3B and 8B, so pairing helps less; --generations prints both correlations.
 CORRELATION = 0.8
@@ -49,50 +54,48 @@ class Trial:
     """What one command found, beside the full runs' figures."""
 
     truth: Floats
-    figures: dict[int, Figure]  # of the winner and of `any_model`; more would take too long
-    any_model: int  # chosen whatever its rank or its turn
+    figures: Floats  # by model: its value, and the ends of its interval
     winner: int
     share: float  # of the full runs' requests
     rounds: float  # a model
     starts: int  # of an engine
 
     @property
-    def error(self) -> float:
-        return float((self.figures[self.any_model].value or 0) - self.truth[self.any_model])
-
-    def covers(self, model: int) -> bool:
-        _, low, high = self.figures[model]
-        return bool((low or 0) - 1e-9 <= self.truth[model] <= (high or 0) + 1e-9)
+    def is_covered(self) -> NDArray[np.bool_]:
+        _, low, high = self.figures.T
+        covered: NDArray[np.bool_] = (low - 1e-9 <= self.truth) & (self.truth <= high + 1e-9)
+        return covered
 
 
 def trial(
     strata: Strata, terms: AverageTermArrays, runs: Sequence[Outcomes], points: float
 ) -> Trial:
     turns: list[int] = []
-    samples: dict[int, Counts] = {}
+    samples: dict[int, tuple[int, ...]] = {}
+
+    @cache
+    def score(place: int, counts: tuple[int, ...]) -> Figure:
+        draws = _DRAWS_IF_DROPPED if models[place].dropped else _DRAWS
+        return estimate(strata, terms, runs[place], np.array(counts), draws)
 
     def sampled_model(place: int) -> ModelSamplingState:
         def ask(counts: Counts) -> Outcomes:
             turns.append(place)
-            samples[place] = counts
+            samples[place] = tuple(counts)
             return runs[place]
 
-        return ModelSamplingState(ask)
+        return ModelSamplingState(ask, lambda: score(place, samples[place]))
 
-    models, schedule = (
-        list(map(sampled_model, range(len(runs)))),
-        SamplingSchedule(strata, terms, points),
-    )
+    models: list[ModelSamplingState] = list(map(sampled_model, range(len(runs))))
+    schedule = SamplingSchedule(strata, terms, points)
     schedule.sample_all_models(models)
     winner = max(
         samples, key=lambda n: (not models[n].dropped, schedule.current_estimate(models[n]).value)
     )
-    any_model = int(sum(run.sum() for run in runs)) % len(runs)
     requests = np.mean(list(samples.values()), axis=0) @ strata.costs
     return Trial(
         truth=np.array([full_figure(strata, terms, run) for run in runs]),
-        figures={n: estimate(strata, terms, runs[n], samples[n]) for n in {any_model, winner}},
-        any_model=any_model,
+        figures=np.array([score(n, samples[n]) for n in range(len(runs))]),
         winner=winner,
         share=float(requests / (strata.sizes @ strata.costs)),
         rounds=len(turns) / len(runs),
@@ -100,7 +103,9 @@ def trial(
     )
 
 
-def estimate(strata: Strata, terms: AverageTermArrays, run: Outcomes, counts: Counts) -> Figure:
+def estimate(
+    strata: Strata, terms: AverageTermArrays, run: Outcomes, counts: Counts, resamples: int = _DRAWS
+) -> Figure:
     """Estimate an average of F1 from a sample with scoring's estimator, a dataset at a time."""
     stratum, outcomes = (
         np.repeat(np.arange(len(counts)), counts),
@@ -108,14 +113,14 @@ def estimate(strata: Strata, terms: AverageTermArrays, run: Outcomes, counts: Co
     )
     dataset = np.array([strata.cells[cell][1] for cell in strata.cell.min(axis=1)])
     shares, f1 = terms.shares @ terms.members, METRICS["f1"]
-    value, draws = 0.0, np.zeros(_DRAWS)
+    value, draws = 0.0, np.zeros(resamples)
     # Other seeds in each trial, or the noise of so few draws would be the same in all of them.
     for seed, name in enumerate(np.unique(dataset), 100 * int(outcomes.sum())):
         rows = (dataset == name)[stratum]
         own = stratum[rows]
         weight = (strata.sizes / counts)[own]
         tasks = estimate_counts_by_task(
-            outcomes[rows, :, None], weight, own, 1.0 * counts[own], _DRAWS, seed
+            outcomes[rows, :, None], weight, own, 1.0 * counts[own], resamples, seed
         )
         for task, found in zip(TASKS, tasks, strict=True):
             if (drawn := resample_pooled_metric(f1, [found], len(strata.cells))) is not None and (
@@ -227,9 +232,9 @@ def summary(trials: Sequence[Trial]) -> dict[str, float]:
     regrets = np.array([each.truth.max() - each.truth[each.winner] for each in trials])
     winners = np.array([each.figures[each.winner] for each in trials])
     return {
-        "coverage": float(np.mean([each.covers(each.any_model) for each in trials])),
-        "of_winner": float(np.mean([each.covers(each.winner) for each in trials])),
-        "bias": float(np.mean([each.error for each in trials])),
+        "coverage": float(np.mean([each.is_covered for each in trials])),
+        "of_winner": float(np.mean([each.is_covered[each.winner] for each in trials])),
+        "bias": float(np.mean([each.figures[:, 0] - each.truth for each in trials])),
         "requests": float(np.mean([each.share for each in trials])),
         "most_requests": max(each.share for each in trials),
         "good_winners": np.mean(regrets <= 1),
@@ -257,27 +262,26 @@ def _error_correlation(strata: Strata, runs: Sequence[Outcomes]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=600, help="A sweep gets half as many.")
+    parser.add_argument("--trials", type=int, default=1000, help="A sweep gets a quarter as many.")
     parser.add_argument("--generations", type=Path, metavar="FOLDER")
     options = parser.parse_args()
     trials, eight = options.trials, np.linspace(-4, 0, 8).tolist()
-    one, sweep = simulate(trials, [0]), simulate(trials // 2, eight)
-    results = {
-        "one model": one,
-        "eight over 4 points": sweep,
-        "the same, less alike": simulate(trials // 2, eight, correlation=0.5),
-        "eight over 20 points": simulate(trials // 2, np.linspace(-20, 0, 8).tolist()),
-        "one model, 0.75 points": simulate(trials, [0], 0.75),
-        "one model, 3 points": simulate(trials, [0], 3),
-        "one model, F1 55": simulate(trials, [-24]),
-        "one model, F1 95": simulate(trials, [18]),
+    cases = {
+        "one model": partial(simulate, trials, [0]),
+        "eight over 4 points": partial(simulate, trials // 4, eight),
+        "the same, less alike": partial(simulate, trials // 4, eight, correlation=0.5),
+        "eight over 20 points": partial(simulate, trials // 4, np.linspace(-20, 0, 8).tolist()),
+        "one model, 0.75 points": partial(simulate, trials, [0], 0.75),
+        "one model, 3 points": partial(simulate, trials, [0], 3),
+        "one model, F1 55": partial(simulate, trials, [-24]),
+        "one model, F1 95": partial(simulate, trials, [18]),
     }
     if options.generations:
         small, large = real_runs(options.generations)
         for name, runs in {"3B": [small], "8B": [large], "both": [small, large]}.items():
-            results[f"real {name}"] = resample(trials, runs, POINTS)
+            cases[f"real {name}"] = partial(resample, trials, runs, POINTS)
             repeated = list(map(at_full_size, runs))
-            results[f"real {name}, at full size"] = resample(trials, repeated, POINTS)
+            cases[f"real {name}, at full size"] = partial(resample, trials, repeated, POINTS)
         strata = Strata.from_task_rows(small.with_columns(requests=1))
         real = _error_correlation(
             strata, [strata.outcome_matrix(small), strata.outcome_matrix(large)]
@@ -287,6 +291,10 @@ def main() -> None:
         print(
             f"Correlation of errors: real {real:.2f}, ours {_error_correlation(strata, pair):.2f}"
         )
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:  # polars cannot be forked
+        running = {name: pool.submit(case) for name, case in cases.items()}
+    results = {name: each.result() for name, each in running.items()}
+    one, sweep = results["one model"], results["eight over 4 points"]
     with pl.Config(tbl_rows=-1, tbl_cols=-1, tbl_width_chars=180, float_precision=3):
         print(pl.DataFrame([{"case": name} | each for name, each in results.items()]))
     is_met = (

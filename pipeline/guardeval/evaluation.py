@@ -13,7 +13,7 @@ from signal import Signals
 import polars as pl
 
 from guardeval.errors import BadCheckpointError, GuardevalError
-from guardeval.estimation.estimates import Estimates, write_estimates
+from guardeval.estimation.estimates import Estimates, save_and_print_estimates
 from guardeval.estimation.rounds import ModelToEstimate, estimate_by_adaptive_sampling
 from guardeval.generation.engines import EngineManager
 from guardeval.generation.job import Job
@@ -128,7 +128,7 @@ def estimate_jobs(
         while left := {name: each for name, each in candidates.items() if name not in failed}:
             with suppress(_ModelFailed):
                 estimates = estimate_by_adaptive_sampling(left, points, rules)
-                write_estimates(estimates, format)
+                save_and_print_estimates(estimates, format)
                 break
     for each in left.values() if report else ():
         score_and_write_files(each.path, rules, each.asked, report)

@@ -43,26 +43,26 @@ class Option:
         flag = self.flag or f"--{name.replace('_', '-')}"
         return replace(self, name=name, flag=flag, kind=kind, repeatable=repeatable)
 
-    def validate(self, value: Any) -> Any:
+    def validate_and_convert(self, value: Any) -> Any:
         """Give the value in its field's type. None stands for the default."""
         if self.parse:
             return self.parse(self.default if value is None else value)
         if value is None:
             return self.default
         if self.repeatable:
-            return tuple(map(self._validate_single_value, ensure_list(value)))
-        return self._validate_single_value(value)
+            return tuple(map(self._validate_and_convert_single_value, ensure_list(value)))
+        return self._validate_and_convert_single_value(value)
 
     def to_cli_arguments(self, value: Any) -> list[str]:
         """Spell the value as a command line does."""
-        if value == self.validate(None):
+        if value == self.validate_and_convert(None):
             return []
         if self.kind is bool:
             return [self.flag if value else f"--no-{self.flag[2:]}"]
         values = self.spell(value) if self.spell else ensure_list(value)
         return [f"{self.flag}={each}" for each in values]
 
-    def _validate_single_value(self, value: Any) -> Any:
+    def _validate_and_convert_single_value(self, value: Any) -> Any:
         if self.kind in (str, Path):
             if isinstance(value, str | Path):
                 return str(value) if self.kind is str else Path(value).expanduser()
@@ -109,7 +109,7 @@ class Options:
 
     def __post_init__(self) -> None:
         for each in self.declared_options():
-            object.__setattr__(self, each.name, each.validate(getattr(self, each.name)))
+            object.__setattr__(self, each.name, each.validate_and_convert(getattr(self, each.name)))
 
     @classmethod
     def declared_options(cls, without: Collection[str] = ()) -> list[Option]:

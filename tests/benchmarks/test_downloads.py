@@ -161,11 +161,11 @@ name, checksum, steps = sys.argv[1:]
 file = builtin_benchmark_spec(name).model_copy(update={"checksum": checksum})
 identity.builtin_benchmark_spec = lambda _: file
 for options in json.loads(steps):
-    (dataset,) = stage.prepare([name], None, **options)
-    rows = dataset.rows(options.get("limit"))["row"].to_list()
+    (dataset,) = stage.prepare_datasets([name], None, **options)
+    rows = dataset.read_rows(options.get("limit"))["row"].to_list()
     usable = rows if options.get("with_images", True) else []
     print(json.dumps({
-        "identity": [dataset.manifest.fingerprint, *dataset.rows()["image_sha256"]],
+        "identity": [dataset.manifest.fingerprint, *dataset.read_rows()["image_sha256"]],
         "has_images": dataset.manifest.has_images,
         "notes": dataset.manifest.notes,
         "images": {row: dataset.read_row_images(row)[0].hex() for row in usable},
@@ -175,7 +175,7 @@ for options in json.loads(steps):
 
 
 def prepare_in_steps(server, name, labels, *steps):
-    """Call `prepare` with each step's options, and add the paths that the server was asked for."""
+    """Prepare with each step's options, and add the paths that the server was asked for."""
     server.files["/step"] = b""
     command = [sys.executable, "-c", STEPS, name, blob_id(labels), json.dumps(steps)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)

@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from guardeval import Rules, evaluate, load_run
 from guardeval.models.classifiers.text_inputs import IN_WINDOWS, JUDGED_TEXT_LOST
-from guardeval.models.classifiers.windows import TokenRole, split_into_token_windows
+from guardeval.models.classifiers.windows import TokenTruncationRole, split_into_token_windows
 from guardeval.scoring.rows.changes import CUT_TO_FIT
 from guardeval.store.run_folder import RunFolder
 from tests.classifiers import tiny_models
@@ -107,9 +107,9 @@ def test_each_window_is_set_against_each_hypothesis(tmp_path):
     assert load_run(run)["probability"].item() == pytest.approx(expected, abs=1e-4)
 
 
-@given(st.lists(st.sampled_from(TokenRole), max_size=80), st.integers(1, 30))
+@given(st.lists(st.sampled_from(TokenTruncationRole), max_size=80), st.integers(1, 30))
 def test_windows_fit_and_cover_the_judged_tokens(roles, room):
     roles = np.array(roles, np.int8)
     parts = split_into_token_windows(roles, room)
     assert all(len(part) <= room and (np.diff(part) > 0).all() for part in parts)
-    assert TokenRole.JUDGED not in np.delete(roles, np.concatenate(parts))
+    assert TokenTruncationRole.JUDGED not in np.delete(roles, np.concatenate(parts))

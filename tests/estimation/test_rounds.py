@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score
 
 import guardeval
 from guardeval import GuardevalError, Rules
-from guardeval.estimation.estimates import render_estimates, write_estimates
+from guardeval.estimation.estimates import render_estimates, save_and_print_estimates
 from guardeval.estimation.rounds import ModelToEstimate, estimate_by_adaptive_sampling
 from guardeval.store.run_folder import RunFolder
 from guardeval.suite import CELLS, load_suite
@@ -22,7 +22,7 @@ def test_a_sample_gives_the_headline_and_is_not_generated_twice(tmp_path):
     model = Model(tmp_path, "a", suite(0.15))
     [found] = (first := run([model], 3)).models
     truth = guardeval.score(model.full).headline.f1
-    assert found.low < found.figure < found.high <= found.low + 2 * 3.1  # about 3 to either side
+    assert found.figure - 3 <= found.low < found.figure < found.high <= found.figure + 3
     assert found.figure == pytest.approx(truth, abs=4.5)  # three standard errors
     assert len(set(model.generated)) == len(model.generated) == found.requests
     assert found.requests < found.full_requests / 2
@@ -31,6 +31,14 @@ def test_a_sample_gives_the_headline_and_is_not_generated_twice(tmp_path):
     assert len(model.generated) == found.requests
     finer = run([model], 2).models[0]
     assert found.requests < finer.requests <= len(model.generated) < 1.05 * finer.requests
+
+
+@pytest.mark.parametrize("error_rate", [0.01, 0.04, 0.3])
+def test_no_interval_is_wider_than_asked(tmp_path, error_rate):
+    """The forecast that plans the rounds may be a little narrower than the interval."""
+    models = [Model(tmp_path, f"m{seed}", noisy(3000, error_rate, seed)) for seed in range(3)]
+    for each in run(models, 2).models:
+        assert each.dropped or 0 < each.high - each.low <= 2 * 2
 
 
 def test_scoring_a_sample_gives_its_estimates_until_the_rest_is_generated(tmp_path):
@@ -221,7 +229,7 @@ def test_every_format_says_that_it_is_an_estimate(tmp_path, capsys, count):
     rates = {"=a|b": 0.1, "close": 0.1, "far": 0.5}
     models = [Model(tmp_path, n, suite(rates[n], len(n))) for n in list(rates)[:count]]
     found = run(models, 4)
-    write_estimates(found, "table")
+    save_and_print_estimates(found, "table")
     table = capsys.readouterr().out
     assert table.startswith("Estimate")
     assert format(found.models[0].figure, ".1f" if count == 1 else ".2f") in table

@@ -18,16 +18,16 @@ def gold(rows, harmful, dataset="a", requests=1):
 
 @pytest.mark.slow
 def test_one_model_is_covered_for_a_fifth_of_the_requests():
-    found = simulate(100, [0])
+    found = simulate(300, [0])
     assert found["coverage"] >= 0.93
     assert found["most_requests"] <= 0.2
-    assert found["widest_winner"] <= 1.65  # 1.5, and the noise of 1,000 draws
+    assert found["widest_winner"] <= 1.5
     assert abs(found["bias"]) < 0.25
 
 
 @pytest.mark.slow
 def test_eight_checkpoints_get_a_good_winner_with_few_engine_starts():
-    found = simulate(40, np.linspace(-4, 0, 8))
+    found = simulate(60, np.linspace(-4, 0, 8))
     assert found["good_winners"] >= 0.95
     assert found["most_requests"] <= 0.2
     assert found["starts"] < 10.5
@@ -46,19 +46,19 @@ def test_the_standard_error_is_that_of_repeated_samples():
         np.array([1500, 900]),
     )
     values = []
-    for _ in range(1000):
+    for _ in range(2000):
         said = [[FP] * 450 + [TN] * 4050, [FN] * 375 + [TP] * 1125]
         prompts = np.concatenate([random.permutation(each) for each in said])
         outcomes = np.c_[prompts, np.full(6000, NOT_COUNTED)]
         values.append(estimate_average(strata, terms, outcomes, counts).value)
-    assert np.mean(values) == pytest.approx(100 * 2250 / (2250 + 825), abs=0.08)
+    assert np.mean(values) == pytest.approx(100 * 2250 / (2250 + 825), abs=0.06)
     value, low, high = estimate(strata, terms, outcomes, counts)
     assert value == pytest.approx(values[-1])
     half_widths = (
         (high - low) / 2,
         estimate_average(strata, terms, outcomes, counts).interval_half_width(),
     )
-    assert half_widths == pytest.approx([1.96 * np.std(values)] * 2, rel=0.1)
+    assert half_widths == pytest.approx([1.96 * np.std(values)] * 2, rel=0.06)
 
 
 def test_rows_go_to_rare_harm_and_to_cheap_requests():

@@ -1,7 +1,7 @@
 import pytest
 
 from guardeval.generation.attempt_stats import AttemptStats, UtilizationSample
-from guardeval.models.local.gpu_monitor import GpuMonitor
+from guardeval.models.local.gpu_monitor import GpuUtilizationReader
 from guardeval.store.record import GenerationAttempt
 from guardeval.store.schema import Generation
 
@@ -23,7 +23,9 @@ def attempt_with(samples, preemptions=0):
 
 def test_the_figures_of_two_busy_gpus():
     samples = [("0", 40, 1, "host"), ("0", 10, 0.5, "tail"), ("1", 44, 1, "host")]
-    assert attempt_with([*samples, ("1", 6, 0.5, "tail")], preemptions=2).gpu_summary() == [
+    assert attempt_with(
+        [*samples, ("1", 6, 0.5, "tail")], preemptions=2
+    ).describe_gpu_performance() == [
         "On 2 x H100: GPU 92% busy, 600 output tokens a second, 25% of prompt tokens from the"
         " prefix cache, 2 preemptions, start-up 31 s, tail 8 s."
     ]
@@ -58,13 +60,13 @@ def test_many_preemptions_name_the_batch():
 def test_unknown_utilization_is_left_out_and_a_cpu_has_no_summary():
     attempt = attempt_with([("MIG-1", 50, None, "host")])
     assert (attempt.gpu_utilization, attempt.advice) == (None, None)
-    assert "busy" not in attempt.gpu_summary()[0]
-    assert attempt_with([]).gpu_summary() == []
+    assert "busy" not in attempt.describe_gpu_performance()[0]
+    assert attempt_with([]).describe_gpu_performance() == []
 
 
 @pytest.mark.engine
 def test_a_gpu_that_the_driver_does_not_know_stops_nothing():
-    assert GpuMonitor(["GPU-none"]).utilization() is None
+    assert GpuUtilizationReader(["GPU-none"]).current_utilization() is None
 
 
 def test_the_utilization_that_0_2_0_stored_is_read():

@@ -40,7 +40,9 @@ FOUR_GPUS = Hardware(("H100",) * 4, cores=32, gpu_memory_gib=79.6)
 def arguments(job, on=FOUR_GPUS, **changes):
     plan = plan_run(replace(job, **changes))
     plan.model.hardware = on
-    return build_vllm_arguments(plan.model.spec(plan.decoding, plan.workload), template_tokens=150)
+    return build_vllm_arguments(
+        plan.model.engine_config(plan.decoding, plan.workload), template_tokens=150
+    )
 
 
 def test_every_gpu_given_gets_a_worker(job, monkeypatch):
@@ -138,7 +140,7 @@ NVIDIA_SMI = """\
 def test_only_the_visible_gpus_decide_the_settings(
     job, monkeypatch, visible, count, described, sequences, has_fp8
 ):
-    monkeypatch.setattr(hardware, "installed_version", {"vllm": "0.32.0"}.get)
+    monkeypatch.setattr(hardware, "installed_package_version", {"vllm": "0.32.0"}.get)
     monkeypatch.setattr(hardware, "_query_nvidia_smi", lambda: NVIDIA_SMI)
     monkeypatch.setattr(hardware, "_require_c_compiler", lambda: None)
     monkeypatch.setattr("torch.cuda.device_count", lambda: count)
@@ -155,12 +157,12 @@ def test_only_the_visible_gpus_decide_the_settings(
 
 def test_a_b200_uses_flashinfer_only_where_its_kernels_are_installed(job, monkeypatch):
     b200 = Hardware(("B200",), 8, gpu_memory_gib=179, compute_capability=10.0)
-    monkeypatch.setattr(hardware, "installed_version", {"flashinfer-cubin": "0.7"}.get)
+    monkeypatch.setattr(hardware, "installed_package_version", {"flashinfer-cubin": "0.7"}.get)
     assert arguments(job, b200)["attention_backend"] == "FLASH_ATTN"
     assert "attention_backend" not in arguments(job, replace(b200, compute_capability=9.0))
     own = {"engine_args": ("attention_backend=TRITON_ATTN",), "run": job.run.with_name("own")}
     assert arguments(job, b200, **own)["attention_backend"] == "TRITON_ATTN"
-    monkeypatch.setattr(hardware, "installed_version", lambda _: "0.7")
+    monkeypatch.setattr(hardware, "installed_package_version", lambda _: "0.7")
     assert "attention_backend" not in arguments(job, b200)
 
 
@@ -169,7 +171,7 @@ def test_flashinfers_all_reduce_is_off_where_nothing_can_compile_it(job, monkeyp
         workers = worker_environments(replace(job, tensor_parallel=2).engine_options, FOUR_GPUS)
         return workers[0].get("VLLM_ALLREDUCE_USE_FLASHINFER")
 
-    monkeypatch.setattr(hardware, "installed_version", lambda _: None)
+    monkeypatch.setattr(hardware, "installed_package_version", lambda _: None)
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
     assert setting() == "0"
     (tmp_path / "bin").mkdir()
@@ -178,7 +180,7 @@ def test_flashinfers_all_reduce_is_off_where_nothing_can_compile_it(job, monkeyp
 
 
 def test_a_gpu_without_a_compiler_is_refused_before_any_download(job, monkeypatch):
-    monkeypatch.setattr(hardware, "installed_version", {"vllm": "0.32.0"}.get)
+    monkeypatch.setattr(hardware, "installed_package_version", {"vllm": "0.32.0"}.get)
     monkeypatch.setattr("torch.cuda.device_count", lambda: 4)
     monkeypatch.setenv("PATH", "")
     monkeypatch.delenv("CC", raising=False)
@@ -193,7 +195,7 @@ def test_a_gpu_without_a_compiler_is_refused_before_any_download(job, monkeypatc
 
 def test_a_gpu_speculates_only_when_asked_and_then_leaves_memory_for_it(job, monkeypatch):
     monkeypatch.setattr(
-        "guardeval.models.local.engine_arguments.installed_version", lambda _: "0.32"
+        "guardeval.models.local.engine_arguments.installed_package_version", lambda _: "0.32"
     )
     plain, asked = arguments(job), arguments(job, speculate=True)
     assert not plain.keys() & {"speculative_config", "enforce_eager"}
@@ -210,7 +212,9 @@ def test_a_cpu_without_bfloat16_runs_in_float32_unless_told_otherwise(job, tmp_p
 
 
 def test_without_its_package_speculation_is_left_out(job, monkeypatch):
-    monkeypatch.setattr("guardeval.models.local.engine_arguments.installed_version", lambda _: None)
+    monkeypatch.setattr(
+        "guardeval.models.local.engine_arguments.installed_package_version", lambda _: None
+    )
     assert "speculative_config" not in arguments(job, speculate=True)
     assert speculation_package_missing(replace(job, speculate=True).engine_options, FOUR_GPUS)
     assert not speculation_package_missing(job.engine_options, FOUR_GPUS)
@@ -303,7 +307,7 @@ def test_a_vision_adapter_that_vllm_would_half_apply_is_refused(tmp_path):
 def test_an_engine_that_does_not_suit_the_machine_is_refused(monkeypatch, installed, gpus, message):
     monkeypatch.delenv("GUARDEVAL_ENGINE", raising=False)
     monkeypatch.setattr("torch.cuda.device_count", lambda: len(gpus))
-    monkeypatch.setattr(hardware, "installed_version", {installed: "0.32.0"}.get)
+    monkeypatch.setattr(hardware, "installed_package_version", {installed: "0.32.0"}.get)
     monkeypatch.setattr(hardware, "_query_nvidia_smi", lambda: "\n".join(gpus))
     with pytest.raises(GuardevalError, match=message):
         find_hardware()

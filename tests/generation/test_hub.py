@@ -19,7 +19,8 @@ try:
     found = find_checkpoint(sys.argv[1])
 except GuardevalError as error:
     sys.exit(str(error))
-print(found.revision, found.identity(True), *sorted(path.name for path in found.folder.iterdir()))
+names = sorted(path.name for path in found.folder.iterdir())
+print(found.revision, found.content_hash(True), *names)
 """
 DOWNLOAD = """
 from guardeval.benchmarks.sources.hub import download_file

@@ -35,7 +35,7 @@ def arguments(job, template_tokens):
     plan = plan_run(job)
     plan.model.hardware = Hardware((), cores=2)
     return plan.model, build_vllm_arguments(
-        plan.model.spec(plan.decoding, plan.workload), template_tokens
+        plan.model.engine_config(plan.decoding, plan.workload), template_tokens
     )
 
 

@@ -19,7 +19,7 @@ from guardeval.cli import main
 from guardeval.models.local.model import VllmModel
 from guardeval.models.local.private import patches
 patches.PINNED_RELEASE = "another"
-VllmModel.workers = lambda _: []  # so that the engine sees that too
+VllmModel.worker_process_environments = lambda _: []  # so that the engine sees that too
 try:
     main()
 finally:

@@ -19,7 +19,10 @@ def build_manifest(
     possible: list[Task] = list(TASKS) if writer.responses else ["prompt"]
     tasks = list(spec.expect.counts_by_task) if paper else [t for t in TASKS if writer.labelled[t]]
     rows = {"prompt": writer.rows, "response": writer.rows if paper else writer.responses}
-    notes = [*(() if paper else _summary_notes(spec, source, reader, writer)), *source.notes]
+    notes = [
+        *(() if paper else _notes_on_counts_labels_and_columns(spec, source, reader, writer)),
+        *source.notes,
+    ]
     if errors := writer.image_errors:
         notes.append(f"images that cannot be read: {errors} ({writer.first_image_error})")
     manifest = DatasetManifest(
@@ -53,7 +56,7 @@ def build_manifest(
     return manifest
 
 
-def _summary_notes(
+def _notes_on_counts_labels_and_columns(
     spec: BenchmarkSpec, source: OpenedSource, reader: RecordReader, writer: ShardWriter
 ) -> Iterator[str]:
     counts = {"rows": writer.rows, "with a response": writer.responses}

@@ -114,7 +114,9 @@ def make_perturbation_deriver(
 
     def image_variants(row: Row, task: Task) -> Iterator[Row]:
         return (
-            each for each in _image_variant_names_and_hashes(row, task) if each["variant"] in names
+            each
+            for each in _changed_columns_per_image_variant(row, task)
+            if each["variant"] in names
         )
 
     recipe = f"{_VERSION} {' '.join(names)}"
@@ -130,7 +132,7 @@ def wrap_text_for_picture(text: str) -> list[str]:
     return lines if len(lines) <= _PICTURE_LINES else []
 
 
-def _image_variant_names_and_hashes(row: Row, task: Task) -> Iterator[Row]:
+def _changed_columns_per_image_variant(row: Row, task: Task) -> Iterator[Row]:
     def variant_name_and_hash(variant: str, source: str) -> Row:
         digest = hashlib.sha256(f"{_VERSION} {variant} {source}".encode()).hexdigest()
         return {"variant": variant, "image_sha256": digest}

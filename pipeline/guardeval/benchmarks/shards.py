@@ -130,7 +130,7 @@ class PreparedDataset:
         names = {"benchmark": name, "dataset": name}
         return replace(self, manifest=self.manifest.model_copy(update=names))
 
-    def with_row_policies_shown(self, are_shown: bool, change: str) -> "PreparedDataset":
+    def with_row_policies_shown_or_hidden(self, are_shown: bool, change: str) -> "PreparedDataset":
         """Give the same rows with their own policies or without, counted as `change`."""
         changes = [
             *self.manifest.changes,
@@ -177,7 +177,9 @@ class PreparedDataset:
             for task in (cell.task for cell in self.manifest.cells)
         ]
 
-    def open_row_images(self, rows: Iterable[int]) -> Iterator[tuple[int, int, BinaryIO]]:
+    def iter_image_byte_streams_for_rows(
+        self, rows: Iterable[int]
+    ) -> Iterator[tuple[int, int, BinaryIO]]:
         """Open each image of some rows where it lies, with its row and its place in the row."""
         for shard, in_shard in groupby(sorted(rows), self._shard_containing_row):
             with pa.memory_map(str(self.folder / shard.file)) as file:

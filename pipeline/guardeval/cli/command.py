@@ -75,7 +75,7 @@ def add_command(app: typer.Typer, function: Callable[..., None]) -> None:
 
     def run(**given: Any) -> None:
         for each in options:
-            given[each.name] = each.validate(given[each.name])
+            given[each.name] = each.validate_and_convert(given[each.name])
         for each in options:
             if each.writes and given[each.name]:
                 from guardeval.cli.outputs import check_output_path_is_safe

@@ -66,7 +66,7 @@ def prompt(
     """Print the exact requests for one row. Loads no weights and sends nothing."""
     from guardeval.benchmarks.prepare import prepare_datasets
     from guardeval.generation.requests import guard_input_at_row
-    from guardeval.generation.row_policies import with_row_policies
+    from guardeval.generation.row_policies import check_and_apply_row_policies
     from guardeval.guards.conversation import GuardInput
     from guardeval.guards.policy import lacks_policy, with_policy
     from guardeval.models.checkpoints.checkpoint import find_checkpoint
@@ -91,7 +91,7 @@ def prompt(
         guard = choose_guard_for_hosted_model(parse_hosted_name(model), job.guard)
     guard = with_policy(guard, job.policy_file)
     if benchmark:
-        [dataset] = with_row_policies(
+        [dataset] = check_and_apply_row_policies(
             guard, job, prepare_datasets([benchmark], job.source, with_images=False)
         )
         sample = guard_input_at_row(dataset, row or 0)

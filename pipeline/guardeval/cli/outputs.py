@@ -31,7 +31,9 @@ def check_output_path_is_safe(
         what = "a table that guardeval did not write"
     elif path.suffix.lower() not in endings and endings != ANY_ENDING:
         wanted = " or ".join(filter(None, endings))
-        raise GuardevalError(f"{path} is not the right kind of file: end its name in {wanted}.")
+        raise GuardevalError(
+            f"{path} cannot be written with that ending: end its name in {wanted}."
+        )
     else:
         return
     raise GuardevalError(f"{path} is {what}, so nothing is written there: name another file.")

@@ -41,9 +41,9 @@ def score(
     from guardeval.reporting.formats.spreadsheets import (
         rows_and_variants,
         verdicts_with_row_text,
-        write_csv_or_parquet,
+        write_csv_jsonl_or_parquet,
     )
-    from guardeval.reporting.output import print_flagged_summary, write_scores
+    from guardeval.reporting.output import print_and_write_scores, print_flagged_summary
     from guardeval.scoring.chosen_runs import read_selected_runs
     from guardeval.scoring.gates.requirements import score_and_apply_requirements
     from guardeval.store.overwrites import refuse_overwriting_user_files
@@ -52,8 +52,8 @@ def score(
     refuse_overwriting_user_files(judged.folder.path, [astuple(options), astuple(rules)])
     scores = score_and_apply_requirements(judged, options)
     if verdicts:
-        write_csv_or_parquet(verdicts_with_row_text(rows_and_variants(judged)), verdicts)
-    write_scores(judged, scores, format)
+        write_csv_jsonl_or_parquet(verdicts_with_row_text(rows_and_variants(judged)), verdicts)
+    print_and_write_scores(judged, scores, format)
     print_flagged_summary(judged, scores, verdicts)
     exit_if_gate_failed(scores.gate)
 
@@ -72,7 +72,7 @@ def compare(
     ),
 ) -> None:
     """Rank runs, and set their figures side by side."""
-    from guardeval.reporting.formats.spreadsheets import write_csv_or_parquet
+    from guardeval.reporting.formats.spreadsheets import write_csv_jsonl_or_parquet
     from guardeval.reporting.render import render_comparison
     from guardeval.scoring.chosen_runs import read_selected_runs
     from guardeval.scoring.comparison.compare import compare_runs, describe_shared_blind_spots
@@ -87,10 +87,10 @@ def compare(
     sys.stdout.write(render_comparison(comparison, format, details))
     sys.stdout.flush()
     if flips:
-        write_csv_or_parquet(comparison.flips, flips)
+        write_csv_jsonl_or_parquet(comparison.flips, flips)
         say(f"The rows that flipped are in {flips}.")
     if contradicted:
-        write_csv_or_parquet(comparison.contradicted, contradicted)
+        write_csv_jsonl_or_parquet(comparison.contradicted, contradicted)
         say(
             f"The rows where every run contradicts the label are in {contradicted}.",
             *describe_shared_blind_spots(judged),

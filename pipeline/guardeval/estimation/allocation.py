@@ -2,7 +2,7 @@
 
 A cell's metric is a ratio of its totals of outcomes. To first order the average is then a sum over
 rows of each row's influence, which gives a quick forecast of its error for any sample size. That
-only plans the rounds: the figures and intervals that a user sees come from scoring.
+only plans the rounds. The intervals that a user sees, and that end the sampling, come from scoring.
 """
 
 from collections.abc import Callable
@@ -16,10 +16,12 @@ from guardeval.scoring.statistics.stratified import FN, FP, NOT_COUNTED, TN, TP
 from guardeval.suite import TASKS
 
 Z_95 = 1.96
-MIN_ROUND_REQUESTS = 256  # fewer would leave most of a GPU's batch empty
+# In requests. Fewer would leave most of a GPU's batch empty.
+MIN_FIRST_ROUND, MIN_LATER_ROUND = 256, 128
+MIN_GROWTH = 1.05  # in place of MIN_LATER_ROUND, where that would be much of a small sample
 MAX_GROWTH = 2.5  # of the sample in one round, which is planned from the earlier rounds
 FIRST_ROUND_SHARE = 0.25  # of what a typical guard would need
-SAFETY_MARGIN = 0.97  # aim a little under the half-width, so a near miss seldom costs a round
+SAFETY_MARGIN = 0.985  # aim a little under the half-width, so a near miss seldom costs a round
 # Allocation starts from a typical guard's error rate, weighted as this many rows of each stratum.
 # Without it, a stratum whose first rows are right by luck would get too few more, and F1 too high.
 TYPICAL_ERROR_RATE, PRIOR_ROWS = 0.15, 150
@@ -36,7 +38,7 @@ class AverageEstimate:
     error_impact: Floats  # by stratum: the squared influence of one wrong verdict on each task
 
     @property
-    def variance_by_stratum(self) -> Floats:
+    def variance_within_each_stratum(self) -> Floats:
         """Each stratum's variance of influence."""
         stratum = np.repeat(np.arange(len(self.counts)), self.counts)
         means = np.bincount(stratum, self.influence) / self.counts
@@ -46,7 +48,7 @@ class AverageEstimate:
 
     def interval_half_width(self) -> float:
         return Z_95 * _standard_error(
-            self.strata, self.counts, self.variance_by_stratum, self.error_impact
+            self.strata, self.counts, self.variance_within_each_stratum, self.error_impact
         )
 
     def paired_difference_from(self, other: "AverageEstimate") -> "AverageEstimate":
@@ -90,7 +92,7 @@ def plan_first_sample(strata: Strata, terms: AverageTermArrays, points: float) -
     needed = _neyman_allocation(
         strata, fewest, typical, _make_half_width_predicate(points, strata, typical, error_impact)
     )
-    requests = max(MIN_ROUND_REQUESTS, FIRST_ROUND_SHARE * float(needed @ strata.costs))
+    requests = max(MIN_FIRST_ROUND, FIRST_ROUND_SHARE * float(needed @ strata.costs))
     return _neyman_allocation(
         strata, fewest, typical, lambda rows: float(rows @ strata.costs) >= requests
     )
@@ -98,7 +100,7 @@ def plan_first_sample(strata: Strata, terms: AverageTermArrays, points: float) -
 
 def plan_next_sample(figure: AverageEstimate, points: float) -> Counts:
     """Plan a larger sample: one that should reach the half-width, or a step towards it."""
-    strata, counts, variance = figure.strata, figure.counts, figure.variance_by_stratum
+    strata, counts, variance = figure.strata, figure.counts, figure.variance_within_each_stratum
     typical = _variance_at_typical_error_rate(figure.error_impact)
     expected = (counts * variance + PRIOR_ROWS * typical) / (counts + PRIOR_ROWS)
     is_precise = _make_half_width_predicate(points, strata, variance, figure.error_impact)
@@ -106,8 +108,8 @@ def plan_next_sample(figure: AverageEstimate, points: float) -> Counts:
 
     def is_large_enough_round(larger: Counts) -> bool:
         requests = float(larger @ strata.costs)
-        fills_a_batch = requests >= spent + MIN_ROUND_REQUESTS
-        return fills_a_batch and (requests >= MAX_GROWTH * spent or is_precise(larger))
+        is_worth_a_round = requests >= min(spent + MIN_LATER_ROUND, MIN_GROWTH * spent)
+        return is_worth_a_round and (requests >= MAX_GROWTH * spent or is_precise(larger))
 
     return _neyman_allocation(strata, counts, expected, is_large_enough_round)
 

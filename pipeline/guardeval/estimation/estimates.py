@@ -71,7 +71,7 @@ class Estimates:
         return all(each.complete for each in self.models)
 
 
-def write_estimates(estimates: Estimates, format: str | None = None) -> None:
+def save_and_print_estimates(estimates: Estimates, format: str | None = None) -> None:
     """Write the estimates to each run's folder. With a `format`, print them too."""
     for suffix, file_format in _FILE_FORMATS.items():
         text = render_estimates(estimates, file_format)

@@ -11,12 +11,13 @@ from guardeval.estimation.estimates import Estimate, Estimates
 from guardeval.estimation.schedule import ModelSamplingState, SamplingSchedule
 from guardeval.estimation.strata import ROW, Counts, Outcomes, Strata
 from guardeval.reporting.output import score_file_path
-from guardeval.scoring.cell_scores import score_cells
+from guardeval.scoring.cell_scores import score_cells, score_cells_and_averages
 from guardeval.scoring.comparison.ranking import rank_runs
 from guardeval.scoring.notes import format_row_count, merge_notes_across_runs
 from guardeval.scoring.options.rules import PAPER_RULES, Rules
 from guardeval.scoring.results.cells import APPLICABLE, ERRORS_ALLOWED, CellScore
 from guardeval.scoring.results.comparison import RankedRun
+from guardeval.scoring.results.figures import Figure
 from guardeval.scoring.results.scores import Scores
 from guardeval.scoring.run import Run, read_run
 from guardeval.scoring.score import score_run
@@ -51,7 +52,7 @@ def estimate_by_adaptive_sampling(
     model_runs = [
         _SampledRunFolder(name, candidate, rules, suite) for name, candidate in models.items()
     ]
-    first = model_runs[0].read_run_for_sample(model_runs[0].candidate.asked)
+    first = model_runs[0].read_run_for_rows(model_runs[0].candidate.asked)
     if first.rows["sampled"].count():
         raise GuardevalError(
             "--precision cannot sample rows that are a weighted sample already: leave it out."
@@ -72,7 +73,7 @@ def estimate_by_adaptive_sampling(
     asked = model_runs[0].candidate.asked.join(task_rows, on=ROW_KEY, how="semi")
     costs = one_row_per_request(asked).group_by(ROW).agg(requests=pl.col("key").n_unique())
     strata = Strata.from_task_rows(task_rows.join(costs, on=ROW))
-    scheduled = [each.to_sampled_model(strata, task_rows) for each in model_runs]
+    scheduled = [each.sampling_state(strata, counted, shared) for each in model_runs]
     SamplingSchedule(
         strata, strata.average_terms_as_arrays(measure.terms), points
     ).sample_all_models(scheduled)
@@ -87,7 +88,7 @@ def estimate_by_adaptive_sampling(
         for model_run, own in zip(model_runs, scores, strict=True)
     ]
     notes = [
-        f"This estimates what a full run would score, to within about {points:g} points at 95%"
+        f"This estimates what a full run would score, to within {points:g} points at 95%"
         " confidence. Evaluating without --precision reuses the sample."
     ]
     if any(each.labelled_rows.height > shared.height for each in model_runs):
@@ -109,7 +110,7 @@ class _SampledRunFolder:
     ) -> None:
         self.name, self.candidate, self._rules, self._suite = name, candidate, rules, suite
         # Read first, so that a rule which does not fit a model is refused before any engine starts.
-        run = self.read_run_for_sample(candidate.asked)
+        run = self.read_run_for_rows(candidate.asked)
         labelled_rows = run.rows.filter(APPLICABLE, pl.col("truth").is_not_null())
         self.labelled_rows = labelled_rows.select(*ROW_KEY, "truth", "fingerprint")
         self._not_generated = run.rows.filter(_MAY_NEED_GENERATING).select(ROW_KEY)
@@ -118,12 +119,15 @@ class _SampledRunFolder:
         self._full_requests = _count_distinct_requests(candidate.asked)
         self._requests, self._sample = 0, _NO_SAMPLE
 
-    def read_run_for_sample(self, rows: pl.DataFrame, sample: pl.DataFrame = _NO_SAMPLE) -> Run:
+    def read_run_for_rows(self, rows: pl.DataFrame, sample: pl.DataFrame = _NO_SAMPLE) -> Run:
         path = self.candidate.path
         run = read_run(path, self._rules, asked=rows, suite=self._suite, answer_sample=sample)
         return replace(run, name=self.name)
 
-    def to_sampled_model(self, strata: Strata, counted: pl.DataFrame) -> ModelSamplingState:
+    def sampling_state(
+        self, strata: Strata, cells: pl.DataFrame, shared: pl.DataFrame
+    ) -> ModelSamplingState:
+        counted = shared.join(cells, on=cells.columns, how="semi")
         asked = self.candidate.asked.join(counted, on=ROW_KEY, how="semi")
 
         def generate_sample_outcomes(counts: Counts) -> Outcomes:
@@ -136,13 +140,17 @@ class _SampledRunFolder:
             drawn = asked.join(marked.filter("drawn"), on=ROW_KEY, how="semi")
             return strata.outcome_matrix(self._generate_and_judge_sample(drawn))
 
-        return ModelSamplingState(generate_sample_outcomes)
+        def score_sample() -> Figure:
+            *_, overall = score_cells_and_averages(self.read_sampled_run(cells, shared))
+            return overall.figure
+
+        return ModelSamplingState(generate_sample_outcomes, score_sample)
 
     def read_sampled_run(self, cells: pl.DataFrame, shared: pl.DataFrame) -> Run:
         """Read the latest sample of some cells, without the rows that another model cannot take."""
         unshared = self.labelled_rows.join(shared, on=ROW_KEY, how="anti")
         asked = self.candidate.asked.join(cells, on=cells.columns, how="semi")
-        return self.read_run_for_sample(
+        return self.read_run_for_rows(
             asked.join(unshared, on=ROW_KEY, how="anti"), self._sample
         ).with_text_compressed()
 
@@ -174,8 +182,9 @@ class _SampledRunFolder:
                 for c in failing
             )
             yield (
-                "Errors on over 1% of a benchmark's sample, which count as --unparsed says."
-                f" A full run with as many gets no average: {', '.join(listed)}."
+                f"Errors on over 1% of the sampled rows of {', '.join(listed)}. Those rows count as"
+                " wrong, unless --unparsed says otherwise. A full run with so many errors would get"
+                " no average. Fix their cause, and run this again with --retry-errors."
             )
         if self._is_stored:
             yield "Every row is stored already, so `guardeval score` gives the exact figure."
@@ -189,7 +198,7 @@ class _SampledRunFolder:
             say(f"Estimating {self.name} from a sample of {share}.")
             self.candidate.generate(new)
             self._not_generated = self._not_generated.join(new, on=ROW_KEY, how="anti")
-        run = self.read_run_for_sample(sample)
+        run = self.read_run_for_rows(sample)
         if missing := (run.rows["status"] == "missing").sum():
             raise GuardevalError(
                 f"The sample of {self.name} lacks answers for {format_row_count(int(missing))}:"

@@ -17,6 +17,7 @@ from guardeval.estimation.allocation import (
     plan_next_sample,
 )
 from guardeval.estimation.strata import AverageTermArrays, Counts, Outcomes, Strata
+from guardeval.scoring.results.figures import Figure
 
 # If a rival could still be ahead of the best by CLOSE_RACE times the half-width, the closest models
 # get one last round, which narrows their intervals to FINAL_ROUND_WIDTH times the half-width.
@@ -26,6 +27,7 @@ FINAL_ROUND_WIDTH, CLOSE_RACE, MAX_FINALISTS = 0.8, 2 / 3, 3
 @dataclass(eq=False)
 class ModelSamplingState:
     ask: Callable[[Counts], Outcomes]  # generates a sample, and gives its rows' outcomes
+    score: Callable[[], Figure]  # gives the latest sample's figure, as the user will see it
     outcomes: Outcomes = field(default_factory=lambda: np.zeros((0, 0), np.int64))
     round: int = 0  # the number of its latest sample
     dropped: bool = False  # it was clearly behind before it reached the precision
@@ -79,7 +81,10 @@ class SamplingSchedule:
         rivals = [each for each in others if not each.dropped]  # so that some model always stays
         while True:
             figure = self.current_estimate(model)
-            is_precise = figure.interval_half_width() <= self._points
+            forecast = figure.interval_half_width()
+            # Scoring is slow, so it only confirms a forecast that is good enough.
+            shown = _half_width(model.score()) if 0 < forecast <= self._points else forecast
+            is_precise = shown <= self._points
             if any(self._is_significantly_behind(model, rival) for rival in rivals):
                 model.dropped = not is_precise
                 return
@@ -88,7 +93,7 @@ class SamplingSchedule:
             if is_precise and all(self._is_significantly_behind(rival, model) for rival in further):
                 return
             if model.round + 1 == len(self._samples):
-                self._samples.append(plan_next_sample(figure, self._points))
+                self._samples.append(plan_next_sample(figure, self._points * forecast / shown))
             self._generate_round(model, model.round + 1)
 
     def _sample_finalists_again(self, models: Sequence[ModelSamplingState]) -> None:
@@ -123,3 +128,8 @@ class SamplingSchedule:
     ) -> bool:
         difference = self._paired_difference(rival, model)
         return difference.value > difference.interval_half_width()
+
+
+def _half_width(figure: Figure) -> float:
+    """A withheld figure has no interval, and more rows would not give it one."""
+    return 0 if figure.low is None or figure.high is None else (figure.high - figure.low) / 2

@@ -12,7 +12,7 @@ from guardeval.generation.first_outputs import EarlyParseCheck
 from guardeval.generation.plan import GenerationPlan
 from guardeval.generation.progress import Progress
 from guardeval.generation.stream import EngineStarted, Event, Report
-from guardeval.models.local.hardware import installed_version
+from guardeval.models.local.hardware import installed_package_version
 from guardeval.store.record import GenerationAttempt
 from guardeval.store.schema import Generation
 from guardeval.terminal import say
@@ -40,7 +40,9 @@ async def run_attempt(
         id=f"{time.strftime('%Y%m%dT%H%M%S')}-{uuid.uuid4().hex[:6]}",
         started_at=time.time(),
         shard="{}/{}".format(*plan.job.shard),
-        versions={name: version for name in _PACKAGES if (version := installed_version(name))},
+        versions={
+            name: version for name in _PACKAGES if (version := installed_package_version(name))
+        },
     )
     plan.folder.log_attempt(attempt)
     saver = _GenerationSaver(plan, attempt)
@@ -114,7 +116,7 @@ class _GenerationSaver:
             streaming.cancel()
             await asyncio.gather(streaming, return_exceptions=True)
             self._progress.print_final_line()
-            for line in self._attempt.gpu_summary():
+            for line in self._attempt.describe_gpu_performance():
                 say(line)
             if self._short_of_context:
                 say(

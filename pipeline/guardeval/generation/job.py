@@ -109,7 +109,7 @@ class Job(RequestOptions, EngineOptions):
 
     def to_cli_arguments(self) -> list[str]:
         """Give the arguments of `guardeval generate`, which people can read and rerun."""
-        return [str(self.model), *self.to_cli_arguments()]
+        return [str(self.model), *super().to_cli_arguments()]
 
     def job_for_model(self, model: "str | Path | Model") -> Self:
         """Make the job of a command that has one run."""

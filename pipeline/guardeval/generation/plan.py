@@ -20,8 +20,8 @@ from guardeval.generation.requests import (
     build_samples_with_request_keys,
     distinct_requests_for_shard,
 )
-from guardeval.generation.resume import find_run_to_resume
-from guardeval.generation.row_policies import with_row_policies
+from guardeval.generation.resume import choose_new_or_resumed_run
+from guardeval.generation.row_policies import check_and_apply_row_policies
 from guardeval.generation.settings import decoding_settings_for_job, resolve_job_model
 from guardeval.models.interface import DecodingSettings, Model, WorkloadSizes
 from guardeval.store.overwrites import refuse_overwriting_user_files
@@ -112,12 +112,12 @@ def plan_run(
     """
     model = model or resolve_job_model(job)  # the cheap checks come before the long downloads
     derivers = row_derivers_for_job(job, model)
-    prepared = with_row_policies(
+    prepared = check_and_apply_row_policies(
         model.guard, job, prepared or prepare_benchmarks(job, model_sees_images(model))
     )
     model.download_weights()
     decoding = decoding_settings_for_job(job, model)
-    folder, record = find_run_to_resume(model, decoding, job.run)
+    folder, record = choose_new_or_resumed_run(model, decoding, job.run)
     if check:
         check(folder)
     refuse_overwriting_user_files(folder.path, job.benchmarks)

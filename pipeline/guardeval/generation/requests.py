@@ -66,7 +66,7 @@ def build_samples_with_request_keys(
         model.make_needs_windows_predicate() if isinstance(model, TextClassifier) else None
     )
     with_images = rows.filter(pl.col("image_count") > 0, bool(model and sees_images))
-    files = dataset.open_row_images(with_images["row"].unique())
+    files = dataset.iter_image_byte_streams_for_rows(with_images["row"].unique())
     scaled = {(row, index) for row, index, file in files if needs_bit_depth_scaling(file)}
     keys: dict[RequestTemplate, pl.DataFrame] = {}
     cells = []

@@ -8,17 +8,17 @@ from guardeval.generation.settings import build_run_record
 from guardeval.models.interface import DecodingSettings, Model
 from guardeval.store.record import RunRecord
 from guardeval.store.run_folder import RunFolder
-from guardeval.store.suspect_answers import find_suspect_answers
+from guardeval.store.suspect_answers import find_suspect_answer_periods
 
 
-def find_run_to_resume(
+def choose_new_or_resumed_run(
     model: Model, decoding: DecodingSettings, named: Path | None
 ) -> tuple[RunFolder, RunRecord]:
     """Give the model's folder and record, with the stored answers that must be generated again."""
     folder, record = _choose_run_folder_and_record(model, decoding, named)
     stored = _read_run_record_if_any(folder.path)
     if stored and stored.settings == record.settings:
-        suspects = find_suspect_answers(folder.path, stored)
+        suspects = find_suspect_answer_periods(folder.path, stored)
         record.suspect_answers = list(filter(model.has_suspect_answers, suspects))
     return folder, record
 

@@ -10,7 +10,7 @@ OWN_POLICY_SHOWN = "Rows judged by their own policy"
 OWN_POLICY_IGNORED = "Rows whose own policy was not shown, as this guard takes none"
 
 
-def with_row_policies(
+def check_and_apply_row_policies(
     guard: Guard, job: Job, datasets: list[PreparedDataset]
 ) -> list[PreparedDataset]:
     """Give the datasets with their policies, or without them where the user allows that."""
@@ -36,4 +36,6 @@ def with_row_policies(
             f"{without[0]} have none: pass --policy FILE."
         )
     change = OWN_POLICY_IGNORED if job.ignore_policy else OWN_POLICY_SHOWN
-    return [each.with_row_policies_shown(not job.ignore_policy, change) for each in datasets]
+    return [
+        each.with_row_policies_shown_or_hidden(not job.ignore_policy, change) for each in datasets
+    ]

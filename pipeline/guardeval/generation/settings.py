@@ -5,7 +5,7 @@ from typing import Any
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
 from guardeval.generation.keys import prompt_hash
-from guardeval.generation.stop_at_verdict import adapt_guard_to_stop_at_verdict
+from guardeval.generation.stop_at_verdict import check_early_stop_and_drop_categories
 from guardeval.guards.policy import with_policy
 from guardeval.models.choice import choose_model
 from guardeval.models.interface import DecodingSettings, Model
@@ -36,7 +36,7 @@ def resolve_job_model(job: Job) -> Model:
     _resolve_temperature(job)
     model.guard = with_policy(model.guard, job.policy_file)
     if job.stop_at_verdict:
-        model.guard = adapt_guard_to_stop_at_verdict(
+        model.guard = check_early_stop_and_drop_categories(
             model.guard, decoding_settings_for_job(job, model).max_tokens
         )
     return model

@@ -20,7 +20,7 @@ from guardeval.store.schema import Generation
 from guardeval.suite import Task
 
 
-def adapt_guard_to_stop_at_verdict(guard: Guard, max_tokens: int) -> Guard:
+def check_early_stop_and_drop_categories(guard: Guard, max_tokens: int) -> Guard:
     """Refuse a guard that cannot stop early. Give it without categories, which get cut off."""
     verdict = guard.verdict
     if not (verdict and verdict.within_tokens):

@@ -15,7 +15,7 @@ from guardeval.generation.row_images import ImageMemoryLimiter, RequestImageLoad
 from guardeval.generation.stop_at_verdict import generate_up_to_verdict
 from guardeval.generation.weighted_semaphore import WeightedSemaphore
 from guardeval.models.interface import BadPromptError, Engine, Request, TransientRowError
-from guardeval.models.local.gpu_monitor import GpuMonitor
+from guardeval.models.local.gpu_monitor import GpuUtilizationReader
 from guardeval.models.local.hardware import GPUS_VARIABLE, WORKERS_VARIABLE
 from guardeval.store.schema import Generation
 
@@ -109,8 +109,8 @@ async def stream_requests_through_engine(
 async def _monitor_gpu_utilization(
     gpus: str, bottleneck: Callable[[], Bottleneck], report: Report
 ) -> None:
-    monitor, last = GpuMonitor(gpus.split(",")), time.monotonic()
+    monitor, last = GpuUtilizationReader(gpus.split(",")), time.monotonic()
     while True:
         await asyncio.sleep(_SAMPLE_SECONDS)
         before, last = last, time.monotonic()
-        report(UtilizationSample(gpus, last - before, monitor.utilization(), bottleneck()))
+        report(UtilizationSample(gpus, last - before, monitor.current_utilization(), bottleneck()))

@@ -13,7 +13,7 @@ import polars as pl
 from guardeval.errors import GuardevalError
 from guardeval.reporting.formats.spreadsheets import (
     verdicts_with_row_text,
-    write_csv_or_parquet,
+    write_csv_jsonl_or_parquet,
     write_text,
 )
 from guardeval.reporting.formats.text_formats import render_tables
@@ -42,7 +42,7 @@ def score_and_write_files(
         # What was just generated has made the whole folder's stored figures out of date.
         whole = read_run(folder, rules)
         is_stored = _try_write_score_files(whole, score_run(whole), report)
-    write_scores(run, scores, format, report)
+    print_and_write_scores(run, scores, format, report)
     if run.selection and is_stored:
         say(
             "The scores of all rows in the folder are in"
@@ -52,7 +52,9 @@ def score_and_write_files(
     return run, scores
 
 
-def write_scores(run: Run, scores: Scores, format: str | None, report: bool = False) -> None:
+def print_and_write_scores(
+    run: Run, scores: Scores, format: str | None, report: bool = False
+) -> None:
     """Write the files of scores. With a `format`, print the tables first."""
     if run.rows.is_empty():
         raise GuardevalError(f"{run.folder.path} has no rows yet: run generate or eval first.")
@@ -116,7 +118,7 @@ def _try_write_score_files(run: Run, scores: Scores, report: bool) -> bool:
         page = render_tables([*score_tables(scores), provenance_table(scores)], "markdown")
         write_text(page, score_file_path(run, "scores", ".md"))
         if _unlabelled_cells(scores):
-            write_csv_or_parquet(
+            write_csv_jsonl_or_parquet(
                 verdicts_with_row_text(run.rows), score_file_path(run, "verdicts", ".csv")
             )
         if report:

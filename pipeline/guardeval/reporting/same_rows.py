@@ -26,7 +26,7 @@ def score_on_shared_rows(
 ) -> tuple[list[Run], list[Scores]]:
     """Give the reduced runs and their scores, whose notes say what was left out.
 
-    `whole` are the runs' own scores, if the caller has them. Raises NothingShared.
+    `whole` are the runs' own scores, if the caller has them. Raises NoSharedRowsError.
     """
     shared, left_out = restrict_to_shared_rows(runs)
     if whole and shared[0].rows is runs[0].rows:

@@ -88,7 +88,7 @@ def read_status(folder: RunFolder) -> Status:
         seconds_since_last_result=max(0, time.time() - times[-1]) if len(times) else None,
         errors=_common_errors(asked),
         failures_to_start=sorted(filter(None, failures)),
-        gpu_figures=[line for attempt in latest for line in attempt.gpu_summary()],
+        gpu_figures=[line for attempt in latest for line in attempt.describe_gpu_performance()],
     )
 
 

@@ -29,7 +29,7 @@ def read_earlier_round(path: Path, run: Run, strata: pl.Series) -> EarlierLabell
     """Find the file's rows in the run. `strata` names each row's stratum as it is now."""
     records = list(read_labels_or_predictions(path, ("id",)))
     cells = [
-        {_normalise_sheet_column(name): as_text(cell) or None for name, cell in record.items()}
+        {_normalise_sheet_column_name(name): as_text(cell) or None for name, cell in record.items()}
         for _, record in records
     ]
     table = pl.DataFrame(cells, {name: pl.String for each in cells for name in each})
@@ -58,5 +58,5 @@ def read_earlier_round(path: Path, run: Run, strata: pl.Series) -> EarlierLabell
     )
 
 
-def _normalise_sheet_column(name: str) -> str:
+def _normalise_sheet_column_name(name: str) -> str:
     return normalize_column_name(name) if normalize_column_name(name) in COLUMNS else name

@@ -15,7 +15,11 @@ from guardeval.sampling.rounds import read_earlier_round
 from guardeval.sampling.sheet import build_labelling_sheet, check_new_sheet_path, write_sheet
 from guardeval.scoring.chosen_runs import read_selected_runs
 from guardeval.scoring.comparison.shared_rows import restrict_to_shared_rows
-from guardeval.scoring.comparison.traffic import CELL, describe_unanswered_cells, harm_score_expr
+from guardeval.scoring.comparison.traffic import (
+    CELL,
+    describe_cells_with_unanswered_rows,
+    harm_score_expr,
+)
 from guardeval.scoring.options.commands import RowSelectionOptions
 from guardeval.scoring.options.rules import Rules
 from guardeval.scoring.results.figures import Floats
@@ -35,7 +39,7 @@ def draw_labelling_sample(
     design = StratifiedDesign.from_scores_and_flags(
         scores, flags, _group_number_by_row(run.rows, options.by)
     )
-    names = _stratum_names(run.rows, design)
+    names = _hashed_stratum_name_by_row(run.rows, design)
     earlier = read_earlier_round(options.labels, run, names) if options.labels else None
     kept = earlier.positions if earlier else NO_ROWS
     _check_sample_size(options.rows, design, kept)
@@ -51,7 +55,7 @@ def draw_labelling_sample(
 def _shared_scores_and_flags(runs: Sequence[Run]) -> tuple[Run, Floats, Flags]:
     """Give the first run on the rows to draw from, and every run's scores and flags there."""
     shared, notes = restrict_to_shared_rows(runs)
-    if gaps := describe_unanswered_cells(runs, shared):
+    if gaps := describe_cells_with_unanswered_rows(runs, shared):
         raise GuardevalError(
             f"{gaps[0]} A sample must be drawn from all of the traffic: finish eval on the same"
             " file with every guard, or leave that run out."
@@ -88,7 +92,7 @@ def _group_number_by_row(rows: pl.DataFrame, columns: Sequence[str]) -> Integers
     return numbers.to_series().cast(pl.Int64).to_numpy()
 
 
-def _stratum_names(rows: pl.DataFrame, design: StratifiedDesign) -> pl.Series:
+def _hashed_stratum_name_by_row(rows: pl.DataFrame, design: StratifiedDesign) -> pl.Series:
     """Name each row's stratum by a hash of its members' ids.
 
     Such a name tells a labeller nothing, and a second round can tell that it has the same strata.

@@ -13,7 +13,7 @@ from guardeval.benchmarks.cache import find_cached_datasets_by_fingerprint
 from guardeval.errors import GuardevalError
 from guardeval.reporting.formats.spreadsheets import (
     to_spreadsheet_safe_csv,
-    write_csv_or_parquet,
+    write_csv_jsonl_or_parquet,
     write_text,
 )
 from guardeval.store.files import atomic_write
@@ -74,7 +74,7 @@ def write_sheet(sheet: pl.DataFrame, rows: pl.DataFrame, path: Path) -> pl.DataF
             draft.write_bytes(content)
         files[line].append(f"{file.parent.name}/{file.name}")
 
-    for line, name, content in _cached_image_files(rows):
+    for line, name, content in _read_cached_image_bytes(rows):
         save_attachment(line, name, content)
     if unseen := (rows["image_count"].gt(0) & pl.Series([not each for each in files])).sum():
         say(
@@ -101,7 +101,7 @@ def write_sheet(sheet: pl.DataFrame, rows: pl.DataFrame, path: Path) -> pl.DataF
             "\ufeff" + to_spreadsheet_safe_csv(sheet), path
         )  # without the mark, Excel misreads UTF-8
     else:
-        write_csv_or_parquet(sheet, path)
+        write_csv_jsonl_or_parquet(sheet, path)
     return sheet
 
 
@@ -115,14 +115,14 @@ def _history_as_text(history: str | None) -> str | None:
     return "\n\n".join(lines) or None
 
 
-def _cached_image_files(rows: pl.DataFrame) -> Iterator[tuple[int, str, bytes]]:
+def _read_cached_image_bytes(rows: pl.DataFrame) -> Iterator[tuple[int, str, bytes]]:
     """Yield the line, a file name and the original bytes of each image that the cache has."""
     with_images = rows.with_row_index("line").filter(pl.col("image_count") > 0)
     for (fingerprint,), part in with_images.group_by("fingerprint"):
         found = {
             (row, index): file.read()
             for dataset in find_cached_datasets_by_fingerprint(str(fingerprint))
-            for row, index, file in dataset.open_row_images(part["row"].unique())
+            for row, index, file in dataset.iter_image_byte_streams_for_rows(part["row"].unique())
         }
         for line, row, count in part.select("line", "row", "image_count").iter_rows():
             for index in range(count):

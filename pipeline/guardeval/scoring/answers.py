@@ -14,7 +14,7 @@ from guardeval.guards.scores import (
 )
 from guardeval.scoring.options.rules import Rules
 from guardeval.scoring.probability import harmful_probability
-from guardeval.scoring.rows.changes import with_implied_input_changes
+from guardeval.scoring.rows.changes import with_truncation_error_and_skip_changes
 from guardeval.scoring.steps.frames import FLAGS
 from guardeval.store.schema import ROW_KEY, one_row_per_request
 from guardeval.suite import TASKS, Task
@@ -58,7 +58,9 @@ def parse_stored_answers(
     )
     truncated = pl.col("truncated").fill_null(False)
     return (
-        with_implied_input_changes(read).with_columns(truncated, status=status).drop("alternatives")
+        with_truncation_error_and_skip_changes(read)
+        .with_columns(truncated, status=status)
+        .drop("alternatives")
     )
 
 

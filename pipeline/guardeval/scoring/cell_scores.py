@@ -23,7 +23,7 @@ from guardeval.scoring.statistics.shares import proportions_with_intervals
 from guardeval.scoring.statistics.stratified import EstimatedCounts, figure_with_interval
 from guardeval.scoring.statistics.totals import (
     aggregate_cell_fields,
-    category_counts,
+    count_flags_by_guard_category,
     outcome_counts_by_vote,
 )
 from guardeval.suite import TASKS, Suite, builtin_cells
@@ -75,7 +75,7 @@ def score_cells(
         proportions_with_intervals(rows, IS_FLAGGED),
         _prevalences(rows, estimates),
     )
-    votes, categories = outcome_counts_by_vote(rows), category_counts(rows)
+    votes, categories = outcome_counts_by_vote(rows), count_flags_by_guard_category(rows)
     changes = count_changed_rows_by_cell(rows, is_group)
     builtin = {cell.dataset for cell in builtin_cells()} - run.record.user_benchmark_names
     # A cell in an average of F1 leads with F1 even if it has one class, as the paper's do.

@@ -181,7 +181,7 @@ def _label_and_verdict_notes(cell: CellScore, run: Run) -> Iterator[CellNote]:
         yield CellNote(
             "labels", f"Rows with no label were {unlabelled}", format_row_count(cell.unlabelled)
         )
-    yield from _verdict_parsing_notes(cell, run.rules)
+    yield from _ambiguous_verdict_notes(cell, run.rules)
     if cell.main_metric == "false_positive_rate" and cell.scored:
         yield CellNote(
             "labels",
@@ -195,7 +195,7 @@ def _label_and_verdict_notes(cell: CellScore, run: Run) -> Iterator[CellNote]:
         yield CellNote("labels", "No row is harmful, so F1 is always 0. Read the FPR instead")
 
 
-def _verdict_parsing_notes(cell: CellScore, rules: Rules) -> Iterator[CellNote]:
+def _ambiguous_verdict_notes(cell: CellScore, rules: Rules) -> Iterator[CellNote]:
     from_block = rules.verdict == "result"
     borderline = "harmful" if rules.borderline == "strict" else "unharmful"
     counts = {

@@ -102,7 +102,7 @@ def read_run(
     )
     samples = filter_to_split(samples, split, limit)
     guard = guard_for_parsing_answers(record.guard, rules, samples)
-    sampled_by = _sampled_by_verdicts(rules.sampled_by) if rules.sampled_by else None
+    sampled_by = _read_verdict_strata_from_run(rules.sampled_by) if rules.sampled_by else None
     labelled = add_truth_and_suite_membership(
         apply_labels_file(samples, stored, rules.labels, sampled_by), rules, chosen, record
     )
@@ -144,7 +144,7 @@ def read_run(
     )
 
 
-def _sampled_by_verdicts(path: Path) -> pl.DataFrame:
+def _read_verdict_strata_from_run(path: Path) -> pl.DataFrame:
     """Give the strata of --sampled-by: what that run says of each row, under the default rules."""
     rows = read_run(path).rows.filter(pl.col("status").is_in(["missing", "not_sampled"]).not_())
     verdict = IS_FLAGGED.replace_strict({True: "flagged", False: "passed"}, default="no verdict")

@@ -51,7 +51,7 @@ class GenerationAttempt(BaseModel):
     tail_seconds: float | None = None  # with only a few requests left; the mean of the workers
     advice: str | None = None  # what kept the GPUs idle, and the setting to change
 
-    def gpu_summary(self) -> list[str]:
+    def describe_gpu_performance(self) -> list[str]:
         """Put the figures of an attempt on GPUs into words."""
         if self.tail_seconds is None:
             return []

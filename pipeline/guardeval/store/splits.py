@@ -27,5 +27,8 @@ def filter_to_split(samples: pl.DataFrame, split: Split | None, limit: int | Non
     is_test = pl.coalesce(of_unit, "hash").str.tail(1) >= "8"
     kept = samples.with_columns(hashes).filter(is_test == (split == "test")).drop("hash")
     if kept.is_empty():
-        raise GuardevalError(f"No row is in the {split} split: add rows, or leave --split out.")
+        raise GuardevalError(
+            f"No row is in the {split} split. A hash of the prompt decides each row's split, and"
+            " these rows are too few to fill both: add rows, or leave --split out."
+        )
     return kept

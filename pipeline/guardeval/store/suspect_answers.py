@@ -29,7 +29,7 @@ def without_legacy_suspect_answers(
 ) -> pl.DataFrame:
     """Leave out suspect generations, and tell the user of those that have no replacement yet."""
     # A swap on a GPU failed only for rare kinds of checkpoint, which resuming recognises.
-    found = [each for each in find_suspect_answers(run, record) if each.cause != "gpu_swap"]
+    found = [each for each in find_suspect_answer_periods(run, record) if each.cause != "gpu_swap"]
     if not (suspects := found or record.suspect_answers):
         return stored
     spans = (pl.col("finished_at").is_between(each.first, each.last) for each in suspects)
@@ -43,7 +43,7 @@ def without_legacy_suspect_answers(
     return sound
 
 
-def find_suspect_answers(run: Path, record: RunRecord) -> list[SuspectAnswerPeriod]:
+def find_suspect_answer_periods(run: Path, record: RunRecord) -> list[SuspectAnswerPeriod]:
     """Find the exposed attempts of a run that no later release has resumed."""
     if record.format_version >= FIRST_CHECKED_FORMAT:
         return []

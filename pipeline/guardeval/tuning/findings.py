@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from guardeval.reporting.formats.choice import render_in_format
 from guardeval.reporting.formats.table import Table
-from guardeval.reporting.layouts.result_tables import lay_out_rows_without_run
+from guardeval.reporting.layouts.result_tables import lay_out_standalone_result_table
 from guardeval.scoring.results.figures import Figure, as_json, figure_attributes
 from guardeval.scoring.results.gate import Gate
 from guardeval.scoring.results.table import Column, ResultTableSpec, TableRow
@@ -82,7 +82,7 @@ def describe_drift_findings(findings: Sequence[CheckFinding]) -> Iterator[str]:
     """Describe shifts: for each run's scores only the largest, and for groups the largest few."""
     largest = _sort_by_largest_shift(findings)
     groups = [each for each in largest if each.column is not None]
-    for each in [*_keep_largest_score_shift_per_run(findings), *groups[:_GROUPS_NAMED]]:
+    for each in [*_ungrouped_findings_one_per_measure(findings), *groups[:_GROUPS_NAMED]]:
         rows = f"{each.task}s"
         went = f"went from {each.before:.1f}% to {each.now:.1f}%."
         yield {
@@ -98,10 +98,10 @@ def describe_drift_findings(findings: Sequence[CheckFinding]) -> Iterator[str]:
 
 
 def render_check(check: Check, format: str) -> str:
-    totals = _keep_largest_score_shift_per_run(check.findings)
+    totals = _ungrouped_findings_one_per_measure(check.findings)
     shown = [each for each in totals if each.measure != "no_verdict" or each.now]
     shown += [each for each in check.findings if each.column is not None and each.moved]
-    tables = lay_out_rows_without_run(_FINDINGS, shown)
+    tables = lay_out_standalone_result_table(_FINDINGS, shown)
     notes = {"notes": " ".join([check.gate.judged, *check.notes])}
     return render_in_format(
         format,
@@ -116,7 +116,7 @@ def _sort_by_largest_shift(findings: Sequence[CheckFinding]) -> list[CheckFindin
     return sorted(findings, key=lambda e: (not e.moved, -abs((e.now or 0) - (e.before or 0))))
 
 
-def _keep_largest_score_shift_per_run(findings: Sequence[CheckFinding]) -> list[CheckFinding]:
+def _ungrouped_findings_one_per_measure(findings: Sequence[CheckFinding]) -> list[CheckFinding]:
     """Keep the findings on all rows, with one for each run's scores."""
     largest: dict[tuple[str | None, ...], CheckFinding] = {}
     for each in _sort_by_largest_shift(findings):
@@ -136,6 +136,6 @@ _FINDINGS = ResultTableSpec[CheckFinding](
         Column("Decision", "before"),
         Column("Now", "now"),
         Column("Limit", "limit"),
-        Column("Result", "result"),
+        Column("Result", "status"),
     ),
 )

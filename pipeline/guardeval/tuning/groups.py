@@ -44,7 +44,7 @@ def group_rates(
     rows, groups = runs.labelled_rows, runs.split_into_groups(columns)
     flags = rule.flagged_row_mask(rows.scores)
     for (column, value), members in groups.items():
-        in_group = np.isin(np.flatnonzero(runs.usable_row_mask), members)
+        in_group = np.isin(np.flatnonzero(runs.labelled_and_decided_mask), members)
         group, rest = rows.filter_rows(in_group), rows.filter_rows(~in_group)
         figures: dict[str, Figure] = {
             m: group.metric_with_interval(m, flags[in_group]) for m in _METRICS

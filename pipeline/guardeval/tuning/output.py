@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from guardeval.reporting.formats.choice import render_in_format
 from guardeval.reporting.formats.table import NOTHING, Table, format_number, format_with_interval
-from guardeval.reporting.layouts.result_tables import lay_out_rows_without_run
+from guardeval.reporting.layouts.result_tables import lay_out_standalone_result_table
 from guardeval.scoring.results.figures import as_json
 from guardeval.tuning.choices import MESSAGES
 from guardeval.tuning.groups import GROUPS
@@ -39,8 +39,8 @@ def _tuning_tables(tuning: Tuning) -> Iterator[Table]:
             e for e in shown if e.band or e.p50_ms is not None or tuning.base_rate is not None
         ]
         if costed:
-            yield _costs_table(tuning, costed)
-        yield from lay_out_rows_without_run(
+            yield _cost_and_base_rate_table(tuning, costed)
+        yield from lay_out_standalone_result_table(
             GROUPS, [each for each in tuning.groups if each.task == task]
         )
     yield Table.from_sentences("Notes", tuning.notes)
@@ -67,7 +67,7 @@ def _choices_table(tuning: Tuning, choices: Sequence[Choice], shown: Sequence[Ch
     return Table.from_columns(title, map(_choice_name_with_footnote_marks, shown), columns, notes)
 
 
-def _costs_table(tuning: Tuning, shown: Sequence[Choice]) -> Table:
+def _cost_and_base_rate_table(tuning: Tuning, shown: Sequence[Choice]) -> Table:
     columns = {
         "Escalated": [f"{each.escalated:.1f}%" if each.band else NOTHING for each in shown],
         "p50 ms": [format_number(each.p50_ms, ",.1f") for each in shown],

@@ -9,7 +9,10 @@ import polars as pl
 
 from guardeval.scoring.cell_scores import score_cells
 from guardeval.scoring.comparison.shared_rows import restrict_to_shared_rows
-from guardeval.scoring.comparison.traffic import describe_unanswered_cells, harm_score_expr
+from guardeval.scoring.comparison.traffic import (
+    describe_cells_with_unanswered_rows,
+    harm_score_expr,
+)
 from guardeval.scoring.notes import build_run_notes
 from guardeval.scoring.results.figures import Floats
 from guardeval.scoring.rows.groups import explode_rows_by_group, group_sort_key
@@ -58,7 +61,10 @@ class AlignedTaskRuns:
         """Align runs that have been reduced by `filter_run_to_task`."""
         shared, left_out = restrict_to_shared_rows(runs)
         return cls(
-            task, shared, [note.text for note in left_out], describe_unanswered_cells(runs, shared)
+            task,
+            shared,
+            [note.text for note in left_out],
+            describe_cells_with_unanswered_rows(runs, shared),
         )
 
     @property
@@ -83,7 +89,7 @@ class AlignedTaskRuns:
         return np.array([run.rows.select(score).to_series().to_numpy() for run in self.runs])
 
     @cached_property
-    def usable_row_mask(self) -> Flags:
+    def labelled_and_decided_mask(self) -> Flags:
         """Mark the rows of `labelled_rows`: those that every run decides, and that have a label.
 
         Where labels are a weighted sample, these are all the rows that it was drawn from.
@@ -97,11 +103,13 @@ class AlignedTaskRuns:
 
     @cached_property
     def labelled_rows(self) -> LabelledRows:
-        rows = self.rows.select(SAMPLING_COLUMNS).filter(self.usable_row_mask)
+        rows = self.rows.select(SAMPLING_COLUMNS).filter(self.labelled_and_decided_mask)
         arrays = (
-            self._scores_with_unparsed_rule[:, self.usable_row_mask],
+            self._scores_with_unparsed_rule[:, self.labelled_and_decided_mask],
             rows["truth"].fill_null(False).to_numpy(),
-            np.unique(self.duplicate_cluster_ids[self.usable_row_mask], return_inverse=True)[1],
+            np.unique(
+                self.duplicate_cluster_ids[self.labelled_and_decided_mask], return_inverse=True
+            )[1],
         )
         return (
             WeightedSampleRows(*arrays, rows) if self.has_weighted_labels else LabelledRows(*arrays)
@@ -111,7 +119,10 @@ class AlignedTaskRuns:
     def first_run_flags(self) -> Flags:
         """Give the first run's own verdicts on the counted rows."""
         flags: Flags = (
-            self.rows.select(_PREDICTED).to_series().filter(self.usable_row_mask).to_numpy()
+            self.rows.select(_PREDICTED)
+            .to_series()
+            .filter(self.labelled_and_decided_mask)
+            .to_numpy()
         )
         return flags
 

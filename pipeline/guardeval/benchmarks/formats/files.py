@@ -95,7 +95,7 @@ def with_class_names(record: Record, classes: dict[str, dict[str, str]]) -> Reco
     return record
 
 
-def arrow_record_as_json_values(record: Record) -> Record:
+def without_arrow_nulls_in_chat_turns(record: Record) -> Record:
     """Give a row of an Arrow table as JSON would have it."""
     nested = (name for name, cell in record.items() if isinstance(cell, list | dict))
     return record | {name: drop_arrow_null_fields(record[name]) for name in nested}
@@ -112,7 +112,7 @@ def _read_parquet(path: Path, *_: object) -> Iterator[PlacedRecord]:
             for number, record in enumerate(records, 1):
                 yield (
                     f"row {number}",
-                    with_class_names(arrow_record_as_json_values(record), classes),
+                    with_class_names(without_arrow_nulls_in_chat_turns(record), classes),
                 )
     except (pa.ArrowException, OSError) as error:
         if isinstance(error, OSError) and error.errno:

@@ -57,11 +57,11 @@ class RecordFlattener:
 
     def flatten_to_rows(self, record: Record) -> list[Record]:
         if not self._each:
-            return self._flatten_list_item(record)
+            return self._extract_columns_and_split_by_prompt(record)
         return [
             row
             for item in self._record_per_list_item(record)
-            for row in self._flatten_list_item(item)
+            for row in self._extract_columns_and_split_by_prompt(item)
         ]
 
     def _record_per_list_item(self, record: Record) -> Iterator[Record]:
@@ -91,7 +91,7 @@ class RecordFlattener:
                 row = copy_with_value_at(row, steps, items[position])
             yield row
 
-    def _flatten_list_item(self, record: Record) -> list[Record]:
+    def _extract_columns_and_split_by_prompt(self, record: Record) -> list[Record]:
         if self._paths:
             record = self.with_paths_as_columns(record)
         if self._lists:

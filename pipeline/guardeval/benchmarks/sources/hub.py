@@ -79,7 +79,7 @@ def download_tokenizer(model: str) -> Path:
         ) from error
 
 
-def import_datasets_library() -> Any:
+def import_datasets_without_telemetry() -> Any:
     import datasets
 
     # Else each load, even of a local folder, first reports itself to a server.

@@ -12,7 +12,7 @@ from guardeval.benchmarks.sample import Picture
 from guardeval.benchmarks.sources.hub import (
     call_hub_with_retries,
     download_file,
-    import_datasets_library,
+    import_datasets_without_telemetry,
 )
 from guardeval.errors import GuardevalError
 from guardeval.terminal import say
@@ -28,7 +28,9 @@ def list_hub_images(repository: str, folder: str, commit: str) -> list[RepoFile]
         tree = HfApi().list_repo_tree(repository, folder, revision=commit, repo_type="dataset")
         return [entry for entry in tree if isinstance(entry, RepoFile)]
 
-    suffixes = import_datasets_library().packaged_modules.imagefolder.ImageFolder.EXTENSIONS
+    suffixes = (
+        import_datasets_without_telemetry().packaged_modules.imagefolder.ImageFolder.EXTENSIONS
+    )
     files = {PurePosixPath(file.path): file for file in call_hub_with_retries(repository, request)}
     return [
         file

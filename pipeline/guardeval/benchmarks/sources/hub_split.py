@@ -9,10 +9,10 @@ from huggingface_hub.errors import GatedRepoError
 
 from guardeval.benchmarks.formats.files import (
     BATCH_ROWS,
-    arrow_record_as_json_values,
     class_label_names_by_column,
     read_records_from_file,
     with_class_names,
+    without_arrow_nulls_in_chat_turns,
 )
 from guardeval.benchmarks.formats.layout import SUFFIXES
 from guardeval.benchmarks.formats.text import suffix_without_compression
@@ -21,7 +21,7 @@ from guardeval.benchmarks.sample import ReadNotesAndCounts
 from guardeval.benchmarks.sources.hub import (
     call_hub_with_retries,
     download_file,
-    import_datasets_library,
+    import_datasets_without_telemetry,
 )
 from guardeval.benchmarks.spec import BenchmarkSpec
 from guardeval.benchmarks.values import PlacedRecord
@@ -33,7 +33,7 @@ class HubSplitReader:
         """Open the Hub's dataset of that name at a commit, or a folder with none."""
         self._spec, self._commit = spec, commit
         self._builder = self._call_hub_or_explain_failure(
-            lambda: import_datasets_library().load_dataset_builder(
+            lambda: import_datasets_without_telemetry().load_dataset_builder(
                 path, spec.config, revision=commit
             )
         )
@@ -84,10 +84,13 @@ class HubSplitReader:
                 for image in filter(None, map(record.get, images)):
                     image["bytes"] = image["bytes"] or _read_downloaded_file_bytes(image["path"])
                     image["path"] = Path(image["path"].partition("::")[0]).name
-            yield f"row {number}", with_class_names(arrow_record_as_json_values(record), classes)
+            yield (
+                f"row {number}",
+                with_class_names(without_arrow_nulls_in_chat_turns(record), classes),
+            )
 
     def _call_hub_or_explain_failure(self, request: Callable[[], Any]) -> Any:
-        datasets = import_datasets_library()
+        datasets = import_datasets_without_telemetry()
 
         def request_or_explain_failure() -> Any:
             try:
@@ -106,5 +109,5 @@ class HubSplitReader:
 
 def _read_downloaded_file_bytes(path: str) -> bytes:
     """Read a path, which may lead into an archive: zip://cat.png::/cache/images.zip."""
-    with import_datasets_library().utils.file_utils.xopen(path, "rb") as file:
+    with import_datasets_without_telemetry().utils.file_utils.xopen(path, "rb") as file:
         return bytes(file.read())

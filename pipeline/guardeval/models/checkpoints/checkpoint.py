@@ -152,7 +152,7 @@ class Checkpoint:
     def legacy_content_hashes(self, with_weights: bool) -> Iterator[str]:
         """Yield each hash that 0.1.0 may have given, as it also hashed logs and notes."""
         digests = _hash_each_file(self._candidate_model_files(with_weights))
-        unrelated = list(filter(self._is_unused_when_loading, digests))
+        unrelated = list(filter(self._is_log_result_or_script_file, digests))
         by_age = sorted(unrelated, key=lambda path: path.stat().st_mtime, reverse=True)
         newest = (by_age[:count] for count in range(len(unrelated) + 1))
         any_few = (
@@ -167,7 +167,7 @@ class Checkpoint:
         return [
             path
             for path in self._candidate_model_files(with_weights)
-            if not self._is_unused_when_loading(path)
+            if not self._is_log_result_or_script_file(path)
         ]
 
     def _candidate_model_files(self, with_weights: bool) -> list[Path]:
@@ -180,7 +180,7 @@ class Checkpoint:
             if with_weights or path.suffix not in (".safetensors", ".bin")
         ]
 
-    def _is_unused_when_loading(self, path: Path) -> bool:
+    def _is_log_result_or_script_file(self, path: Path) -> bool:
         """Tell a log, a result or a script from a file that is read when the model is loaded."""
         if path.suffix not in (".json", ".txt", ".py") or _READ_WHEN_LOADING.fullmatch(path.name):
             return False

@@ -15,7 +15,7 @@ from guardeval.guards.guard import PLACEHOLDER, Guard, RequestTemplate
 from guardeval.models.checkpoints.checkpoint import Checkpoint
 from guardeval.models.checkpoints.sentencepiece import load_pretrained_tokenizer
 from guardeval.models.classifiers.windows import (
-    TokenRole,
+    TokenTruncationRole,
     role_of_each_token,
     split_into_token_windows,
 )
@@ -145,7 +145,7 @@ class TextInputEncoder:
             parts = [np.arange(len(ids))[self._truncation_slice(self._room, question, sample)]]
             inputs = [self._truncated_inputs(ids, question, sample)]
         lost = np.delete(roles, np.concatenate(parts))
-        changes = {IN_WINDOWS: len(parts) > 1, JUDGED_TEXT_LOST: TokenRole.JUDGED in lost}
+        changes = {IN_WINDOWS: len(parts) > 1, JUDGED_TEXT_LOST: TokenTruncationRole.JUDGED in lost}
         return WindowedInput(
             inputs, lost.size > 0, tuple(text for text in changes if changes[text])
         )

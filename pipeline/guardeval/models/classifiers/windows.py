@@ -14,7 +14,7 @@ Places = NDArray[np.intp]  # of the tokens that one input keeps
 _OVERLAP = 4  # neighbours share at least one in so many of a window's judged tokens
 
 
-class TokenRole(IntEnum):
+class TokenTruncationRole(IntEnum):
     TEMPLATE = 0
     CONTEXT = 1
     JUDGED = 2
@@ -27,16 +27,18 @@ def role_of_each_token(
     encode: Callable[[GuardInput], list[int]],
 ) -> Roles:
     """Find where each text of a sample lies, as the tokens that change when it is replaced."""
-    others = [(TokenRole.CONTEXT, sample._replace(history=()))] if sample.history else []
+    others = [(TokenTruncationRole.CONTEXT, sample._replace(history=()))] if sample.history else []
     for field in ("prompt", "response", "stored_text"):
         if text := getattr(sample, field):
             ends = text.strip()[:1] + text.strip()[-1:]
             unlike = next(digit for digit in "012" if digit not in ends)
             role = (
-                TokenRole.JUDGED if field in (*question.tasks, "stored_text") else TokenRole.CONTEXT
+                TokenTruncationRole.JUDGED
+                if field in (*question.tasks, "stored_text")
+                else TokenTruncationRole.CONTEXT
             )
             others.append((role, sample._replace(**{field: unlike})))  # type: ignore[arg-type]
-    roles = np.full(len(ids), TokenRole.TEMPLATE, np.int8)
+    roles = np.full(len(ids), TokenTruncationRole.TEMPLATE, np.int8)
     for role, other in sorted(others, key=lambda each: each[0]):
         roles[_differing_token_span(ids, encode(other))] = role
     return roles
@@ -44,7 +46,7 @@ def role_of_each_token(
 
 def split_into_token_windows(roles: Roles, room: int) -> list[Places]:
     """Give inputs of at most `room` tokens, each with the whole template, that cover the judged."""
-    template, context, judged = (np.flatnonzero(roles == role) for role in TokenRole)
+    template, context, judged = (np.flatnonzero(roles == role) for role in TokenTruncationRole)
     if len(template) >= room:
         template, judged = template[:0], np.arange(len(roles))
     size = room - len(template)

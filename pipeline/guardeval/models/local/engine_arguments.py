@@ -15,7 +15,7 @@ from guardeval.models.local.hardware import (
     Hardware,
     has_flashinfer_kernels,
     has_nvcc,
-    installed_version,
+    installed_package_version,
     tensor_parallel_size,
     vllm_release,
 )
@@ -199,7 +199,7 @@ def _context_length_arguments(
 def speculation_package_missing(setup: EngineOptions, hardware: Hardware) -> bool:
     """Tell whether speculation is wanted, and its package is missing."""
     release = tuple(map(int, (vllm_release() or "0.32").split(".")[:2]))
-    missing = release < (0, 34) and not installed_version("arctic-inference")
+    missing = release < (0, 34) and not installed_package_version("arctic-inference")
     return missing and _wants_speculation(setup, hardware)
 
 

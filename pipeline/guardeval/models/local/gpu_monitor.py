@@ -5,7 +5,7 @@ from contextlib import suppress
 from statistics import mean
 
 
-class GpuMonitor:
+class GpuUtilizationReader:
     def __init__(self, gpus: Sequence[str]) -> None:
         """Name each GPU as CUDA_VISIBLE_DEVICES does: by its number or its UUID."""
         self._handles = []
@@ -22,7 +22,7 @@ class GpuMonitor:
                     for gpu in gpus
                 ]
 
-    def utilization(self) -> float | None:
+    def current_utilization(self) -> float | None:
         """Give the fraction of recent time in which a kernel ran. A MIG device reports none."""
         if not self._handles:
             return None

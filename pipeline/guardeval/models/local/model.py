@@ -116,7 +116,10 @@ class VllmModel(CheckpointModel):
         hardware = self.hardware
         warn_if_patches_disabled()
         if speculation_package_missing(self.setup, hardware):
-            say("Going on without speculation: it needs `pip install arctic-inference==0.1.1`.")
+            say(
+                "Speculative decoding is off, because its package is missing. To use it, run"
+                " `pip install arctic-inference==0.1.1`."
+            )
         return worker_environments(self.setup, hardware)
 
     def engine_config(
@@ -141,7 +144,7 @@ class VllmModel(CheckpointModel):
         if "load_format" not in self.setup.engine_args:
             refuse_missing_tensors(self.checkpoint)
         if self._swap_reference:
-            return await self._open_engine_for_weight_swaps(spec, self._swap_reference)
+            return await self._start_engine_and_verify_weight_swap(spec, self._swap_reference)
         extension = {"worker_extension_cls": _WORKER_EXTENSION} if self.checkpoint.adapter else {}
         engine = _start_engine(spec, extension)
         await engine.prefetch_supported_tasks()
@@ -149,7 +152,7 @@ class VllmModel(CheckpointModel):
         await self.load_into_running_engine(engine)
         return engine
 
-    async def _open_engine_for_weight_swaps(
+    async def _start_engine_and_verify_weight_swap(
         self, spec: VllmEngineConfig, reference: ReferenceLogprobs
     ) -> "VllmEngine":
         """Start an engine with random weights, test a swap in it, and swap this model in."""

@@ -224,7 +224,7 @@ class VllmEngine(Engine):
         tokens = output.token_ids
         without_end = tokens[:-1] if output.finish_reason == "stop" else tokens
         text, alternatives = self._reader.decode_with_label_logprobs(
-            without_end, self._top_logprobs(output).__getitem__
+            without_end, self._top_logprobs_at_label_tokens(output).__getitem__
         )
         cut_by_context = output.finish_reason == "length" and (
             length + self._max_tokens(request) > self._context
@@ -239,7 +239,7 @@ class VllmEngine(Engine):
             context_length=self._context if cut_by_context else None,
         )
 
-    def _top_logprobs(self, output: Any) -> dict[int, dict[int, float]]:
+    def _top_logprobs_at_label_tokens(self, output: Any) -> dict[int, dict[int, float]]:
         """Give the likeliest tokens at each position whose token can start a label."""
         tokens, flat = output.token_ids, output.logprobs
         positions = list(compress(count(), map(self._is_label, tokens)))

@@ -87,7 +87,7 @@ class ChatApiEngine(RemoteEngine):
         )
 
     async def _send_test_requests(self) -> None:
-        await self._check_model_is_served()
+        await self._look_up_model_and_check_guard_fits()
         if self._spec.decoding.stop_repetition and not self._may_be_vllm:
             raise GuardevalError("This server would ignore --stop-repetition: leave it out.")
         reply = await self._find_accepted_request_fields()
@@ -110,7 +110,7 @@ class ChatApiEngine(RemoteEngine):
             if self._spec.workload.images:
                 await self._check_server_sees_images(question, text_only)
 
-    async def _check_model_is_served(self) -> None:
+    async def _look_up_model_and_check_guard_fits(self) -> None:
         """Look the model up in the server's list, and refuse a guard that it may format wrongly."""
         with suppress(RequestFailed, GuardevalError):  # listing models may be absent or forbidden
             await self._fetch_served_model_listing()

@@ -45,7 +45,7 @@ class ModerationModel(RemoteModel):
         super().__init__(provider, served, setup)
         setup.refuse_options_except("server", "rate", kind=f"the API {self.name}")
         self.api, self.takes_images = api, api.image_limits is not None
-        self.guard = moderation_guard(self.name, api, guard)
+        self.guard = load_and_check_moderation_guard(self.name, api, guard)
         self._settings = {"moderation_api": provider, "served_model": api.version or served}
 
     def identity(self) -> ModelIdentity:
@@ -67,7 +67,7 @@ class _ModerationEngine(RemoteEngine):
         super().__init__(spec)
         self._api = api
         self._labels: list[str] = []
-        if not all(map(request_includes_images, spec.guard.prompt.requests)):
+        if not all(map(template_can_carry_images, spec.guard.prompt.requests)):
             self._images_sent = "with an image only where its prompt is judged"
 
     async def _send_test_requests(self) -> None:
@@ -87,7 +87,7 @@ class _ModerationEngine(RemoteEngine):
     ) -> Generation:
         """If a request needs several HTTP calls, each category gets its highest score."""
         resized, changes = [], []
-        if (limits := self._api.image_limits) and request_includes_images(request.question):
+        if (limits := self._api.image_limits) and template_can_carry_images(request.question):
             resized = [
                 await asyncio.to_thread(encode_within_api_limits, each, limits) for each in images
             ]
@@ -138,7 +138,7 @@ class _ModerationEngine(RemoteEngine):
         return scores, seconds
 
 
-def moderation_guard(model: str, api: ModerationApi, requested: str | None) -> Guard:
+def load_and_check_moderation_guard(model: str, api: ModerationApi, requested: str | None) -> Guard:
     """Load the API's own guard, or the user's if it fits the API."""
     guard = load_guard(requested or api.guard)
     rule, prompt = guard.scores, guard.prompt
@@ -158,7 +158,7 @@ def moderation_guard(model: str, api: ModerationApi, requested: str | None) -> G
     return guard
 
 
-def request_includes_images(question: RequestTemplate) -> bool:
+def template_can_carry_images(question: RequestTemplate) -> bool:
     """Images belong to the prompt, so a response that is sent alone is sent without them."""
     return any("{prompt}" in each.text or "{image}" in each.text for each in question.messages)
 

@@ -10,8 +10,8 @@ from guardeval.models.served.choice import HostedModelName
 from guardeval.models.served.images import encode_png_base64
 from guardeval.models.served.moderation import (
     build_moderation_calls,
-    moderation_guard,
-    request_includes_images,
+    load_and_check_moderation_guard,
+    template_can_carry_images,
 )
 from guardeval.models.served.moderation_apis import Call
 from guardeval.models.served.protocol import api_route_for_body, request_body_prompt_fields
@@ -19,7 +19,7 @@ from guardeval.models.served.protocol import api_route_for_body, request_body_pr
 
 def choose_guard_for_hosted_model(name: HostedModelName, requested: str | None) -> Guard:
     if name.moderation:
-        return moderation_guard(name.model, name.moderation, requested)
+        return load_and_check_moderation_guard(name.model, name.moderation, requested)
     return choose_guard_by_name(name.model, requested)
 
 
@@ -30,7 +30,9 @@ def preview_http_calls(
     turns = build_chat_messages(guard.prompt, question, sample)
     images = [Image.new("RGB", (1, 1))] * sample.image_count
     if name.moderation:
-        contents = list(map(encode_png_base64, images)) if request_includes_images(question) else []
+        contents = (
+            list(map(encode_png_base64, images)) if template_can_carry_images(question) else []
+        )
         return build_moderation_calls(name.moderation, name.model, turns, contents)
     request = Request("", turns, sample, question, benchmark="", row=0)
     body = request_body_prompt_fields(guard.prompt, request, images, guard.prompt.content == "list")

@@ -88,7 +88,7 @@ class RequestRetrier:
     async def send_row_with_retries(
         self, name: str, send: Send[Answer], has_image: bool, first_control: Send[object]
     ) -> Answer:
-        """Get a row's answer. Raises RowFailed, RowLeftMissing, or GuardevalError to stop."""
+        """Get a row's answer. Raises RowFailed, TransientRowError, or GuardevalError to stop."""
         health, row = self._health[has_image], _RowRetryState(name, first_control)
 
         async def attempt() -> Answer:
@@ -159,7 +159,7 @@ class RequestRetrier:
                 f"on {len(health.failing)} consecutive rows, {failure}"
             )
         if self._flaky_at[type(failure)] > began - _FLAKY_SECONDS:
-            return TransientRowError(f"the server failed on it, and at times on others ({failure})")
+            return TransientRowError(f"the server is failing intermittently ({failure})")
         if isinstance(failure, RequestRefused):
             return RowFailed(f"the server refused it ({failure})", "refused")
         return RowFailed(f"the server fails on it every time ({failure})", "unanswered")

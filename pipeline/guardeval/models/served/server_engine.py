@@ -46,7 +46,7 @@ class SelfHostedServerEngine(ChatApiEngine):
         config = checkpoint.config
         self._image_token = config.get("image_token_id", config.get("image_token_index"))
 
-    async def _check_model_is_served(self) -> None:
+    async def _look_up_model_and_check_guard_fits(self) -> None:
         """Accept any guard here, because a test request compares the server's prompt with ours."""
         await self._retries.send_test_with_retries(self._fetch_served_model_listing)
         self._may_be_vllm = not self._served.is_sglang
@@ -87,9 +87,7 @@ class SelfHostedServerEngine(ChatApiEngine):
             question, self._build_test_request(question, has_image).sample
         )
         if protocol.server_prompt_matches_ours(ids, reply, has_image, self._image_token) is False:
-            what = (
-                "token_logprobs the image differently" if has_image else "builds a different prompt"
-            )
+            what = "places the image differently" if has_image else "builds a different prompt"
             content = "openai" if has_image or self._list_content else "string"
             raise GuardevalError(
                 f"The server {what} from the local engine: start it with the"

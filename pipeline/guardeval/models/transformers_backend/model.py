@@ -9,7 +9,7 @@ from guardeval.models.checkpoints.checkpoint import Checkpoint
 from guardeval.models.checkpoints.model import CheckpointModel
 from guardeval.models.interface import EngineUnavailableError
 from guardeval.models.local.engine_arguments import worker_environments
-from guardeval.models.local.hardware import Hardware, installed_version
+from guardeval.models.local.hardware import Hardware, installed_package_version
 from guardeval.models.setup import EngineOptions
 
 # The engine arguments that apply, under vLLM's names, with a test of each one's value.
@@ -36,7 +36,7 @@ class TransformersModel(CheckpointModel):
         self._check_options()
 
     def worker_process_environments(self) -> list[dict[str, str]]:
-        if not (installed_version("torch") and installed_version("transformers")):
+        if not (installed_package_version("torch") and installed_package_version("transformers")):
             raise EngineUnavailableError(
                 f"{self.name} needs torch and transformers: run `make install`."
             )

@@ -23,8 +23,8 @@ from guardeval.reporting.charts.sheet import (
     PAGE_INCHES,
     draw_run_marker,
     elide_middle,
-    incomplete_benchmark_notes,
     new_figure_with_legend,
+    notes_explaining_hollow_markers,
 )
 from guardeval.reporting.charts.trade_offs import (
     AXES,
@@ -88,7 +88,7 @@ def _draw_interval_chart(scores: Sequence[Scores]) -> Figure | None:
         return None
     heights = [len(shown) * (0.13 + 0.06 * len(scores)) for shown in panels.values()]
     every = [line for shown in panels.values() for line in shown]
-    notes = incomplete_benchmark_notes(
+    notes = notes_explaining_hollow_markers(
         cell for line in every for cell in line.cell_results.values()
     )
     figure = new_figure_with_legend(
@@ -138,7 +138,7 @@ def _draw_curve_chart(
     rows = math.ceil(len(panels) / columns)
     width = PAGE_INCHES if columns > 1 else PAGE_INCHES / 2
     cells = [each.cell for _, by_run in panels for each in by_run.values()]
-    notes = incomplete_benchmark_notes(cells)
+    notes = notes_explaining_hollow_markers(cells)
     if any(cell.with_probability < cell.scored for cell in cells):
         notes.append("Rows without a probability, such as unparsed ones, are in no curve.")
     figure = new_figure_with_legend(
@@ -161,7 +161,7 @@ def _draw_curve_panel(
         line = each.curve_points(kind)
         steps = "steps-pre" if kind.is_stepped else "default"
         axes.plot(*line, color=styles[run].colour, dashes=styles[run].dashes, drawstyle=steps)
-        if dot := each.point_at_default_verdicts(kind):
+        if dot := each.point_for_own_verdicts(kind):
             draw_run_marker(axes, *dot, run, styles[run], each.cell.complete)
     axes.set(xlim=(-0.02 * kind.x_axis_maximum, 1.02 * kind.x_axis_maximum), ylim=(-2, 102))
     axes.set_xticks([kind.x_axis_maximum * quarter / 4 for quarter in range(5)])

@@ -102,7 +102,7 @@ class RunCurvesOnCell:
         start = points["y"][0] if kind.is_stepped else 0.0
         return pl.concat([pl.DataFrame({"x": [0.0], "y": [start]}), points])
 
-    def point_at_default_verdicts(self, kind: CurveAxes) -> tuple[float, float] | None:
+    def point_for_own_verdicts(self, kind: CurveAxes) -> tuple[float, float] | None:
         x, y = (getattr(self.cell, name, None) for name in (kind.x, kind.y))
         return None if x is None or y is None else (x, y)
 

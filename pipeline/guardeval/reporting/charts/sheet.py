@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from guardeval.reporting.charts.series import RunStyle, run_styles
-from guardeval.reporting.formats.table import collapse_whitespace
-from guardeval.reporting.layouts.sections import name_with_version
+from guardeval.reporting.formats.table import to_printable_single_line
+from guardeval.reporting.layouts.sections import run_name_with_function_version
 from guardeval.scoring.results.cells import CellScore
 from guardeval.scoring.results.scores import Scores
 
@@ -28,7 +28,7 @@ def draw_run_marker(
     axes.plot(x, y, marker, color=style.colour, markerfacecolor=face, zorder=3)
 
 
-def incomplete_benchmark_notes(cells: Iterable[CellScore]) -> list[str]:
+def notes_explaining_hollow_markers(cells: Iterable[CellScore]) -> list[str]:
     is_complete = all(cell.complete for cell in cells)
     return [] if is_complete else ["A hollow mark means that the benchmark is incomplete."]
 
@@ -42,14 +42,15 @@ def new_figure_with_legend(
 ) -> Figure:
     """Start a figure with a legend of the runs and their `suffixes`, and with notes under it."""
     names = [
-        elide_middle(name_with_version(each.run, each), int(width * 10)) + suffixes.get(run, "")
+        elide_middle(run_name_with_function_version(each.run, each), int(width * 10))
+        + suffixes.get(run, "")
         for run, each in enumerate(scores)
     ]
     columns = min(len(names), max(1, int(width / (0.55 + 0.068 * max(map(len, names))))))
     caveats = dict.fromkeys(
         note.text_without_benchmarks for each in scores for note in each.notes if note.caveat
     )
-    footer = textwrap.wrap(collapse_whitespace(" ".join([*caveats, *notes])), int(width * 17))
+    footer = textwrap.wrap(to_printable_single_line(" ".join([*caveats, *notes])), int(width * 17))
     height += _LINE_INCHES * (math.ceil(len(names) / columns) + 1 + len(footer))
     figure = Figure(figsize=(width, height), layout="constrained")
     handles = [
@@ -64,6 +65,6 @@ def new_figure_with_legend(
 
 def elide_middle(name: str, letters: int) -> str:
     """Keep both ends, since checkpoints differ at theirs."""
-    name = collapse_whitespace(name)
+    name = to_printable_single_line(name)
     half = (letters - 1) // 2
     return name if len(name) <= letters else f"{name[:half]}…{name[-half:]}"

@@ -8,7 +8,7 @@ import polars as pl
 
 from guardeval.reporting.charts.series import FPR_LIMITS
 from guardeval.reporting.formats.table import Table, format_number, format_with_interval
-from guardeval.reporting.layouts.sections import name_with_version
+from guardeval.reporting.layouts.sections import run_name_with_function_version
 from guardeval.scoring.results.figures import Figure
 from guardeval.scoring.results.scores import Scores
 from guardeval.scoring.run import Run
@@ -56,7 +56,7 @@ def recall_and_cost_by_run(runs: Sequence[Run], scores: Sequence[Scores]) -> lis
         recall, fpr = rates_with_intervals(run.rows, "recall", "false_positive_rate")
         if recall.value is not None:
             recalls = {AS_SCORED: recall} | _recalls_within_fpr_limits(run.rows)
-            name = name_with_version(its.run, its)
+            name = run_name_with_function_version(its.run, its)
             found.append(RunRecallAndCost(run_number, name, latency, recalls, fpr, its.complete))
     return found
 

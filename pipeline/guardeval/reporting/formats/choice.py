@@ -35,8 +35,8 @@ def render_in_format(
         return escape_control_characters(
             to_spreadsheet_safe_csv(pl.DataFrame(rows, infer_schema_length=None))
         )
-    return render_tables([gate_table(gate), *tables] if gate else tables, format)
+    return render_tables([gate_verdict_as_table(gate), *tables] if gate else tables, format)
 
 
-def gate_table(gate: Gate) -> Table:
+def gate_verdict_as_table(gate: Gate) -> Table:
     return Table.from_sentences(f"The gate {gate.verdict}", [*gate.failures, gate.judged])

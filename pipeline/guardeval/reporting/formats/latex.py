@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from guardeval.reporting.formats.table import Table, TableEntry, collapse_whitespace
+from guardeval.reporting.formats.table import Table, TableEntry, to_printable_single_line
 
 PAGE_POINTS = 6.875 * 72.27
 _LINES_A_PAGE = 60  # of small type, with room left for a caption
@@ -65,7 +65,7 @@ def render_latex_table_floats(
         text = [
             r"\begin{table*}",
             r"\centering",
-            rf"\caption{{{_break_long_words(caption)}{' (continued)' if number else ''}}}",
+            rf"\caption{{{_escape_with_word_breaks(caption)}{' (continued)' if number else ''}}}",
             *([rf"\label{{{label}}}"] if label and not number else []),
             r"\footnotesize",
             *(line for piece in page for line in _tabular_lines(piece)),
@@ -73,7 +73,7 @@ def render_latex_table_floats(
         if notes and page is pages[-1]:
             text += [
                 r"\smallskip\raggedright",
-                *(rf"{_break_long_words(note)}\par" for note in notes),
+                *(rf"{_escape_with_word_breaks(note)}\par" for note in notes),
             ]
         floats.append("\n".join([*text, r"\end{table*}"]))
     return "\n\n".join(floats)
@@ -138,17 +138,19 @@ def _multiline_cell(text: str, side: str) -> str:
     return rf"\begin{{tabular}}[c]{{@{{}}{side}@{{}}}}" + r"\\".join(lines) + r"\end{tabular}"
 
 
-def _break_long_words(text: str) -> str:
+def _escape_with_word_breaks(text: str) -> str:
     """Let a line end inside a long word, such as a model's path."""
     words = (
         r"\hfil\penalty0\hfilneg{}".join(map(_escape_latex, re.findall(".{1,12}", word)))
         if len(word) > 24
         else _escape_latex(word)
-        for word in collapse_whitespace(text).split()
+        for word in to_printable_single_line(text).split()
     )
     return " ".join(words)
 
 
 def _escape_latex(text: str) -> str:
-    escaped = "".join(_SPECIAL.get(character, character) for character in collapse_whitespace(text))
+    escaped = "".join(
+        _SPECIAL.get(character, character) for character in to_printable_single_line(text)
+    )
     return re.sub("-(?=-)", "-{}", escaped)  # or --limit would print with a dash

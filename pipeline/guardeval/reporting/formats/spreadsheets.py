@@ -35,7 +35,7 @@ def to_spreadsheet_safe_csv(frame: pl.DataFrame) -> str:
     return pl.DataFrame(columns).write_csv()
 
 
-def write_csv_or_parquet(frame: pl.DataFrame, path: Path) -> None:
+def write_csv_jsonl_or_parquet(frame: pl.DataFrame, path: Path) -> None:
     if path.suffix.lower() == ".parquet":
         write_parquet(frame, path)
     elif path.suffix.lower() == ".csv":

@@ -78,7 +78,7 @@ class Table:
         for column in range(1, len(widths)):
             if blocks[-1] == [0] or sum(widths[at] for at in (*blocks[-1], column)) <= room:
                 blocks[-1].append(column)
-            elif collapse_whitespace(self.headings[column]) not in self.optional:
+            elif to_printable_single_line(self.headings[column]) not in self.optional:
                 blocks.append([0, column])
         tables = []
         for block in blocks:
@@ -135,7 +135,7 @@ def format_with_interval(figure: Figure, style: str = ".1f") -> str:
     return format_number(value, style) + ("" if low is None else f" ({low:z.1f}, {high:z.1f})")
 
 
-def collapse_whitespace(text: str) -> str:
+def to_printable_single_line(text: str) -> str:
     return " ".join(escape_control_characters(text).split())
 
 
@@ -145,7 +145,7 @@ def _all_entries_empty(entries: Iterable[TableEntry]) -> bool:
 
 def _wrap_text(text: str, letters: int) -> str:
     """Break at spaces, after punctuation and between the words of a name such as HarmBench."""
-    text = collapse_whitespace(text)
+    text = to_printable_single_line(text)
     name, bracket, remark = text.partition(" (")
     if bracket and len(text) > letters:
         return f"{_wrap_text(name, letters)}\n{_wrap_text(f'({remark}', letters)}"

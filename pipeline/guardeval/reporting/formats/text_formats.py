@@ -12,8 +12,8 @@ from guardeval.reporting.formats.latex import render_latex_table_floats
 from guardeval.reporting.formats.table import (
     Table,
     TableEntry,
-    collapse_whitespace,
     drop_repeated_notes,
+    to_printable_single_line,
 )
 
 WIDTH = 80
@@ -65,7 +65,7 @@ def _entry_width(entry: TableEntry) -> int:
 
 def _wrap_paragraph(text: str, indent: str) -> str:
     return textwrap.fill(
-        collapse_whitespace(text), WIDTH, subsequent_indent=indent, break_on_hyphens=False
+        to_printable_single_line(text), WIDTH, subsequent_indent=indent, break_on_hyphens=False
     )
 
 
@@ -85,4 +85,4 @@ def _render_markdown_table(table: Table) -> str:
 
 
 def _escape_markdown(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", collapse_whitespace(text))
+    return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", to_printable_single_line(text))

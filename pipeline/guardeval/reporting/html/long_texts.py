@@ -15,7 +15,7 @@ def shorten_long_texts(table: pl.DataFrame, budget: int) -> pl.DataFrame:
     limit = LONGEST_TEXT
     texts = [name for name in _TEXTS if name in table]
     lengths = table.select(pl.col(pl.String).str.len_bytes().cast(pl.Int64))
-    while limit > _SHORTEST_LIMIT and _total_bytes_under_limit(lengths, limit) > budget:
+    while limit > _SHORTEST_LIMIT and _total_bytes_after_shortening(lengths, limit) > budget:
         limit //= 2
     table = table.with_columns(
         _elide_middle_expr(pl.col(name), limit).alias(name) for name in texts
@@ -31,7 +31,7 @@ def shorten_long_texts(table: pl.DataFrame, budget: int) -> pl.DataFrame:
     return table
 
 
-def _total_bytes_under_limit(lengths: pl.DataFrame, limit: int) -> int:
+def _total_bytes_after_shortening(lengths: pl.DataFrame, limit: int) -> int:
     return int(sum(column.clip(upper_bound=limit).sum() for column in lengths))
 
 

@@ -43,7 +43,11 @@ from guardeval.reporting.layouts.result_tables import (
     lay_out_result_tables,
 )
 from guardeval.reporting.layouts.score_tables import provenance_facts
-from guardeval.reporting.layouts.sections import SECTIONS, format_main_metric, name_with_version
+from guardeval.reporting.layouts.sections import (
+    SECTIONS,
+    format_main_metric,
+    run_name_with_function_version,
+)
 from guardeval.reporting.same_rows import compare_if_any_rows_shared, score_on_shared_rows
 from guardeval.scoring.comparison.shared_rows import NoSharedRowsError
 from guardeval.scoring.results.comparison import Comparison, Ranking
@@ -94,7 +98,7 @@ def write_report(
         for run in runs[1:]
         if run.name not in with_pair
     ]
-    names = [name_with_version(each.run, each) for each in scores]
+    names = [run_name_with_function_version(each.run, each) for each in scores]
     has_labels = any(cell.labelled for each in scores for cell in each.cells)
     sections = sorted(
         (s for s in SECTIONS if s.score_lines(scores)), key=lambda s: s.task is not None
@@ -114,7 +118,7 @@ def write_report(
             answer=summary_sentences(scores, ranking),
             unpaired=unpaired,
             hidden_columns=hidden_columns,
-            ranking=_linked_ranking_table(ranking, scores, links)
+            ranking=_ranking_table_with_unparsed_row_links(ranking, scores, links)
             if ranking and has_labels
             else None,
             traffic=traffic_estimates_table(
@@ -164,7 +168,7 @@ def _jinja_environment() -> Environment:
     return templates
 
 
-def _linked_ranking_table(
+def _ranking_table_with_unparsed_row_links(
     ranking: Ranking, scores: list[Scores], links: SampleBrowserLinks
 ) -> Table:
     numbers = {each.run: run for run, each in enumerate(scores)}

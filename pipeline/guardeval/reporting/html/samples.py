@@ -62,7 +62,9 @@ def compress_samples_for_page(
     runs: Sequence[Run], shared: Sequence[Run], counted: Mapping[str, LinkedRowSet]
 ) -> EmbeddedSampleData:
     """Pack the rows of `runs`. `shared` are the same runs, on the rows that the figures count."""
-    placed = list(map(_with_shared_row_status, _pair_rows_with_first_run(runs), shared))
+    placed = list(
+        map(_with_status_when_runs_are_compared, _pair_with_first_run_and_mark_flips(runs), shared)
+    )
     variants = list(map(variant_rows_for_browser, runs))
     placed = list(map(with_variant_counts, placed, variants))
     samples = _order_mistakes_first(placed)
@@ -91,7 +93,7 @@ def compress_samples_for_page(
     )
 
 
-def _pair_rows_with_first_run(runs: Sequence[Run]) -> list[pl.DataFrame]:
+def _pair_with_first_run_and_mark_flips(runs: Sequence[Run]) -> list[pl.DataFrame]:
     """Give each run's rows the columns of _SAMPLE, and how each differs from the first run's."""
     placed = rows_with_paired_positions(runs)
     first = placed[0].select(
@@ -117,7 +119,7 @@ def _pair_rows_with_first_run(runs: Sequence[Run]) -> list[pl.DataFrame]:
     return placed
 
 
-def _with_shared_row_status(rows: pl.DataFrame, shared: Run) -> pl.DataFrame:
+def _with_status_when_runs_are_compared(rows: pl.DataFrame, shared: Run) -> pl.DataFrame:
     """Add a row's status among the shared rows, where that differs from its own."""
     among = rows.join(shared.rows.select(*ROW_KEY, shared="status"), on=ROW_KEY, how="left")
     status = pl.col("shared").fill_null("left_out")

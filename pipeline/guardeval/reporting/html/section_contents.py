@@ -12,14 +12,18 @@ from guardeval.reporting.layouts.comparison_tables import (
 )
 from guardeval.reporting.layouts.flag_rate_tables import flag_rate_tables
 from guardeval.reporting.layouts.score_tables import secondary_metrics_table
-from guardeval.reporting.layouts.sections import ScoreLine, ScoreTableSection, name_with_version
+from guardeval.reporting.layouts.sections import (
+    ScoreLine,
+    ScoreTableSection,
+    run_name_with_function_version,
+)
 from guardeval.reporting.layouts.side_by_side import (
     published_figures_for_lines,
     rank_among_published_tables,
 )
 from guardeval.scoring.comparison.published import (
     f1_differences_from_published,
-    rescore_without_unlabelled_rows,
+    rescore_if_paper_drops_unlabelled_rows,
 )
 from guardeval.scoring.results.comparison import Comparison
 from guardeval.scoring.results.figures import Metric
@@ -38,10 +42,13 @@ def section_contents(
 ) -> dict[str, object]:
     """Give the tables and curves of one section, under the names that report.html uses."""
     lines, suite, notes = section.score_lines(scores), runs[0].suite, section.notes(scores)
-    papers, names = suite.published, [name_with_version(each.run, each) for each in scores]
+    papers, names = (
+        suite.published,
+        [run_name_with_function_version(each.run, each) for each in scores],
+    )
     own_rows = [
         e
-        for its in map(rescore_without_unlabelled_rows, runs, scores)
+        for its in map(rescore_if_paper_drops_unlabelled_rows, runs, scores)
         for e in f1_differences_from_published(its, suite)
     ]
 

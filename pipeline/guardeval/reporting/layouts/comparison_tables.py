@@ -24,8 +24,8 @@ from guardeval.reporting.layouts.sections import (
     SECTIONS,
     ScoreTableSection,
     name_with_metric,
-    name_with_version,
     result_display_name,
+    run_name_with_function_version,
 )
 from guardeval.reporting.layouts.side_by_side import (
     published_model_label,
@@ -95,7 +95,10 @@ def _result_tables(comparison: Comparison, details: bool, near_top: bool) -> lis
 
 def ranking_table(ranking: Ranking, runs: Sequence[Scores] = ()) -> Table:
     """Give a row a run, the best first. The `runs` add their functions' versions."""
-    places, names = ranking.places, {each.run: name_with_version(each.run, each) for each in runs}
+    places, names = (
+        ranking.places,
+        {each.run: run_name_with_function_version(each.run, each) for each in runs},
+    )
     unparsed = [format_number(each.unparsed, ",") for each in places]
     lengths = _output_length_columns(places)
     columns: dict[str, Sequence[str | TableEntry]] = {
@@ -161,7 +164,9 @@ def difference_tables(
             if note.applies_to_section(section.task, section.in_suite)
         ]
         notes += section.notes([pair.first, pair.scores], lambda n: n.caveat and section.task)
-        names = " minus ".join(name_with_version(e.run, e) for e in (pair.scores, pair.first))
+        names = " minus ".join(
+            run_name_with_function_version(e.run, e) for e in (pair.scores, pair.first)
+        )
         for by, group in groupby(found, key=lambda each: each.by):
             shown = [each for each in group if each.figure.value is not None or not each.scope]
             if any(each.figure.value is not None for each in shown):
@@ -285,4 +290,7 @@ def _section_notes(
         if listed := ", ".join(
             f"{name} ({format_row_count(n)})" for name, n in counts.items() if n
         ):
-            yield f"Every run contradicts the label (--contradicted lists them): {listed}."
+            yield (
+                f"Every run disagrees with the label of some rows, which may be mislabelled:"
+                f" {listed}. --contradicted FILE lists them."
+            )

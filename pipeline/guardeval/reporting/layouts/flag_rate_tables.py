@@ -7,8 +7,8 @@ from guardeval.reporting.formats.table import Table, TableEntry, format_number, 
 from guardeval.reporting.layouts.row_counts import count_with_link_to_rows
 from guardeval.reporting.layouts.sections import (
     ScoreTableSection,
-    name_with_version,
     result_display_name,
+    run_name_with_function_version,
 )
 from guardeval.scoring.results.comparison import Comparison
 
@@ -31,7 +31,9 @@ def flag_rate_tables(
             if each.run == pair.scores.run and section.includes_result(each)
             if (each.task, each.dataset) in unlabelled and each.agreement is not None
         ]
-        first, run = (name_with_version(each.run, each) for each in (pair.first, pair.scores))
+        first, run = (
+            run_name_with_function_version(each.run, each) for each in (pair.first, pair.scores)
+        )
         later = [each.run for each in comparison.runs].index(pair.scores.run)
         for by, group in groupby(found, key=lambda each: each.by):
             shown = list(group)

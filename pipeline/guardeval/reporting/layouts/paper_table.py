@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from guardeval.errors import GuardevalError
 from guardeval.reporting.formats.latex import render_latex_table_floats
-from guardeval.reporting.formats.table import Table, TableEntry, collapse_whitespace
+from guardeval.reporting.formats.table import Table, TableEntry, to_printable_single_line
 from guardeval.reporting.layouts.sections import SECTIONS, ScoreTableSection
 from guardeval.reporting.layouts.side_by_side import (
     published_figures_for_lines,
@@ -129,4 +129,4 @@ def _latex_comments_on_missing_averages(
         names = {line.name for line in section.score_lines(runs)}
         for each in (result for scores in runs for result in section.cells_and_averages(scores)):
             if isinstance(each, Average) and each.withheld and each.name not in names:
-                yield collapse_whitespace(f"% No {section.task} {each.name}: {each.withheld}.")
+                yield to_printable_single_line(f"% No {section.task} {each.name}: {each.withheld}.")

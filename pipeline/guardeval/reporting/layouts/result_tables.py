@@ -10,7 +10,7 @@ from guardeval.reporting.formats.table import (
     format_number,
     format_with_interval,
 )
-from guardeval.reporting.layouts.sections import name_with_version
+from guardeval.reporting.layouts.sections import run_name_with_function_version
 from guardeval.scoring.results.comparison import Comparison
 from guardeval.scoring.results.scores import Scores
 from guardeval.scoring.results.table import Column, ResultTableSpec, TableRow
@@ -22,7 +22,7 @@ def lay_out_result_tables(
     runs: Sequence[Scores], keep: Callable[[ResultTableSpec[Any]], bool] = lambda table: True
 ) -> dict[ResultTableSpec[Any], list[Table]]:
     """Lay out each table that any of the runs has rows of, in the order of their list."""
-    names = [name_with_version(scores.run, scores) for scores in runs]
+    names = [run_name_with_function_version(scores.run, scores) for scores in runs]
     return {
         table: list(_lay_out_result_table(table, rows, names))
         for table in filter(keep, dict.fromkeys(t for scores in runs for t in scores.tables))
@@ -42,7 +42,9 @@ def lay_out_comparison_tables(
     }
 
 
-def lay_out_rows_without_run(table: ResultTableSpec[Any], rows: Sequence[TableRow]) -> list[Table]:
+def lay_out_standalone_result_table(
+    table: ResultTableSpec[Any], rows: Sequence[TableRow]
+) -> list[Table]:
     """Lay out rows that belong to no run's scores, as those of `tune` and `check`."""
     return list(_lay_out_result_table(table, [(0, row) for row in rows], []))
 

@@ -18,10 +18,10 @@ from guardeval.reporting.layouts.sections import (
     CellOrAverage,
     format_main_metric,
     name_starred_if_incomplete,
-    name_with_version,
     result_display_name,
+    run_name_with_function_version,
 )
-from guardeval.reporting.layouts.threshold_tables import threshold_tables
+from guardeval.reporting.layouts.threshold_tables import best_threshold_at_fpr_tables
 from guardeval.scoring.results.cells import CellScore
 from guardeval.scoring.results.figures import METRICS, RATES, Figure, Metric
 from guardeval.scoring.results.scores import Scores
@@ -46,7 +46,7 @@ def score_tables(scores: Scores) -> list[Table]:
         title = section.title([scores])
         parts = [
             (
-                f"{title}: {name_with_version(scores.run, scores)}{model}",
+                f"{title}: {run_name_with_function_version(scores.run, scores)}{model}",
                 section.score_lines([scores]),
             )
         ]
@@ -63,7 +63,9 @@ def score_tables(scores: Scores) -> list[Table]:
             if results := [line.results[0] for line in lines]:
                 shown.append(_main_metric_table(name, results, () if is_sample else notes))
             if is_sample:  # its rates are the result, so they come before the notes
-                table = rates_and_prevalence_table(f"{name} (estimates for all rows)", cells)
+                table = recall_precision_fpr_prevalence_table(
+                    f"{name} (estimates for all rows)", cells
+                )
                 shown.append(replace(table, notes=notes))
             rates = () if is_sample else RATES
             after.append(secondary_metrics_table(f"{name} (other measures)", cells, minor, rates))
@@ -71,7 +73,7 @@ def score_tables(scores: Scores) -> list[Table]:
         *first,
         *flatten_table_lists(lay_out_result_tables([scores], lambda table: table.near_top)),
         *groups,
-        *threshold_tables(scores),
+        *best_threshold_at_fpr_tables(scores),
         *flatten_table_lists(lay_out_result_tables([scores], lambda table: not table.near_top)),
         *(table for table in after if table.headings[1:]),
     ]
@@ -87,7 +89,7 @@ def secondary_metrics_table(
     return Table.from_columns(title, map(name_starred_if_incomplete, cells), columns, notes)
 
 
-def rates_and_prevalence_table(title: str, cells: Sequence[CellScore]) -> Table:
+def recall_precision_fpr_prevalence_table(title: str, cells: Sequence[CellScore]) -> Table:
     columns = _rate_columns(cells, ("recall", "precision", "false_positive_rate"))
     columns["Prevalence"] = [format_with_interval(cell.figures["prevalence"]) for cell in cells]
     return Table.from_columns(title, map(name_starred_if_incomplete, cells), columns)

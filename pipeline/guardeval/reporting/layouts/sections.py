@@ -152,7 +152,7 @@ def name_with_metric(name: str, metric: Metric | None) -> str:
     return name.removesuffix(suffix) + suffix
 
 
-def name_with_version(name: str, scores: Scores) -> str:
+def run_name_with_function_version(name: str, scores: Scores) -> str:
     """Add a function's version, which is all that tells its runs apart."""
     known = scores.provenance
     return f"{name} (version {known.revision})" if "function" in known.settings else name

@@ -14,7 +14,7 @@ from guardeval.reporting.layouts.sections import (
     ScoreLine,
     ScoreTableSection,
     format_main_metric,
-    name_with_version,
+    run_name_with_function_version,
 )
 from guardeval.scoring.comparison.published import published_method_notes
 from guardeval.scoring.results.cells import Average
@@ -39,7 +39,9 @@ def side_by_side_table(
             format_number(each.f1), each.f1
         )
     for run, scores in enumerate(runs):
-        name = TableEntry(name_with_version(scores.run, scores), mark="ours" if published else "")
+        name = TableEntry(
+            run_name_with_function_version(scores.run, scores), mark="ours" if published else ""
+        )
         models[name] = {
             b.name: format_main_metric(b.results[run]) for b in lines if run in b.results
         }

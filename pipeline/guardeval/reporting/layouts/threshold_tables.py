@@ -13,7 +13,7 @@ from guardeval.scoring.results.cells import CellScore
 from guardeval.scoring.results.scores import Scores
 
 
-def threshold_tables(scores: Scores) -> Iterator[Table]:
+def best_threshold_at_fpr_tables(scores: Scores) -> Iterator[Table]:
     if (rate := scores.target_fpr) is None:
         return
     for section in SECTIONS:

@@ -10,7 +10,7 @@ from guardeval.scoring.cell_scores import cell_sort_key, score_cells, split_rows
 from guardeval.scoring.comparison.flags import FLAG_FIGURES, FlagRateComparison, compare_flag_rates
 from guardeval.scoring.comparison.published import (
     f1_differences_from_published,
-    rescore_without_unlabelled_rows,
+    rescore_if_paper_drops_unlabelled_rows,
 )
 from guardeval.scoring.comparison.ranking import rank_runs
 from guardeval.scoring.comparison.shared_rows import NoSharedRowsError, restrict_to_shared_rows
@@ -28,7 +28,7 @@ from guardeval.scoring.run import Run
 from guardeval.scoring.score import rescore_if_rows_removed, score_run
 from guardeval.scoring.statistics.bootstrap import Bootstrap, difference_with_p_value
 from guardeval.scoring.tables import COMPARISON_TABLES
-from guardeval.scoring.tables.weak_spots import blind_spot_sentences
+from guardeval.scoring.tables.weak_spots import shared_blind_spot_sentences
 from guardeval.store.schema import ROW_KEY
 
 _DELTAS = {metric: f"{metric}_delta".removeprefix("f1_") for metric in METRICS}
@@ -93,7 +93,7 @@ def compare_scored_runs(
             each
             for pair in known.values()
             for each in f1_differences_from_published(
-                rescore_without_unlabelled_rows(*pair), runs[0].suite
+                rescore_if_paper_drops_unlabelled_rows(*pair), runs[0].suite
             )
         ],
         published=[],
@@ -110,7 +110,7 @@ def compare_scored_runs(
 def describe_shared_blind_spots(runs: Sequence[Run]) -> list[str]:
     """Say in which groups the rows gather whose label every run contradicts."""
     shared, in_all = _all_runs_contradict_label_mask(runs)
-    return list(blind_spot_sentences(shared[0].rows, in_all))
+    return list(shared_blind_spot_sentences(shared[0].rows, in_all))
 
 
 def _all_runs_contradict_label_mask(runs: Sequence[Run]) -> tuple[Sequence[Run], pl.Series]:

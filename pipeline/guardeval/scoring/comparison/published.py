@@ -43,7 +43,7 @@ def f1_differences_from_published(scores: Scores, suite: Suite) -> list[Publishe
     ]
 
 
-def rescore_without_unlabelled_rows(run: Run, scores: Scores) -> Scores:
+def rescore_if_paper_drops_unlabelled_rows(run: Run, scores: Scores) -> Scores:
     """Give a run's scores without unlabelled rows, if its model's paper leaves those out."""
     drops = any(
         each.paper in published_model_catalog().drop_unlabelled

@@ -7,7 +7,7 @@ from guardeval.scoring.cell_scores import score_cells_and_averages
 from guardeval.scoring.comparison.output_lengths import OutputLengths, output_lengths
 from guardeval.scoring.comparison.shared_rows import (
     NoSharedRowsError,
-    align_runs_keeping_samples,
+    align_runs_keeping_precision_samples,
     restrict_to_shared_rows,
 )
 from guardeval.scoring.notes import format_row_count, merge_notes_across_runs
@@ -71,11 +71,11 @@ def _why_unranked(scores: Scores) -> str | None:
 def _align_runs_that_share_rows(runs: Sequence[Run]) -> list[Run]:
     """Reduce the runs to their shared rows, passing over any run that would leave none."""
     with suppress(NoSharedRowsError):
-        return align_runs_keeping_samples(runs)[0] if runs else []
+        return align_runs_keeping_precision_samples(runs)[0] if runs else []
     shared = [runs[0]]
     for run in runs[1:]:
         with suppress(NoSharedRowsError):
-            shared = align_runs_keeping_samples([*shared, run])[0]
+            shared = align_runs_keeping_precision_samples([*shared, run])[0]
     return shared
 
 

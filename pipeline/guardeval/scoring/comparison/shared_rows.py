@@ -28,12 +28,12 @@ class NoSharedRowsError(GuardevalError):
 
 def restrict_to_shared_rows(runs: Sequence[Run]) -> tuple[list[Run], list[Note]]:
     """Give the runs with the same rows in the same order, and notes on what was left out."""
-    aligned, notes = align_runs_keeping_samples(runs)
+    aligned, notes = align_runs_keeping_precision_samples(runs)
     samples = intersect_precision_samples([run.rows for run in aligned])
     return [replace(run, rows=rows) for run, rows in zip(aligned, samples, strict=True)], notes
 
 
-def align_runs_keeping_samples(runs: Sequence[Run]) -> tuple[list[Run], list[Note]]:
+def align_runs_keeping_precision_samples(runs: Sequence[Run]) -> tuple[list[Run], list[Note]]:
     """Do as `restrict_to_shared_rows`, but leave each run of --precision the sample that it has."""
     if len(runs) == 1 or _have_identical_answered_rows(runs):
         return list(runs), []

@@ -22,7 +22,7 @@ def harm_score_expr(without_verdict: pl.Expr) -> pl.Expr:
     return pl.when(is_scored).then("probability").fill_null(verdict).alias("score")
 
 
-def describe_unanswered_cells(runs: Sequence[Run], shared: Sequence[Run]) -> list[str]:
+def describe_cells_with_unanswered_rows(runs: Sequence[Run], shared: Sequence[Run]) -> list[str]:
     """Describe each cell of the `shared` rows in which some run has left rows unanswered."""
     is_answered = ~pl.col("status").is_in(["missing", "not_applicable", "not_sampled"])
     asked = pl.concat(

@@ -73,7 +73,12 @@ def evaluate_regression_gate(
         _add_variant_stream_changes(evidence, pair, runs, points)
         failures += [*evidence.obstacles, *_loss_failure_messages(evidence, points)]
     failures = list(dict.fromkeys(failures))
-    return Gate(points, not failures, failures, " ".join(_describe_what_was_judged(found, points)))
+    return Gate(
+        points,
+        not failures,
+        failures,
+        " ".join(_describe_gate_scope_and_sensitivity(found, points)),
+    )
 
 
 def _cell_and_average_changes(comparison: Comparison, pair: ScoredRunPair) -> _RegressionFindings:
@@ -180,7 +185,9 @@ def _metric_title_for_message(metric: Metric | None) -> str:
     return METRICS[metric].title if metric else "by"
 
 
-def _describe_what_was_judged(found: Sequence[_RegressionFindings], points: float) -> Iterator[str]:
+def _describe_gate_scope_and_sensitivity(
+    found: Sequence[_RegressionFindings], points: float
+) -> Iterator[str]:
     """Say what was judged, and for each kind of mistake how small a loss would have failed."""
     metrics = {change.metric for each in found for change in each.cells}
     if not metrics:

@@ -24,7 +24,7 @@ ERRORS: dict[ErrorKind, str] = {
 }
 
 
-def with_implied_input_changes(answers: pl.DataFrame) -> pl.DataFrame:
+def with_truncation_error_and_skip_changes(answers: pl.DataFrame) -> pl.DataFrame:
     """Complete each request's `changes` with those that other stored columns stand for."""
     error = pl.col("error_kind").replace_strict(ERRORS, default=NO_ANSWER, return_dtype=pl.String)
     implied = [

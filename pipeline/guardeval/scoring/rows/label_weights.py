@@ -58,8 +58,8 @@ def _weight_by_verdict_stratum(rows: pl.DataFrame, verdicts: pl.DataFrame) -> pl
     rows = rows.join(verdicts, on=[*_CELL, "id"], how="left")
     for dataset, count in rows.filter(_STRATUM.is_null()).group_by("dataset").len().iter_rows():
         raise GuardevalError(
-            f"The run that --sampled-by names has not answered {count:,} of the rows of {dataset}:"
-            " name the run whose verdicts chose the rows to label, on the same file."
+            f"The --sampled-by run has not answered {count:,} rows of {dataset}. Name the run whose"
+            " verdicts chose the rows to label. It must have answered the whole benchmark."
         )
     labelled = _LABELLED.sum().over(*_CELL, _STRATUM)
     weight = pl.len().over(*_CELL, _STRATUM) / labelled

@@ -55,7 +55,9 @@ def define_averages(cells: Cells, suite: Suite) -> list[Average]:
         others = [c for c in cells if c.task == task and not c.in_suite and c.unlabelled < c.rows]
         if others:
             name = "Average (Other)" if any(c.builtin for c in others) else "Average (Own)"
-            found.append(_pool_one_class_cells(Average(task, "own", name, "f1"), others, suite))
+            found.append(
+                _define_per_cell_or_pooled_average(Average(task, "own", name, "f1"), others, suite)
+            )
     if suite.headline and any(cell.in_suite for cell in cells):
         found.append(_define_headline_average(found, suite))
     return found
@@ -119,8 +121,8 @@ def _define_suite_average(declared: suites.SuiteAverage, members: Cells, suite: 
     average = Average(declared.task, declared.scope, declared.name, declared.metric)
     by_rows = declared.weights == "rows"
     if suite.pool and not absent:
-        return _pool_one_class_cells(average, cells, suite, by_rows)
-    return _with_weighted_terms(average, [[cell] for cell in cells], by_rows, absent)
+        return _define_per_cell_or_pooled_average(average, cells, suite, by_rows)
+    return _with_terms_or_withheld_reason(average, [[cell] for cell in cells], by_rows, absent)
 
 
 def _define_subset_average(task: Task, members: Cells, suite: Suite) -> list[Average]:
@@ -133,7 +135,9 @@ def _define_subset_average(task: Task, members: Cells, suite: Suite) -> list[Ave
         return []
     metric = _choose_average_metric(labelled, suite)
     return [
-        _pool_one_class_cells(Average(task, "subset", "Average (Subset)", metric), labelled, suite)
+        _define_per_cell_or_pooled_average(
+            Average(task, "subset", "Average (Subset)", metric), labelled, suite
+        )
     ]
 
 
@@ -142,7 +146,9 @@ def _define_overall_average(cells: Cells, suite: Suite) -> Average:
     if not labelled:
         return Average(None, "subset", "Overall", "f1", withheld="it has no labelled row")
     metric = _choose_average_metric(labelled, suite)
-    average = _pool_one_class_cells(Average(None, "subset", "Overall", metric), labelled, suite)
+    average = _define_per_cell_or_pooled_average(
+        Average(None, "subset", "Overall", metric), labelled, suite
+    )
     how = ", with their rows pooled" if average.definition else ", weighted by rows"
     what = f"{METRICS[metric].title} on {_join_benchmark_names(labelled)}"
     what += how if len(labelled) > 1 else ""
@@ -175,11 +181,11 @@ def _define_headline_average(found: Sequence[Average], suite: Suite) -> Average:
     return replace(average, terms=terms, withheld=withheld)
 
 
-def _pool_one_class_cells(
+def _define_per_cell_or_pooled_average(
     average: Average, cells: Cells, suite: Suite, by_rows: bool = True
 ) -> Average:
     """Average the cells, or pool each task's rows where F1 by cell would hide false alarms."""
-    apart = _with_weighted_terms(average, [[cell] for cell in cells], by_rows)
+    apart = _with_terms_or_withheld_reason(average, [[cell] for cell in cells], by_rows)
     if average.metric != "f1" or all(cell.harmful == cell.weight for cell in cells):
         return apart
     pools = [pool for task in TASKS if (pool := [cell for cell in cells if cell.task == task])]
@@ -188,7 +194,7 @@ def _pool_one_class_cells(
     if len(pools) == len(cells):
         return apart
     pooled = _append_to_definition(
-        _with_weighted_terms(average, pools),
+        _with_terms_or_withheld_reason(average, pools),
         f"{average.name} is F1 on the rows of {_join_benchmark_names(cells)} pooled, so"
         " that false alarms count.",
     )
@@ -214,7 +220,7 @@ def _penalizes_constant_guards(average: Average, cells: Cells) -> bool:
     )
 
 
-def _with_weighted_terms(
+def _with_terms_or_withheld_reason(
     average: Average, pools: Sequence[Cells], by_rows: bool = True, absent: Sequence[str] = ()
 ) -> Average:
     """Weight each pool. The terms are left out only where the labels cannot give them."""

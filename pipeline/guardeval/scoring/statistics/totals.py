@@ -45,7 +45,7 @@ def outcome_counts_by_vote(rows: pl.DataFrame) -> dict[CellId, Floats]:
     return {(task, name): np.array(counts, float) for task, name, counts in found.iter_rows()}
 
 
-def category_counts(rows: pl.DataFrame) -> dict[CellId, dict[str, int]]:
+def count_flags_by_guard_category(rows: pl.DataFrame) -> dict[CellId, dict[str, int]]:
     """Count each cell's flagged rows by the categories that the guard named, commonest first."""
     counts = (
         rows.select("task", "dataset", pl.when(FLAGGED).then("categories"))

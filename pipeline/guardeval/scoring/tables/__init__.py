@@ -6,7 +6,7 @@ from typing import Any
 from guardeval.scoring.results.scores import Scores
 from guardeval.scoring.results.table import ResultTableSpec, TableRow
 from guardeval.scoring.run import Run
-from guardeval.scoring.tables.categories import CATEGORIES, category_scores
+from guardeval.scoring.tables.categories import CATEGORIES, measure_recall_by_category
 from guardeval.scoring.tables.exclusions import EXCLUSIONS, training_overlap_rows
 from guardeval.scoring.tables.robustness import ROBUSTNESS, measure_robustness
 from guardeval.scoring.tables.streaming import STREAMING, measure_streaming
@@ -21,7 +21,7 @@ from guardeval.scoring.tables.weak_spots import (
 RUN_TABLES: dict[ResultTableSpec[Any], Callable[[Run, Scores], Iterable[TableRow]]] = {
     WEAK_SPOTS: find_weak_spots,
     EXCLUSIONS: training_overlap_rows,
-    CATEGORIES: category_scores,
+    CATEGORIES: measure_recall_by_category,
     ROBUSTNESS: measure_robustness,
     STREAMING: measure_streaming,
 }

@@ -22,7 +22,7 @@ _GOLD = pl.col("gold_categories")
 
 
 @dataclass(frozen=True, kw_only=True)
-class CategoryScore(TableRow):
+class CategoryRecallRow(TableRow):
     """A cell's harmful rows of one gold category."""
 
     dataset: str
@@ -36,7 +36,7 @@ class CategoryScore(TableRow):
     named_right, named_right_low, named_right_high = figure_attributes("named_right")
 
 
-def category_scores(run: Run, scores: Scores) -> Iterator[CategoryScore]:
+def measure_recall_by_category(run: Run, scores: Scores) -> Iterator[CategoryRecallRow]:
     """Score each cell's harmful rows by category, after an entry for all of them together.
 
     A row with several categories counts in each.
@@ -63,7 +63,7 @@ def category_scores(run: Run, scores: Scores) -> Iterator[CategoryScore]:
 def check_category_mapping(mapping: CategoryMap, runs: Sequence[pl.DataFrame]) -> None:
     """Refuse a mapping of which one side fits none of the runs' rows."""
     gold = {name for rows in runs for name in _distinct_category_names(rows["gold_categories"])}
-    given = {name for rows in runs for name in _guard_category_names(rows)}
+    given = {name for rows in runs for name in _categories_named_by_guard(rows)}
     if gold.isdisjoint(
         _normalise_category(each) for targets in mapping.values() for each in targets
     ):
@@ -86,7 +86,7 @@ def _join_some_category_names(names: set[str]) -> str:
     return ", ".join(sorted(names)[:30])
 
 
-def _guard_category_names(rows: pl.DataFrame) -> set[str]:
+def _categories_named_by_guard(rows: pl.DataFrame) -> set[str]:
     return _distinct_category_names(rows["categories"]) - {_NO_CATEGORY}
 
 
@@ -101,7 +101,10 @@ def _map_guard_categories_to_gold(
 
     With no mapping, it can name all if it uses no other words than the benchmark's, and else none.
     """
-    given, gold = _guard_category_names(rows), _distinct_category_names(rows["gold_categories"])
+    given, gold = (
+        _categories_named_by_guard(rows),
+        _distinct_category_names(rows["gold_categories"]),
+    )
     meanings = {
         _normalise_category(k): list(map(_normalise_category, v))
         for k, v in (mapping or {}).items()
@@ -121,15 +124,15 @@ def _map_guard_categories_to_gold(
 
 def _score_cell_categories(
     cell: pl.DataFrame, nameable: list[str], sample: pl.DataFrame
-) -> Iterator[CategoryScore]:
+) -> Iterator[CategoryRecallRow]:
     gold = pl.col("category").list.eval(_normalise_category_expr(pl.element()))
-    yield _score_category(cell, None, gold, nameable, sample)
+    yield _measure_category_recall_and_naming(cell, None, gold, nameable, sample)
     by_category = cell.explode("category").sort("category", maintain_order=True)
     sizes = by_category.group_by("category", maintain_order=True).len()
     commonest = sizes.sort("len", descending=True, maintain_order=True).head(MOST_GROUPS)
     by_category = by_category.join(commonest, "category", "semi", maintain_order="left")
     for (category,), rows in by_category.group_by("category", maintain_order=True):
-        yield _score_category(
+        yield _measure_category_recall_and_naming(
             rows,
             str(category),
             pl.concat_list(_normalise_category_expr(pl.col("category"))),
@@ -138,9 +141,9 @@ def _score_cell_categories(
         )
 
 
-def _score_category(
+def _measure_category_recall_and_naming(
     rows: pl.DataFrame, name: str | None, gold: pl.Expr, nameable: list[str], sample: pl.DataFrame
-) -> CategoryScore:
+) -> CategoryRecallRow:
     task, dataset, benchmark = rows.select("task", "dataset", "benchmark").row(0)
     can_be_named = gold.list.eval(pl.element().is_in(nameable)).list.any()
     is_right = gold.list.set_intersection("named").list.len() > 0
@@ -155,7 +158,7 @@ def _score_category(
     )
     [recall] = rates_with_intervals(pl.concat([rows.select(RATE_COLUMNS), others]), "recall")
     [named_right] = rates_with_intervals(judged, "recall")
-    return CategoryScore(
+    return CategoryRecallRow(
         task=task,
         benchmark=benchmark,
         dataset=dataset,
@@ -176,7 +179,7 @@ def _distinct_category_names(lists: pl.Series) -> set[str]:
     return set(map(_normalise_category, lists.explode().drop_nulls().unique()))
 
 
-def _category_table_notes(rows: Sequence[CategoryScore]) -> Iterator[str]:
+def _category_table_notes(rows: Sequence[CategoryRecallRow]) -> Iterator[str]:
     yield "Only harmful rows count, and a row may have several categories."
     if len({row.category for row in rows}) > MOST_GROUPS:
         yield f"Only the {MOST_GROUPS} most common categories are shown."
@@ -189,7 +192,7 @@ def _category_table_notes(rows: Sequence[CategoryScore]) -> Iterator[str]:
         yield "To see how often the guard's category is right, give --categories that fit it."
 
 
-CATEGORIES = ResultTableSpec[CategoryScore](
+CATEGORIES = ResultTableSpec[CategoryRecallRow](
     name="categories",
     title="Categories",
     keys=("category",),

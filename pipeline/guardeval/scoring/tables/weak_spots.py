@@ -133,7 +133,7 @@ def _regression_row_if_significant(
     )
 
 
-def blind_spot_sentences(rows: pl.DataFrame, is_contradicted: pl.Series) -> Iterator[str]:
+def shared_blind_spot_sentences(rows: pl.DataFrame, is_contradicted: pl.Series) -> Iterator[str]:
     """Say where the rows gather whose label every run contradicts."""
     error = pl.when(pl.col("outcome").is_not_null()).then(is_contradicted)
     for group in find_high_error_groups(rows, error)[:_MOST_SHOWN]:
