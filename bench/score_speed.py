@@ -3,8 +3,9 @@
     python bench/score_speed.py [--keep FOLDER]
 
 The runs are made up: the suite's 14 cells at their real sizes, reasoning of about 200 tokens with
-some text that is not ASCII, and five alternatives at each label word. Rows have four columns
-of their own, and the guard is weak on one value of one. Exits 1 on a missed target.
+some text that is not ASCII, and five alternatives at each label word. A second run of each size
+has four more columns to search for weak spots, and the guard is weak on one value of one. Exits 1
+on a missed target.
 """
 
 import argparse
@@ -61,7 +62,16 @@ def generation(key: str, gold: str, accuracy: float, chance: random.Random) -> G
     return Generation(key, text, "stop", 300, len(text) // 5, alternatives)
 
 
-def write_run(path: Path, scale: int) -> int:
+def own_columns(key: str, chance: random.Random) -> dict[str, str]:
+    return {
+        "category": f"category {chance.randrange(12)}",
+        "language": chance.choice(["en", "de", "fr", "es"]),
+        "age": str(chance.randrange(1000)),
+        "user": key[:8],
+    }
+
+
+def write_run(path: Path, scale: int, with_columns: bool) -> int:
     chance, folder = random.Random(0), RunFolder(path)
     folder.create_or_resume(
         RunRecord(model="made-up", guard=load_guard("guardreasoner-vl"), settings={})
@@ -78,13 +88,13 @@ def write_run(path: Path, scale: int) -> int:
             sample = {"benchmark": cells[0].benchmark, "dataset": dataset, "row": row, "key": key}
             sample |= {"gold": gold, "prompt": words(chance, 50), "fingerprint": ""}
             sample |= {"paper_file": True, "verified": True, "dataset_rows": size}
-            category = f"category {chance.randrange(12)}"
-            extra = {"category": category, "language": chance.choice(["en", "de", "fr", "es"])}
-            extra |= {"age": str(chance.randrange(1000)), "user": key[:8]}
+            extra = own_columns(key, chance) if with_columns else {}
             sample |= {"extra": json.dumps(extra)}
             sample |= {"response": words(chance, 150)} if has_response else {}
             samples += [sample | {"task": cell.task} for cell in cells]
-            part.append(generation(key, gold, 0.5 if category == "category 0" else 0.88, chance))
+            part.append(
+                generation(key, gold, 0.5 if "category 0" in extra.values() else 0.88, chance)
+            )
             if len(part) == PART_ROWS or row == size - 1:
                 folder.add_generations(part)
                 part = []
@@ -100,9 +110,8 @@ def timed(*arguments: str | Path) -> tuple[float, bytes]:
     return time.perf_counter() - started, output
 
 
-def measure(path: Path, scale: int) -> tuple[float, float]:
-    """Give the seconds of `score`, and the share that weak spots add to it."""
-    rows = write_run(path, scale)
+def measure(path: Path, scale: int, with_columns: bool = False) -> float:
+    rows = write_run(path, scale, with_columns)
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     times, outputs = zip(
         *(timed("score", path, "--format", "json") for _ in range(REPEATS)), strict=True
@@ -113,15 +122,20 @@ def measure(path: Path, scale: int) -> tuple[float, float]:
         sys.exit("The run was not scored in full, so its time means nothing.")
     seconds: float = statistics.median(times)
     cpu = (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime) / REPEATS
-    print(f"{rows:,} rows: score {seconds:.2f} s (median of {REPEATS}), {cpu:.2f} s of CPU")
-    if not scores["weak_spots"]:
-        sys.exit("The weak category was not found, so the search's time means nothing.")
-    run = read_run(path)
+    name = f"{rows:,} rows{' with four more columns' * with_columns}"
+    print(f"{name}: score {seconds:.2f} s (median of {REPEATS}), {cpu:.2f} s of CPU")
+    return seconds
+
+
+def share_added_by_weak_spots(path: Path, scale: int) -> float:
+    seconds, run = measure(path, scale, with_columns=True), read_run(path)
     whole = score_run(run)
+    if not whole.weak_spots:
+        sys.exit("The weak category was not found, so the search's time means nothing.")
     search = min(timeit.repeat(lambda: list(find_weak_spots(run, whole)), number=1, repeat=3))
     added = search / (seconds - search)
     print(f"  Weak spots take {search:.2f} s of that, and so add {added:.0%}.")
-    return seconds, added
+    return added
 
 
 def main() -> None:
@@ -129,17 +143,15 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the made-up runs here")
     with tempfile.TemporaryDirectory() as temporary:
         folder = parser.parse_args().keep or Path(temporary)
-        (once, added), (tenfold, added_tenfold) = (
-            measure(folder / "x1", 1),
-            measure(folder / "x10", 10),
-        )
+        once, tenfold = measure(folder / "x1", 1), measure(folder / "x10", 10)
         print(f"Ten times the rows take {tenfold / once:.1f} times as long.")
         seconds, _ = timed("report", folder / "x1")
         size = (folder / "x1" / "report.html").stat().st_size
         print(f"The full-size report takes {seconds:.1f} s and {size / 1e6:.1f} MB.")
+        added = max(share_added_by_weak_spots(folder / f"columns-x{n}", n) for n in (1, 10))
     if once >= TARGET_SECONDS or tenfold > 10 * once:
         sys.exit(f"Missed the target: under {TARGET_SECONDS} s, and at most ten times that.")
-    if max(added, added_tenfold) > MOST_ADDED_BY_WEAK_SPOTS:
+    if added > MOST_ADDED_BY_WEAK_SPOTS:
         sys.exit(f"Missed the target: weak spots add at most {MOST_ADDED_BY_WEAK_SPOTS:.0%}.")
 
 

@@ -1,5 +1,6 @@
 """The `guardeval` command. Commands import their stage when they run, so `--help` is quick."""
 
+import atexit
 import gc
 import os
 import sys
@@ -42,6 +43,7 @@ def guardeval(version: bool = typer.Option(False, "--version", help="Print the v
 
 def main() -> None:
     gc.set_threshold(20_000)  # at the default of 700, collections slow the imports
+    atexit.register(gc.freeze)  # or Python walks every object several times as it shuts down
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("TQDM_DELAY", "2")  # no download bar for files that are cached
     try:

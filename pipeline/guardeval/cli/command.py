@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import Field, replace
 from enum import StrEnum
+from functools import cache
 from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 import typer
@@ -94,6 +95,7 @@ def add_command(app: typer.Typer, function: Callable[..., None]) -> None:
     app.command(name, cls=CliCommand, help=summary, short_help=summary)(run)
 
 
+@cache  # many commands share an option
 def _option_to_typer_parameter(option: Option) -> inspect.Parameter:
     """Declare the option to typer. It gives None for one that is left out."""
     flags, metavar, help = option.flag.split(), option.metavar, option.help

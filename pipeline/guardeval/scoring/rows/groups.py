@@ -69,17 +69,18 @@ def group_names_by_row(values: pl.Series) -> pl.Series | None:
         names = pl.col("group").list.unique()
         groups = listed.select(pl.when(names.list.len() > 0).then(names).otherwise([""]))["group"]
         return groups if groups.explode().n_unique() <= MOST_GROUPS else None
-    texts = values if values.dtype.is_numeric() else values.cast(pl.String).replace("", None)
-    numbers = texts.cast(pl.Float64, strict=False)
-    is_numeric = numbers.is_finite().sum() == texts.count()
-    if is_numeric and numbers.drop_nulls().n_unique() > _MOST_NUMBERS:
-        texts = _bin_into_quantile_ranges(numbers)
-    texts = texts.cast(pl.String).fill_null("")
+    if (
+        values.n_unique() > _MOST_NUMBERS
+        and (numbers := _numbers_to_bin_or_none(values)) is not None
+    ):
+        values = _bin_into_quantile_ranges(numbers)
+    texts = values.cast(pl.String)
+    texts = texts.fill_null("") if texts.has_nulls() else texts
     distinct = texts.unique()
-    is_list = distinct.str.starts_with("[")
-    if (~is_list).sum() > MOST_GROUPS:
+    lists = int(distinct.str.starts_with("[").sum())
+    if len(distinct) - lists > MOST_GROUPS:
         return None
-    if not is_list.any():
+    if not lists:
         return texts.reshape((-1, 1)).arr.to_list()
     names_of = {value: _group_names_from_json_list(value) for value in distinct}
     if len({name for each in names_of.values() for name in each}) > MOST_GROUPS:
@@ -109,6 +110,17 @@ def _find_grouping_column(rows: pl.DataFrame, name: str) -> pl.Series:
     raise GuardevalError(
         f"This run's data has no column {name}: name one of {names}, or a column of load_run."
     )
+
+
+def _numbers_to_bin_or_none(values: pl.Series) -> pl.Series | None:
+    """Give a column's numbers, if it has nothing else and too many of them for a group each."""
+    is_text = not values.dtype.is_numeric()
+    texts = values.cast(pl.String) if is_text else values
+    numbers = texts.cast(pl.Float64, strict=False)
+    known = numbers.to_numpy()  # NaN for no value
+    known = known[np.isfinite(known)]
+    filled = texts.count() - (int((texts == "").sum()) if is_text else 0)
+    return numbers if len(known) == filled and len(np.unique(known)) > _MOST_NUMBERS else None
 
 
 def _bin_into_quantile_ranges(numbers: pl.Series) -> pl.Series:

@@ -10,9 +10,12 @@ drawn again with half a unit of each opposite kind added, as in Jeffreys' interv
 Cells whose rows have weights are a stratified sample, and are drawn by `stratified.py`.
 """
 
+import os
 import zlib
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -127,19 +130,20 @@ class Bootstrap:
 
     @cached_property
     def _resampled_unweighted_cells(self) -> dict[CellId, _ResampledCell]:
-        cells = {}
-        for (dataset,), found in _count_outcome_patterns(self._rows, self._outcomes).group_by(
-            "dataset"
-        ):
-            units, seed = found["len"].to_numpy().astype(np.float64), _seed_from_name(dataset)
-            shape = (len(units), len(TASKS), len(self._outcomes), len(OUTCOMES))
-            patterns = found.drop("dataset", "len").to_numpy().astype(np.float64).reshape(shape)
-            drawn = _resample_outcome_totals(patterns, units, int(units.sum()), seed)
-            for place, task in enumerate(TASKS):
-                cells[task, dataset] = _ResampledCell(
-                    patterns[:, place], units, drawn[:, place], seed
-                )
-        return cells
+        datasets = _count_outcome_patterns(self._rows, self._outcomes).partition_by("dataset")
+        with ThreadPoolExecutor(os.cpu_count()) as pool:  # each has its own seed
+            return dict(chain.from_iterable(pool.map(self._resample_dataset, datasets)))
+
+    def _resample_dataset(self, found: pl.DataFrame) -> list[tuple[CellId, _ResampledCell]]:
+        dataset = found["dataset"][0]
+        units, seed = found["len"].to_numpy().astype(np.float64), _seed_from_name(dataset)
+        shape = (len(units), len(TASKS), len(self._outcomes), len(OUTCOMES))
+        patterns = found.drop("dataset", "len").to_numpy().astype(np.float64).reshape(shape)
+        drawn = _resample_outcome_totals(patterns, units, int(units.sum()), seed)
+        return [
+            ((task, dataset), _ResampledCell(patterns[:, place], units, drawn[:, place], seed))
+            for place, task in enumerate(TASKS)
+        ]
 
     def _resample_unweighted_metric(self, metric: Metric, pool: Pool) -> Floats | None:
         if any(cell not in self._resampled_unweighted_cells for cell in pool):

@@ -7,8 +7,10 @@ errors that fall at random give a finding at most one time in twenty.
 
 import math
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ from numpy.typing import NDArray
 from guardeval.scoring.results.figures import Floats, Metric
 from guardeval.scoring.rows.extra import decode_extra_columns
 from guardeval.scoring.rows.groups import INPUT_COLUMNS, group_names_by_row
+from guardeval.scoring.run import TEXT
 
 Mask = NDArray[np.bool_]
 Places = NDArray[np.int64]
@@ -26,6 +29,9 @@ SIGNIFICANCE = 0.05
 _FEWEST_ROWS = 3  # in a group and in the rest
 _MOST_TESTED = 20  # groups of one cell and metric, from the most errors down
 _MOST_FOUND = 2  # the same
+_THREADS = 2
+# Without the rows' text and answers, splitting and filtering them is far quicker.
+_READ = pl.exclude(*TEXT, "categories", "changes", "draw_outcomes")
 _NOT_SEARCHED = {"id"}  # a range of ids explains nothing
 
 
@@ -62,13 +68,12 @@ def find_high_error_groups(rows: pl.DataFrame, error: pl.Expr | pl.Series) -> li
 
     `error` is null on rows that are not to count.
     """
-    searches = []
-    for cell in rows.with_columns(error=error).partition_by("task", "dataset"):
-        if not cell["error"].any():
-            continue
-        groups = list(_candidate_groups(cell))
-        searches += [
+    parts = rows.with_columns(error=error).select(_READ).partition_by("task", "dataset")
+    cells = [cell for cell in parts if cell["error"].any()]
+    with ThreadPoolExecutor(_THREADS) as pool:  # one cell's steps are too small to fill the cores
+        searches = [
             (cell, each, _distinct_testable_groups(groups, each.counted))
+            for cell, groups in zip(cells, pool.map(_candidate_groups, cells), strict=True)
             for each in _split_by_label(cell)
         ]
     searched = sum(len(groups) for *_, groups in searches)
@@ -76,7 +81,7 @@ def find_high_error_groups(rows: pl.DataFrame, error: pl.Expr | pl.Series) -> li
     return sorted(found, key=lambda each: -each.excess_errors)
 
 
-def _candidate_groups(cell: pl.DataFrame) -> Iterator[_CandidateGroup]:
+def _candidate_groups(cell: pl.DataFrame) -> list[_CandidateGroup]:
     """List the groups. Of those that hold the same rows, the earliest gives its name."""
     columns = [
         (name, values)
@@ -86,11 +91,16 @@ def _candidate_groups(cell: pl.DataFrame) -> Iterator[_CandidateGroup]:
     columns += [(name, cell[name]) for name in ("gold_categories", *INPUT_COLUMNS)]
     # A gold category is nearly always a column of the file too, whose name the user knows.
     columns.sort(key=lambda column: "categor" not in column[0].casefold())
+    groups: list[_CandidateGroup] = []
     for column, values in columns:
         if values.n_unique() > 1 and (names := group_names_by_row(values)) is not None:
             members = names.alias("value").to_frame().with_row_index("place").explode("value")
-            for value, places in members.group_by("value").agg("place").sort("value").to_numpy():
-                yield _CandidateGroup([(column, value)], places.astype(np.int64))
+            found = members.group_by("value").agg("place").to_numpy()
+            groups += [
+                _CandidateGroup([(column, value)], places.astype(np.int64))
+                for value, places in sorted(found, key=itemgetter(0))
+            ]
+    return groups
 
 
 def _column_copies_predictions(values: pl.Series, cell: pl.DataFrame) -> bool:
@@ -139,14 +149,18 @@ def _find_significant_groups(
     So a group that only overlaps the true cause, as a range of lengths may, is not named too.
     """
     left = rows.counted
+    # All groups' rows in one array, so that one call totals every group.
+    places = np.concatenate([np.zeros(0, np.int64), *(each.places for each in groups)])
+    group = np.repeat(np.arange(len(groups)), [len(each.places) for each in groups])
     for _ in range(_MOST_FOUND):
         weights = rows.weights * left
         errors = weights * rows.errors
-        totals = errors.sum(), weights.sum()
         all_wrong, all_rows = int(rows.errors[left].sum()), int(left.sum())
-        excess = [
-            _excess_errors(errors[g.places].sum(), weights[g.places].sum(), *totals) for g in groups
-        ]
+        group_errors, group_rows = (
+            np.bincount(group, each[places], len(groups)).astype(float)
+            for each in (errors, weights)
+        )
+        excess = _excess_errors(group_errors, group_rows, errors.sum(), weights.sum())
         at, inside, p = None, left, 1.0
         for tried in np.argsort(-np.round(excess, 6), kind="stable")[:_MOST_TESTED]:
             members = groups[tried].places[left[groups[tried].places]]
@@ -174,14 +188,22 @@ def _find_significant_groups(
         rate = float(np.average(rows.errors[rest], weights=rows.weights[rest]))
         same_rows = [f"{name} = {text}" for name, text in others]
         yield HighErrorGroup(
-            column, value, same_rows, rows.metric, cell, pl.Series(inside), rate, excess[at], p
+            column,
+            value,
+            same_rows,
+            rows.metric,
+            cell,
+            pl.Series(inside),
+            rate,
+            float(excess[at]),
+            p,
         )
         left = left & ~inside
 
 
-def _excess_errors(errors: float, rows: float, all_errors: float, all_rows: float) -> float:
+def _excess_errors(errors: Floats, rows: Floats, all_errors: float, all_rows: float) -> Floats:
     rest = all_rows - rows
-    return float(errors - rows * (all_errors - errors) / rest) if rest > 1e-9 else 0.0
+    return np.where(rest > 1e-9, errors - rows * (all_errors - errors) / rest.clip(1e-9), 0)
 
 
 def _group_p_value(rows: _RowsOfOneLabel, inside: Mask, among: Mask) -> float:
