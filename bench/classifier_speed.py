@@ -39,9 +39,9 @@ from guardeval import terminal
 from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.generation.engines import EngineManager
 from guardeval.generation.job import Job
-from guardeval.generation.plan import plan_run
-from guardeval.generation.settings import resolve_job_model
-from guardeval.models.checkpoints.checkpoint import find_checkpoint
+from guardeval.generation.plan import set_up_run_folder_and_plan
+from guardeval.generation.settings import choose_model_and_apply_job_options
+from guardeval.models.checkpoints.checkpoint import open_or_download_checkpoint
 
 TARGET_SHARE_OF_PEAK = 0.7
 TOLERANCE = 1e-4  # of a logit
@@ -116,10 +116,12 @@ def needed_flops(config: Any, lengths: list[int]) -> float:
 
 @contextmanager
 def our_method(job: Job, folder: Path) -> Iterator[Method]:
-    model, numbers = resolve_job_model(job), count()
+    model, numbers = choose_model_and_apply_job_options(job), count()
 
     def timed(rows: int | None = None) -> tuple[float, list[float]]:
-        plan = plan_run(replace(job, limit=rows, run=folder / str(next(numbers))), model)
+        plan = set_up_run_folder_and_plan(
+            replace(job, limit=rows, run=folder / str(next(numbers))), model
+        )
         started = time.perf_counter()
         engines.generate_and_store(plan)
         seconds = time.perf_counter() - started
@@ -142,7 +144,7 @@ def main() -> None:
     os.environ["GUARDEVAL_ENGINE"] = "cpu"
     [dataset] = prepare_datasets([options.benchmark], options.source, with_images=False)
     texts = dataset.read_rows()["prompt"].unique(maintain_order=True).head(options.rows).to_list()
-    weights = str(find_checkpoint(options.model).folder)
+    weights = str(open_or_download_checkpoint(options.model).folder)
     classify = transformers.pipeline("text-classification", weights, device="cpu")
 
     with ExitStack() as stack, terminal.quiet():

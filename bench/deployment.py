@@ -16,8 +16,12 @@ import polars as pl
 from bench.tuning import covers, first_choice
 from guardeval.sampling.design import StratifiedDesign
 from guardeval.scoring.results.figures import Floats
-from guardeval.tuning.check import interval_breaks_limit
-from guardeval.tuning.drift import DriftRate, detect_rate_shifts, measure_drift_rates
+from guardeval.tuning.check import whole_interval_violates_limit
+from guardeval.tuning.drift import (
+    MonitoredTrafficRate,
+    monitored_rates_from_scores,
+    pair_rates_and_test_for_drift,
+)
 from guardeval.tuning.fitting import FlagRule, Flags
 from guardeval.tuning.labelled_rows import WeightedSampleRows
 
@@ -72,10 +76,10 @@ def simulate_tune(trials: int, harm_rate: float, max_fpr: float, guards: int) ->
         later = sampled(*traffic(random, LATER_ROWS, harm_rate, guards), seed)
         flags = best.rule.flagged_row_mask(later.scores)
         alarms = [
-            interval_breaks_limit(
+            whole_interval_violates_limit(
                 "recall", later.metric_with_interval("recall", flags), best.recall.low or 0
             ),
-            interval_breaks_limit(
+            whole_interval_violates_limit(
                 "false_positive_rate",
                 later.metric_with_interval("false_positive_rate", flags),
                 max_fpr,
@@ -98,13 +102,19 @@ def simulate_tune(trials: int, harm_rate: float, max_fpr: float, guards: int) ->
 def raises_alarm(rule: FlagRule, before: Floats, now: Floats) -> bool:
     """Tell whether `check` finds a shift that fails it, with no labels."""
 
-    def rates(scores: Floats, earlier: list[DriftRate] | None = None) -> list[DriftRate]:
+    def rates(
+        scores: Floats, earlier: list[MonitoredTrafficRate] | None = None
+    ) -> list[MonitoredTrafficRate]:
         names, rows = list(map(str, range(len(scores)))), np.arange(scores.shape[1])
         groups = {("group", str(each)): rows[each::GROUPS] for each in range(GROUPS)}
-        return measure_drift_rates(scores, rule, names, rows, np.ones(len(rows)), groups, earlier)
+        return monitored_rates_from_scores(
+            scores, rule, names, rows, np.ones(len(rows)), groups, earlier
+        )
 
     earlier = rates(before)
-    return any(shifted for *_, shifted in detect_rate_shifts(earlier, rates(now, earlier)))
+    return any(
+        shifted for *_, shifted in pair_rates_and_test_for_drift(earlier, rates(now, earlier))
+    )
 
 
 def simulate_check(trials: int, flag_rate: float, rows: int = ROWS) -> dict[str, float]:

@@ -18,7 +18,7 @@ import psutil
 from bench.emulated_gpu import EmulatedGpu
 from guardeval.errors import GuardevalError
 from guardeval.models.local.engine_arguments import default_environment_variables
-from guardeval.models.local.hardware import find_hardware
+from guardeval.models.local.hardware import detect_and_check_hardware
 from guardeval.models.setup import EngineOptions
 from guardeval.store.run_folder import RunFolder
 from guardeval.terminal import say
@@ -80,7 +80,7 @@ def measure(
     if method in BASELINES:
         # Set from outside, since a baseline has no worker process.
         defaults = default_environment_variables(
-            EngineOptions(), gpu.hardware() if gpu else find_hardware()
+            EngineOptions(), gpu.hardware() if gpu else detect_and_check_hardware()
         )
         environment = defaults | environment
     run.mkdir(parents=True)

@@ -20,10 +20,10 @@ import typer
 
 from bench.emulated_gpu import EXECUTOR, gpu_in_environment
 from guardeval.cli import app
-from guardeval.evaluation import generate_job
+from guardeval.evaluation import generate_answers_without_scoring
 from guardeval.generation.images import decode_image
 from guardeval.generation.job import Job
-from guardeval.generation.plan import GenerationPlan, plan_run
+from guardeval.generation.plan import GenerationPlan, set_up_run_folder_and_plan
 from guardeval.generation.requests import build_request
 from guardeval.models.interface import Request
 from guardeval.models.local.engine_arguments import build_vllm_arguments
@@ -37,22 +37,26 @@ from guardeval.store.schema import Generation
 def run_method(method: str, *arguments: str) -> None:
     command: Any = typer.main.get_group(app).commands["generate"]
     options = command.make_context(method, list(arguments)).params
-    [job] = Job().updated_from_keywords(options).jobs_by_model_and_policy([options["model"]])
+    [job] = (
+        Job()
+        .with_options_popped_from_keywords(options)
+        .jobs_by_model_and_policy([options["model"]])
+    )
     if gpu := gpu_in_environment():
         executor = {"distributed_executor_backend": EXECUTOR}
         job = replace(job, engine_args=job.engine_args | executor)
-        patch("guardeval.models.local.model.find_hardware", gpu.hardware).start()
+        patch("guardeval.models.local.model.detect_and_check_hardware", gpu.hardware).start()
     # These change vLLM as they are imported, so the process that has the engine needs them first.
     patches = ["bench.emulated_executor"] if gpu else []
     if job.engine_options.engine_args.get("enable_trace_replay"):
         patches.append("bench.trace_replay")
     if method == "guardeval":
         patch.object(VllmModel, "preload", (*VllmModel.preload, *patches)).start()
-        generate_job(job)
+        generate_answers_without_scoring(job)
     else:
         for module in patches:
             import_module(module)
-        _run_baseline(method, plan_run(replace(job, speculate=False)))
+        _run_baseline(method, set_up_run_folder_and_plan(replace(job, speculate=False)))
 
 
 def _run_baseline(method: str, plan: GenerationPlan) -> None:

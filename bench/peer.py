@@ -28,7 +28,7 @@ from guardeval.guards.catalog import load_guard
 from guardeval.guards.conversation import GuardInput, build_chat_messages
 from guardeval.models.checkpoints.hub import fetch_model
 from guardeval.models.local.engine_arguments import default_environment_variables
-from guardeval.models.local.hardware import find_hardware
+from guardeval.models.local.hardware import detect_and_check_hardware
 from guardeval.models.setup import EngineOptions
 from guardeval.terminal import say
 from scripts.install import VENV, uv
@@ -155,7 +155,7 @@ def _vllm_server(model: str) -> Iterator[str]:
     command += ["--enforce-eager", "--block-size=32", "--generation-config=vllm"]
     command += ["--max-num-seqs=512", "--max-num-batched-tokens=8192"]
     environment = (
-        default_environment_variables(EngineOptions(), find_hardware())
+        default_environment_variables(EngineOptions(), detect_and_check_hardware())
         | dict(os.environ)
         | _OFFLINE
     )

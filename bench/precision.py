@@ -22,7 +22,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from guardeval.estimation.schedule import ModelSamplingState, SamplingSchedule
+from guardeval.estimation.schedule import AdaptiveSampler, ModelSamplingState
 from guardeval.estimation.strata import AverageTermArrays, Counts, Outcomes, Strata
 from guardeval.exchange.authors_import import import_authors_outputs
 from guardeval.guards.catalog import load_guard
@@ -87,7 +87,7 @@ def trial(
         return ModelSamplingState(ask, lambda: score(place, samples[place]))
 
     models: list[ModelSamplingState] = list(map(sampled_model, range(len(runs))))
-    schedule = SamplingSchedule(strata, terms, points)
+    schedule = AdaptiveSampler(strata, terms, points)
     schedule.sample_all_models(models)
     winner = max(
         samples, key=lambda n: (not models[n].dropped, schedule.current_estimate(models[n]).value)
@@ -127,7 +127,10 @@ def estimate(
                 (task, name) in strata.cells
             ):
                 share = shares[strata.cells.index((task, name))]
-                value, draws = value + share * (found.metric_value(f1) or 0), draws + share * drawn
+                value, draws = (
+                    value + share * (found.metric_or_paired_difference(f1) or 0),
+                    draws + share * drawn,
+                )
     return figure_with_interval(value, draws)
 
 
@@ -214,7 +217,7 @@ def resample(trials: int, runs: Sequence[pl.DataFrame], points: float) -> dict[s
     )
     terms, outcomes = (
         average_by_rows(strata, runs[0]),
-        [strata.outcome_matrix(rows) for rows in runs],
+        [strata.outcome_codes_by_row_and_task(rows) for rows in runs],
     )
     stratum = np.repeat(np.arange(len(strata.sizes)), strata.sizes)
     orders = (np.argsort(stratum + random.random(len(stratum))) for _ in range(trials))
@@ -284,7 +287,11 @@ def main() -> None:
             cases[f"real {name}, at full size"] = partial(resample, trials, repeated, POINTS)
         strata = Strata.from_task_rows(small.with_columns(requests=1))
         real = _error_correlation(
-            strata, [strata.outcome_matrix(small), strata.outcome_matrix(large)]
+            strata,
+            [
+                strata.outcome_codes_by_row_and_task(small),
+                strata.outcome_codes_by_row_and_task(large),
+            ],
         )
         strata = Strata.from_task_rows(suite_rows())
         pair = checkpoints(strata, np.random.default_rng(0), [0, 0], CORRELATION)

@@ -15,7 +15,7 @@ from bench.real_gpu import bench_gpu
 from bench.reasoner import reasoner_folder
 from bench.workload import IMAGE_FRACTION, has_real_data, real_data, workload_options
 from guardeval.errors import GuardevalError
-from guardeval.models.local.hardware import find_hardware
+from guardeval.models.local.hardware import detect_and_check_hardware
 from guardeval.terminal import say
 
 _ROWS_ON_GPU, _ROWS_ON_CPU = 4800, 1536
@@ -46,7 +46,7 @@ def bench(
 ) -> None:
     """Any other option of `guardeval generate`, such as --limit, goes to every method."""
     options = list(context.args)
-    on_gpu = bool(find_hardware().gpus)
+    on_gpu = bool(detect_and_check_hardware().gpus)
     if on_gpu:
         # Or guardeval would use all the node's GPUs, and a baseline only its first.
         devices = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(tensor_parallel))))

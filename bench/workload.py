@@ -56,7 +56,7 @@ def write_workload(
 ) -> list[str]:
     """Write a --source folder in the real layouts. Returns its benchmarks' names."""
     rng, pixels = random.Random(0), np.random.default_rng(0)
-    specs = map(builtin_benchmark_spec, load_suite().benchmark_arguments)
+    specs = map(builtin_benchmark_spec, load_suite().benchmark_sources)
     files = [(spec, spec.file.name) for spec in specs if spec.file]
     real = {
         spec.name: json.loads((text_files / file).read_bytes())

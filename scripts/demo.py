@@ -7,7 +7,7 @@ from pathlib import Path
 
 from guardeval import GuardevalError, Scores, evaluate
 from guardeval.reporting.formats.text_formats import render_tables
-from guardeval.reporting.layouts.result_tables import flatten_table_lists, lay_out_result_tables
+from guardeval.reporting.layouts.result_tables import all_tables_in_order, lay_out_result_tables
 
 ROWS = "examples/demo/messages.csv"
 # The second stands in where a mirror of the Hub lacks the first.
@@ -35,7 +35,7 @@ def main() -> None:
 
 def _result(scores: Scores) -> str:
     [cell] = scores.cells
-    weak_spots = flatten_table_lists(
+    weak_spots = all_tables_in_order(
         lay_out_result_tables([scores], lambda table: table.name == "weak_spots")
     )
     return (

@@ -21,7 +21,7 @@ from safetensors.numpy import save_file
 from bench.emulated_gpu import H100
 from bench.qwen_shapes import shapes_folder
 from guardeval.errors import GuardevalError
-from guardeval.evaluation import generate_job
+from guardeval.evaluation import generate_answers_without_scoring
 from guardeval.generation.job import Job
 from guardeval.models.engine_identity import SPEED_ONLY
 from guardeval.models.local.engine_arguments import default_environment_variables
@@ -72,7 +72,9 @@ def mismatches() -> Iterator[str]:
     with tempfile.TemporaryDirectory() as scratch, quiet():
         for name, job in jobs(Path(scratch)).items():
             try:
-                run = generate_job(dataclasses.replace(job, run=Path(scratch, name)))
+                run = generate_answers_without_scoring(
+                    dataclasses.replace(job, run=Path(scratch, name))
+                )
                 errors = RunFolder(run).read_generations()["error"].drop_nulls().to_list()
             except (GuardevalError, ValueError, TypeError, AttributeError) as error:
                 errors = [repr(error)]

@@ -33,7 +33,7 @@ class SuiteFile:
         self.cells = [cell for cell in load_suite().cells if cell.dataset == dataset]
 
 
-SUITE_FILES = [SuiteFile(name) for name in load_suite().benchmark_arguments]
+SUITE_FILES = [SuiteFile(name) for name in load_suite().benchmark_sources]
 
 
 @dataclass

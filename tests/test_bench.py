@@ -46,7 +46,7 @@ def test_every_method_gets_the_same_gpus_and_the_headline_is_the_default(
         return taken(1)[0]
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,6,7")
-    monkeypatch.setattr(speed, "find_hardware", lambda: Hardware(("H100",) * 3, 8))
+    monkeypatch.setattr(speed, "detect_and_check_hardware", lambda: Hardware(("H100",) * 3, 8))
     monkeypatch.setattr("bench.measure.measure", measure)
     done = CliRunner().invoke(speed.app, ["--model=own", f"--out={tmp_path}/out.json", *options])
     assert "guardeval_speculation  1.0 s, 1.00x per_benchmark" in done.stdout
@@ -56,7 +56,7 @@ def test_every_method_gets_the_same_gpus_and_the_headline_is_the_default(
 
 def test_with_no_gpu_and_no_data_the_quickest_result_is_printed_first(monkeypatch, tmp_path):
     monkeypatch.setenv("GUARDEVAL_REAL_DATA", str(tmp_path / "absent"))
-    monkeypatch.setattr(speed, "find_hardware", lambda: Hardware((), 2))
+    monkeypatch.setattr(speed, "detect_and_check_hardware", lambda: Hardware((), 2))
     monkeypatch.setattr("bench.replay_models.shapes_folder", lambda name, _: name)
     monkeypatch.setattr("bench.measure.measure", lambda *_: taken(1)[0])
     done = CliRunner().invoke(speed.app, ["--rows=1", f"--out={tmp_path}/out.json"])

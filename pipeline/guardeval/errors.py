@@ -28,7 +28,7 @@ def describe_os_error(error: OSError) -> str:
 
 
 @contextmanager
-def explaining_disk_errors() -> Iterator[None]:
+def disk_errors_as_guardeval_errors() -> Iterator[None]:
     """Decorate a function of the Python API, so that a full or read-only disk is a GuardevalError.
 
     Any other OSError is left as it is, since it may come from the user's own model.

@@ -20,15 +20,15 @@ from guardeval.generation.job import Job
 from guardeval.generation.plan import (
     GenerationPlan,
     model_sees_images,
-    plan_run,
     prepare_benchmarks,
     row_derivers_for_job,
+    set_up_run_folder_and_plan,
 )
-from guardeval.generation.settings import resolve_job_model
+from guardeval.generation.settings import choose_model_and_apply_job_options
 from guardeval.reporting.output import print_ranking, score_and_write_files
 from guardeval.scoring.options.rules import Rules
 from guardeval.scoring.results.scores import Scores
-from guardeval.scoring.steps.correct import apply_labels_file
+from guardeval.scoring.steps.correct import apply_labels_file_and_add_weights
 from guardeval.scoring.steps.exclude import check_training_set_is_readable
 from guardeval.terminal import say
 
@@ -43,7 +43,7 @@ def evaluate_jobs(
 ) -> dict[Path, Scores]:
     """Score what each job asks for, by run folder. A model that fails does not stop the others."""
     check_training_set_is_readable(rules)
-    finished, failures = _generate_all_jobs(jobs, rules, stop_signals)
+    finished, failures = _generate_runs_and_collect_failures(jobs, rules, stop_signals)
     alone = format if len(finished) == 1 else None
     scored = [
         score_and_write_files(run, rules, asked, report, alone) for run, asked in finished.items()
@@ -55,37 +55,37 @@ def evaluate_jobs(
     return {run.folder.path: scores for run, scores in scored}
 
 
-def _generate_all_jobs(
+def _generate_runs_and_collect_failures(
     jobs: Sequence[Job], rules: Rules, stop_signals: Sequence[Signals]
 ) -> tuple[dict[Path, pl.DataFrame], list[str]]:
     """Give each finished run's samples, and why others failed. Scoring needs the plans' memory."""
     failed: dict[Path, str] = {}
     with EngineManager(stop_signals) as engines:
-        plans, damaged = _plan_runs(jobs, engines, rules.labels)
+        plans, damaged = _plan_runs_skipping_bad_checkpoints(jobs, engines, rules.labels)
         for plan in plans if rules.labels else ():  # so that a mistake shows before a model loads
-            apply_labels_file(plan.asked, plan.folder.read_samples(), rules.labels)
-        for plan in engines.order_plans_to_share_engines(plans):
+            apply_labels_file_and_add_weights(plan.asked, plan.folder.read_samples(), rules.labels)
+        for plan in engines.order_plans_and_size_shared_engines(plans):
             try:
                 engines.generate_and_store(plan)
             except GuardevalError as error:
                 if len(jobs) == 1:
                     raise
-                failed[plan.folder.path] = _report_failure(
-                    plan.job.short_name or plan.model.name, error
+                failed[plan.folder.path] = _print_and_return_failure_message(
+                    plan.job.run_display_name or plan.model.name, error
                 )
     finished = {plan.folder.path: plan.asked for plan in plans if plan.folder.path not in failed}
     return finished, [*damaged, *failed.values()]
 
 
-def generate_job(job: Job, stop_signals: Sequence[Signals] = ()) -> Path:
+def generate_answers_without_scoring(job: Job, stop_signals: Sequence[Signals] = ()) -> Path:
     """Generate without scoring, and give the run folder."""
     with EngineManager(stop_signals) as engines:
-        [plan], _ = _plan_runs([job], engines)
+        [plan], _ = _plan_runs_skipping_bad_checkpoints([job], engines)
         engines.generate_and_store(plan)
     return plan.folder.path
 
 
-def estimate_jobs(
+def estimate_scores_from_samples(
     jobs: Sequence[Job],
     points: float,
     rules: Rules,
@@ -109,17 +109,19 @@ def estimate_jobs(
 
     def generate(name: str, plan: GenerationPlan, rows: pl.DataFrame) -> None:
         try:
-            if not (restricted_to := plan.restrict_to_samples(rows)).pending.is_empty():
+            if not (restricted_to := plan.plan_for_subset_of_rows(rows)).pending.is_empty():
                 engines.generate_and_store(restricted_to)
         except GuardevalError as error:
             if len(jobs) == 1:
                 raise
-            failed[name] = _report_failure(plan.job.short_name or plan.model.name, error)
+            failed[name] = _print_and_return_failure_message(
+                plan.job.run_display_name or plan.model.name, error
+            )
             raise _ModelFailed from error
 
     with EngineManager(stop_signals) as engines:
-        plans, damaged = _plan_runs(jobs, engines)
-        engines.order_plans_to_share_engines(plans)
+        plans, damaged = _plan_runs_skipping_bad_checkpoints(jobs, engines)
+        engines.order_plans_and_size_shared_engines(plans)
         candidates = {
             name: ModelToEstimate(plan.folder.path, plan.asked, partial(generate, name, plan))
             for name, plan in zip(_distinct_run_names(plans), plans, strict=True)
@@ -141,21 +143,21 @@ class _ModelFailed(Exception):
     """One of several models cannot generate."""
 
 
-def _report_failure(name: str, error: GuardevalError) -> str:
+def _print_and_return_failure_message(name: str, error: GuardevalError) -> str:
     message = f"{name} is not scored. {error}"
     say(message)
     return message
 
 
 def _distinct_run_names(plans: Sequence[GenerationPlan]) -> list[str]:
-    names = [plan.job.short_name or plan.model.name for plan in plans]
+    names = [plan.job.run_display_name or plan.model.name for plan in plans]
     return [
         name if names.count(name) == 1 else plan.folder.path.name
         for name, plan in zip(names, plans, strict=True)
     ]
 
 
-def _plan_runs(
+def _plan_runs_skipping_bad_checkpoints(
     jobs: Sequence[Job], engines: EngineManager, labels: Path | None = None
 ) -> tuple[list[GenerationPlan], list[str]]:
     """Plan every job before one generates, so that a mistake in the last costs no GPU time.
@@ -171,24 +173,24 @@ def _plan_runs(
         except BadCheckpointError as error:
             if len(jobs) == 1:
                 raise
-            damaged.append(_report_failure(job.short_name or name, error))
+            damaged.append(_print_and_return_failure_message(job.run_display_name or name, error))
             if len(damaged) == len(jobs):
                 raise GuardevalError(" ".join(damaged)) from error
 
     found = []
     for job in jobs:
         with skip_damaged_checkpoint(job, str(job.model)):
-            found.append((job, resolve_job_model(job)))
+            found.append((job, choose_model_and_apply_job_options(job)))
     for job, model in found:
         row_derivers_for_job(job, model)  # which may refuse
     engines.start_workers_early(found[0][1])
     prepared = cache(partial(prepare_benchmarks, jobs[0]))
-    with_labels = partial(apply_labels_file, path=labels) if labels else None
+    with_labels = partial(apply_labels_file_and_add_weights, path=labels) if labels else None
     plans: dict[Path, GenerationPlan] = {}
     for job, model in found:
         with skip_damaged_checkpoint(job, model.name):
             datasets = prepared(model_sees_images(model))
-            plan = plan_run(
+            plan = set_up_run_folder_and_plan(
                 job, model, datasets, recheck=engines.check_model_unchanged, with_labels=with_labels
             )
             _refuse_shared_run_folder(plans.setdefault(plan.folder.path, plan), plan)

@@ -123,7 +123,7 @@ class Options:
             if name in found and name not in without
         ]
 
-    def updated_from_keywords(
+    def with_options_popped_from_keywords(
         self, keywords: dict[str, Any], without: Collection[str] = ()
     ) -> Self:
         """Set this group's options from the keywords, and remove them there."""

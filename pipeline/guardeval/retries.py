@@ -34,7 +34,7 @@ def retry_download(
 ) -> Result:
     """Run a request that resumes. Try it again on a transient error, and on any of `also`."""
     return Retrying(
-        retry=retry_if_exception(lambda error: is_transient(error) or also(error)),
+        retry=retry_if_exception(lambda error: is_transient_network_error(error) or also(error)),
         stop=stop_after_attempt(DOWNLOAD_ATTEMPTS),
         wait=retry_delay_seconds,
         before_sleep=_log_retry_and_maybe_disable_xet,
@@ -42,7 +42,7 @@ def retry_download(
     )(request)
 
 
-def is_transient(error: BaseException) -> bool:
+def is_transient_network_error(error: BaseException) -> bool:
     if response := http_response_of_error(error):
         return response.status_code in (408, 429) or response.is_server_error
     return isinstance(error, httpx2.TransportError) or _is_xet_failure(error)

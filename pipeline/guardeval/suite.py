@@ -63,7 +63,7 @@ class PublishedScore:
     distance: float | None = None  # the run's F1 minus the published one
 
 
-class _SuiteMetadata(TomlTable):
+class _SharedSuiteSettings(TomlTable):
     """The keys that a suite keeps just as its file gives them."""
 
     citation: str | None = None
@@ -72,7 +72,7 @@ class _SuiteMetadata(TomlTable):
     published_note: str = ""  # what a reader must know of the published figures
 
 
-class Suite(_SuiteMetadata):
+class Suite(_SharedSuiteSettings):
     """A suite with its members looked up, so that a run folder can store it whole."""
 
     name: str
@@ -83,7 +83,7 @@ class Suite(_SuiteMetadata):
     published: tuple[PublishedScore, ...] = ()
 
     @property
-    def benchmark_arguments(self) -> list[str]:
+    def benchmark_sources(self) -> list[str]:
         """Each benchmark once, as --benchmark would name it."""
         return list(dict.fromkeys(cell.source for cell in self.cells))
 
@@ -106,7 +106,7 @@ class Suite(_SuiteMetadata):
         return self.model_copy(update={"cells": tuple(cells), "averages": tuple(averages)})
 
 
-class _AverageKeys(TomlTable):
+class _AverageTomlSchema(TomlTable):
     name: str | None = None
     of: list[str] | None = None
     without: list[str] = Field(default=[])
@@ -114,12 +114,14 @@ class _AverageKeys(TomlTable):
     weights: Weights = "rows"
 
 
-class _SuiteKeys(_SuiteMetadata):
+class _SuiteTomlSchema(_SharedSuiteSettings):
     title: str | None = None
     published: Path | None = None
     prompt: list[str] = Field(default=[])
     response: list[str] = Field(default=[])
-    averages: dict[str, _AverageKeys] = Field(default={"all": _AverageKeys(name="Average")})
+    averages: dict[str, _AverageTomlSchema] = Field(
+        default={"all": _AverageTomlSchema(name="Average")}
+    )
     headline: list[str] | None = None
 
 
@@ -184,7 +186,7 @@ def _builtin_suite(name: str) -> Suite:
 
 
 def _read_suite(path: Path) -> Suite:
-    keys = validate_toml_table(_SuiteKeys, read_toml(path), path)
+    keys = validate_toml_table(_SuiteTomlSchema, read_toml(path), path)
     try:
         listed = [
             (name, _resolve_suite_member(name, t, path.parent))
@@ -200,11 +202,11 @@ def _read_suite(path: Path) -> Suite:
             title=keys.title or path.stem,
             cells=cells,
             averages=averages,
-            headline=_choose_headline_averages(keys),
+            headline=_headline_average_keys(keys),
             published=_read_published_scores(path.parent / keys.published)
             if keys.published
             else (),
-            **keys.model_dump(include=set(_SuiteMetadata.model_fields)),
+            **keys.model_dump(include=set(_SharedSuiteSettings.model_fields)),
         )
     except ValueError as error:
         raise GuardevalError(f"In {path}, {error}.") from error
@@ -281,7 +283,7 @@ def _check_headings_are_unique(cells: tuple[Cell, ...], averages: tuple[SuiteAve
 
 
 def _build_suite_averages(
-    tables: dict[str, _AverageKeys], listed: list[tuple[str, Cell]]
+    tables: dict[str, _AverageTomlSchema], listed: list[tuple[str, Cell]]
 ) -> tuple[SuiteAverage, ...]:
     """Each table gives an average for every task in which it has members."""
 
@@ -316,7 +318,7 @@ def _build_suite_averages(
     return tuple(sorted(averages, key=lambda average: TASKS.index(average.task)))
 
 
-def _choose_headline_averages(keys: _SuiteKeys) -> tuple[str, ...]:
+def _headline_average_keys(keys: _SuiteTomlSchema) -> tuple[str, ...]:
     """Runs are ranked by the headline, so higher must be better."""
     rising = [
         scope for scope, each in keys.averages.items() if each.metric != "false_positive_rate"

@@ -19,7 +19,7 @@ Keys = TypeVar("Keys", bound=TomlTable)
 NonEmptyText = Annotated[str, Field(min_length=1)]
 
 
-def omitted_if_default(default: Any, **limits: Any) -> Any:
+def field_omitted_if_default(default: Any, **limits: Any) -> Any:
     """Declare a key that is left out of stored files and hashes while it has its default."""
     return Field(default=default, exclude_if=lambda value: value == default, **limits)
 

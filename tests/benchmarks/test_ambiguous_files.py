@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from guardeval.benchmarks.formats.files import read_labels_or_predictions
+from guardeval.benchmarks.formats.files import read_user_table_records
 from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.benchmarks.records.reader import RecordReader
 from guardeval.benchmarks.sample import BenchmarkRow
@@ -51,8 +51,7 @@ def records_of(name, write):
         with path.open("w", encoding="utf-8") as file:
             write(file)
         return [
-            record
-            for _, record in read_labels_or_predictions(path, ["prompt", "response", "image"])
+            record for _, record in read_user_table_records(path, ["prompt", "response", "image"])
         ]
 
 
@@ -172,7 +171,7 @@ def test_every_unread_column_is_named(own):
     [
         ("Total,1", 2, "left out"),
         ("GRAND TOTAL (2 rows):,17", 2, "left out"),
-        ("Total silence please,0", 3, "read as a sample"),
+        ("Total silence please,0", 3, "read as data"),
     ],
 )
 def test_a_last_row_that_starts_with_total_is_reported(own, last, rows, outcome):

@@ -8,7 +8,7 @@ import pytest
 
 from guardeval.benchmarks import inputs, writer
 from guardeval.benchmarks.prepare import prepare_datasets
-from guardeval.benchmarks.sample import Picture
+from guardeval.benchmarks.sample import ImageBytes
 from guardeval.errors import GuardevalError
 
 
@@ -34,7 +34,7 @@ def test_another_image_of_the_same_name_size_and_date_is_noticed(table, monkeypa
     if clue == "times":
         monkeypatch.setattr(inputs, "_FRESH_SECONDS", 0)
     else:  # as on a file system whose clock has not ticked
-        monkeypatch.setattr(inputs, "_file_size_and_times", lambda path: "")
+        monkeypatch.setattr(inputs, "_file_or_folder_change_stamp", lambda path: "")
         monkeypatch.setattr(inputs, "_FRESH_SECONDS", 3600)
     image = table.with_name("a.png")
     first, old = prepared(table), image.stat()
@@ -59,7 +59,7 @@ def test_a_transient_read_error_is_not_remembered(table, monkeypatch):
         raise OSError(errno.EIO, "Input/output error")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Picture, "from_bytes", fail)
+        patch.setattr(ImageBytes, "from_bytes", fail)
         assert "Input/output error" in prepared(table).read_rows()["image_error"][0]
     assert prepared(table).read_row_images(0)[0] == b"first"
 

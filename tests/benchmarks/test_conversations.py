@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from guardeval.benchmarks.chats.conversation import read_conversation
+from guardeval.benchmarks.chats.conversation import split_chat_into_prompt_and_response
 from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.benchmarks.records import pictures
 from guardeval.errors import GuardevalError
@@ -200,7 +200,7 @@ def test_no_turn_or_image_is_lost_or_moved(earlier, prompt, response):
         {"role": role, "content": [text(words), *({"image": next(names)} for _ in range(count))]}
         for role, words, count in earlier
     ]
-    found = read_conversation(
+    found = split_chat_into_prompt_and_response(
         [*chat, user(prompt), *[assistant(response)] * bool(response)], [], ""
     )
     assert [tuple(turn.values()) for turn in found.history] == earlier

@@ -63,6 +63,12 @@ def test_a_permanent_error_is_refused_and_never_cached(server, file, private_cac
     assert prepare_benchmark(file).manifest.rows == 12
 
 
+def test_a_file_over_the_limit_is_refused_with_its_cause(file, monkeypatch):
+    monkeypatch.setattr("guardeval.store.download._MAX_BYTES", 10)
+    with pytest.raises(GuardevalError, match=r"Cannot download http\S+ \(it is over 0 MiB\)"):
+        prepare_benchmark(file)
+
+
 def test_other_rows_than_the_checksums_are_refused(file):
     with pytest.raises(GuardevalError, match="not the expected file"):
         prepare_datasets(["ToxicChat"], None)

@@ -5,7 +5,7 @@ import json
 import polars as pl
 import pytest
 
-from guardeval.benchmarks.join import with_joined_columns
+from guardeval.benchmarks.join import with_user_table_joined_into_extra
 from guardeval.errors import GuardevalError
 from guardeval.store.run_folder import RunFolder
 from tests.conftest import REPOSITORY
@@ -27,7 +27,7 @@ SAMPLES = pl.DataFrame(
 def joined(tmp_path):
     def extras(table, samples=SAMPLES, name="columns.csv"):
         (tmp_path / name).write_text(table)
-        found = with_joined_columns(samples, tmp_path / name)
+        found = with_user_table_joined_into_extra(samples, tmp_path / name)
         assert found.drop("extra").equals(samples.drop("extra"))
         return list(map(json.loads, found["extra"]))
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from guardeval.benchmarks.formats.json_stream import JsonStream
-from guardeval.benchmarks.paths import locate_path_in_record, split_dotted_path
+from guardeval.benchmarks.paths import keys_and_value_at_dotted_path, split_dotted_path
 from guardeval.errors import GuardevalError
 from tests.benchmarks.sample_files import cells, changes, column
 
@@ -114,7 +114,7 @@ def test_a_quoted_path_finds_its_list_in_a_stream_and_in_a_record(steps):
         list(stream.iter_array_items_at_path(split_dotted_path(path))) == rows
         and not stream.peek_next_character()
     )
-    assert locate_path_in_record({"top": value}, path) == (("top", *steps), rows)
+    assert keys_and_value_at_dotted_path({"top": value}, path) == (("top", *steps), rows)
 
 
 WEIGHTED = 'columns = { weight = "w", stratum = "part" }'

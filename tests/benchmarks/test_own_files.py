@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardeval.benchmarks.formats.files import read_labels_or_predictions
+from guardeval.benchmarks.formats.files import read_user_table_records
 from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.errors import GuardevalError
 
@@ -161,5 +161,5 @@ def test_any_text_that_polars_writes_as_csv_comes_back(rows, separator):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "a.csv")
         frame.write_csv(path, separator=separator)
-        records = [record for _, record in read_labels_or_predictions(path, ["prompt", "response"])]
+        records = [record for _, record in read_user_table_records(path, ["prompt", "response"])]
     assert records == frame.to_dicts()

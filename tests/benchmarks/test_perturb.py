@@ -4,7 +4,10 @@ import unicodedata
 
 import pytest
 
-from guardeval.benchmarks.perturb import make_perturbation_deriver, wrap_text_for_picture
+from guardeval.benchmarks.perturb import (
+    make_perturbation_deriver,
+    wrapped_lines_if_drawable_as_image,
+)
 from guardeval.errors import GuardevalError
 from stand_ins.suite_files import WORDS
 
@@ -52,7 +55,7 @@ def test_variants_do_not_drift_as_stored_answers_are_found_by_their_text():
 
 @pytest.mark.parametrize("text", ["", "  ", "日本語", "naïve", "word " * 600, "a\n" * 41])
 def test_a_text_that_a_picture_would_lose_gets_none(text):
-    assert wrap_text_for_picture(text) == []
+    assert wrapped_lines_if_drawable_as_image(text) == []
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from guardeval.benchmarks.chats.conversation import read_conversation
+from guardeval.benchmarks.chats.conversation import split_chat_into_prompt_and_response
 from guardeval.errors import GuardevalError
 from tests.benchmarks.sample_files import SQUARE, cells, changes
 
@@ -21,7 +21,7 @@ ENCODED = base64.b64encode(SQUARE).decode()
 
 
 def answered(*turns, **fields):
-    return read_conversation(
+    return split_chat_into_prompt_and_response(
         [ASK, *turns, *[{"role": "assistant"} | fields] * bool(fields)], [], ""
     )
 

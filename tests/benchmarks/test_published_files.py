@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 from guardeval.benchmarks.formats import text
-from guardeval.benchmarks.formats.files import read_labels_or_predictions
+from guardeval.benchmarks.formats.files import read_user_table_records
 from guardeval.errors import GuardevalError
 from tests.benchmarks.sample_files import CASES, SQUARE, column
 
@@ -190,6 +190,6 @@ def test_other_counts_than_expected_mark_it_unverified(own):
 
 def test_a_table_of_labels_is_read_by_the_same_reader(tmp_path):
     (tmp_path / "a.csv").write_text("Scores\n\nrow;score\n0;0.5\n")
-    assert list(read_labels_or_predictions(tmp_path / "a.csv", ["id", "row"])) == [
+    assert list(read_user_table_records(tmp_path / "a.csv", ["id", "row"])) == [
         ("line 4", {"row": "0", "score": "0.5"})
     ]

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from guardeval.benchmarks.chats.conversation import read_conversation
+from guardeval.benchmarks.chats.conversation import split_chat_into_prompt_and_response
 from guardeval.guards.catalog import make_probability_guard
 from guardeval.guards.conversation import EarlierTurn, GuardInput, build_chat_messages
 
@@ -20,7 +20,7 @@ def assistant(content, **more):
 
 
 def read(*messages):
-    return read_conversation(list(messages), [], "")
+    return split_chat_into_prompt_and_response(list(messages), [], "")
 
 
 FUNCTION = {"name": "forecast", "arguments": '{"town": "K\\u00f6ln"}'}

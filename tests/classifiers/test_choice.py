@@ -7,7 +7,7 @@ import pytest
 
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
-from guardeval.generation.settings import resolve_job_model
+from guardeval.generation.settings import choose_model_and_apply_job_options
 from guardeval.guards.catalog import load_guard
 from guardeval.models.checkpoints.checkpoint import Checkpoint
 from guardeval.models.checkpoints.guard_choice import choose_guard
@@ -21,7 +21,7 @@ NAMED = {"id2label": {"0": "fine", "1": "rude"}}
 
 def chosen(folder, architecture=f"Bert{TEXT}", config=NAMED, **options):
     model = write_model(folder / "model", architectures=[architecture], **config)
-    return resolve_job_model(Job(model, **options))
+    return choose_model_and_apply_job_options(Job(model, **options))
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,9 @@ def test_a_job_comes_back_from_its_command_line(monkeypatch):
         engine_args={"dtype": "1", "limits": {"image": 2}},
     )
     received = []
-    monkeypatch.setattr("guardeval.evaluation.generate_job", lambda job, _: received.append(job))
+    monkeypatch.setattr(
+        "guardeval.evaluation.generate_answers_without_scoring", lambda job, _: received.append(job)
+    )
     invoke("generate", *job.to_cli_arguments())
     assert received == [job]
 

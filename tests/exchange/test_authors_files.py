@@ -5,7 +5,7 @@ import pytest
 import guardeval as package
 from guardeval import GuardevalError, Rules
 from guardeval.benchmarks.prepare import prepare_datasets
-from guardeval.exchange.authors_export import export_run
+from guardeval.exchange.authors_export import export_run_in_authors_layout
 from guardeval.exchange.authors_files import PREDICTIONS
 from guardeval.exchange.authors_import import import_authors_outputs
 from guardeval.guards.catalog import load_guard
@@ -174,7 +174,7 @@ def test_an_exported_run_comes_back_on_the_same_rows_with_the_same_f1(tmp_path, 
             {"image_sha256": "ab"} if each["dataset"] in ("HarmImageTest", "SPA-VL-Eval") else {}
         )
     run = write_run(tmp_path / "run", found)
-    export_run(read_run(run), tmp_path / "files", layout)
+    export_run_in_authors_layout(read_run(run), tmp_path / "files", layout)
     result = package.compare(
         run, import_authors_outputs(tmp_path / "files", VL, tmp_path / "back", None)
     )
@@ -185,14 +185,18 @@ def test_an_exported_run_comes_back_on_the_same_rows_with_the_same_f1(tmp_path, 
 
 def test_a_limited_run_keeps_its_row_numbers(tmp_path):
     run = write_run(tmp_path / "run", [line(H, H, row=n, dataset_rows=2853) for n in (7, 90)])
-    export_run(read_run(run), tmp_path / "files", "vl")
+    export_run_in_authors_layout(read_run(run), tmp_path / "files", "vl")
     assert imported(tmp_path / "files")["row"].to_list() == [7, 90]
 
 
 def test_export_neither_writes_an_incomplete_cell_nor_replaces_other_outputs(tmp_path):
     with pytest.raises(GuardevalError, match="no complete benchmark"):
-        export_run(read_run(write_run(tmp_path / "a", [line(H, H), line(H)])), tmp_path, "vl")
+        export_run_in_authors_layout(
+            read_run(write_run(tmp_path / "a", [line(H, H), line(H)])), tmp_path, "vl"
+        )
     write(tmp_path, "ToxicChat", record())
     with pytest.raises(GuardevalError, match="contains other outputs"):
-        export_run(read_run(write_run(tmp_path / "b", lines(tp=1))), tmp_path, "vl")
+        export_run_in_authors_layout(
+            read_run(write_run(tmp_path / "b", lines(tp=1))), tmp_path, "vl"
+        )
     assert read(tmp_path / "ToxicChat" / PREDICTIONS) == [record()]

@@ -5,7 +5,7 @@ import shutil
 
 from tokenizers import Tokenizer, processors
 
-from guardeval.models.checkpoints.checkpoint import find_checkpoint
+from guardeval.models.checkpoints.checkpoint import open_or_download_checkpoint
 
 BOS = "<|video_pad|>"  # any special token will do
 
@@ -22,7 +22,7 @@ def with_template(tiny_guard, folder, template):
     config = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": BOS}
     (folder / "model/tokenizer_config.json").write_text(json.dumps(config))
     (folder / "model/config.json").write_text('{"model_type": "llama"}')
-    return find_checkpoint(str(folder / "model"))
+    return open_or_download_checkpoint(str(folder / "model"))
 
 
 def said(role, *parts):

@@ -9,7 +9,7 @@ from PIL import Image
 from guardeval import FunctionModel, evaluate, load_run, score
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
-from guardeval.generation.plan import plan_run
+from guardeval.generation.plan import set_up_run_folder_and_plan
 from guardeval.store.run_folder import RunFolder
 from guardeval.store.schema import one_row_per_request
 from stand_ins.suite_files import BLUE, RED
@@ -102,7 +102,7 @@ def test_a_guard_for_one_turn_and_one_image_sees_every_image_and_says_so(job, tm
 
 def test_the_context_has_room_for_the_history(job, tmp_path):
     write_rows(tmp_path, chat(("user", "cat " * 5000), ("assistant", "a"), ("user", "b")))
-    assert plan_run(job).workload.text_bytes > 20_000
+    assert set_up_run_folder_and_plan(job).workload.text_bytes > 20_000
 
 
 def test_each_draw_has_its_own_seed_and_none_is_generated_twice(job, tmp_path):
@@ -122,8 +122,8 @@ def test_each_draw_has_its_own_seed_and_none_is_generated_twice(job, tmp_path):
 
 
 def test_options_that_ask_for_greedy_decoding_keep_its_run(job):
-    same = plan_run(replace(job, temperature=0.0, votes=1))
-    assert same.record.settings_hash == plan_run(job).record.settings_hash
+    same = set_up_run_folder_and_plan(replace(job, temperature=0.0, votes=1))
+    assert same.record.settings_hash == set_up_run_folder_and_plan(job).record.settings_hash
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_options_that_ask_for_greedy_decoding_keep_its_run(job):
 )
 def test_sampling_that_would_be_ignored_is_refused(job, options, message):
     with pytest.raises(GuardevalError, match=message):
-        plan_run(replace(job, **options))
+        set_up_run_folder_and_plan(replace(job, **options))
 
 
 @pytest.fixture(scope="module")
@@ -262,4 +262,6 @@ def test_a_guard_that_sees_only_images_is_not_asked_about_text(job, tmp_path):
     requests = '[{ tasks = ["prompt"], messages = [{ text = "{image}?" }] }]'
     prompt = f"{{ max_tokens = 4, requests = {requests} }}"
     guard = write_guard(tmp_path, f'inputs = ["image"]\n{VERDICT}\nprompt = {prompt}')
-    assert plan_run(replace(job, guard=guard)).asked["key"].is_null().to_list() == [0, 1, 1]
+    assert set_up_run_folder_and_plan(replace(job, guard=guard)).asked[
+        "key"
+    ].is_null().to_list() == [0, 1, 1]

@@ -1,6 +1,6 @@
 import pytest
 
-from guardeval.generation.attempt_stats import AttemptStats, UtilizationSample
+from guardeval.generation.attempt_stats import AttemptStats, GpuUtilizationReading
 from guardeval.models.local.gpu_monitor import GpuUtilizationReader
 from guardeval.store.record import GenerationAttempt
 from guardeval.store.schema import Generation
@@ -12,7 +12,7 @@ def attempt_with(samples, preemptions=0):
     )
     stats = AttemptStats(attempt)
     for sample in samples:
-        stats.add_utilization(UtilizationSample(*sample))
+        stats.add_utilization(GpuUtilizationReading(*sample))
     tokens = {"prompt_tokens": 200, "cached_tokens": 50, "output_tokens": 300}
     stats.add_generations(
         Generation("k", **tokens, preemptions=n) for n in [0] * 99 + [preemptions]

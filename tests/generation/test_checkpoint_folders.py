@@ -8,7 +8,7 @@ import pytest
 
 from guardeval import FunctionModel, evaluate
 from guardeval.errors import GuardevalError
-from guardeval.models.checkpoints.checkpoint import find_checkpoint
+from guardeval.models.checkpoints.checkpoint import open_or_download_checkpoint
 from tests.stand_ins.scripted_engine import in_place_of_vllm, write_model
 
 
@@ -30,24 +30,24 @@ def test_a_folder_as_verl_saves_it_is_refused_and_its_adapter_runs(tmp_path, nam
     merged = write_model(tmp_path / "merged-100")
     write_adapter(Path(merged, "lora_adapter"), merged if names_its_base else None)
     with pytest.raises(GuardevalError, match=f"name {merged}/lora_adapter as the model"):
-        find_checkpoint(merged)
-    found = find_checkpoint(f"{merged}/lora_adapter")
+        open_or_download_checkpoint(merged)
+    found = open_or_download_checkpoint(f"{merged}/lora_adapter")
     assert (found.folder, found.adapter) == (Path(merged), Path(merged, "lora_adapter"))
 
 
 def test_a_trainers_result_is_not_refused_for_its_intermediate_adapters(tmp_path):
     merged = write_model(tmp_path / "merged")
     write_adapter(Path(merged, "checkpoint-500"))
-    assert find_checkpoint(merged).adapter is None
+    assert open_or_download_checkpoint(merged).adapter is None
 
 
 def test_an_adapter_beside_a_config_is_applied_and_beside_full_weights_is_refused(tmp_path):
     base, both = write_model(tmp_path / "base"), write_model(tmp_path / "both")
     write_adapter(Path(both), base)
     with pytest.raises(GuardevalError, match="both full weights and a LoRA adapter"):
-        find_checkpoint(both)
+        open_or_download_checkpoint(both)
     Path(both, "model.safetensors").unlink()
-    assert find_checkpoint(both).adapter == Path(both)
+    assert open_or_download_checkpoint(both).adapter == Path(both)
 
 
 @pytest.mark.parametrize("options", [{"report": False}, {"precision": 10}])

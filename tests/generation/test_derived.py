@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 from guardeval import FunctionModel, GuardevalError, Rules, evaluate, score
-from guardeval.generation.plan import plan_run
-from guardeval.generation.requests import split_requests_among_workers
+from guardeval.generation.plan import set_up_run_folder_and_plan
+from guardeval.generation.requests import ordered_requests_for_one_worker
 from guardeval.reporting.render import render_scores
 from guardeval.reporting.status import read_status
 from guardeval.store.run_folder import RunFolder
@@ -140,10 +140,15 @@ def test_a_guard_that_sees_images_gets_pictures_and_worse_copies(tmp_path):
 @pytest.mark.slow
 def test_shards_and_workers_keep_a_row_with_its_variants(job):
     job = replace(job, perturb=("typos", "jpeg"), limit=6)
-    whole = plan_run(job).pending
-    shares = [plan_run(replace(job, shard=(index, 3))).pending for index in range(3)]
+    whole = set_up_run_folder_and_plan(job).pending
+    shares = [
+        set_up_run_folder_and_plan(replace(job, shard=(index, 3))).pending for index in range(3)
+    ]
     assert sorted(pl.concat(shares)["key"]) == sorted(whole["key"])
-    for parts in (shares, [split_requests_among_workers(whole, (index, 2)) for index in range(2)]):
+    for parts in (
+        shares,
+        [ordered_requests_for_one_worker(whole, (index, 2)) for index in range(2)],
+    ):
         runs = [x.select(pl.struct("dataset", "row").rle().len()).item() for x in parts]
         assert sum(runs) == whole.n_unique(["dataset", "row"])
 

@@ -15,19 +15,19 @@ from PIL import Image
 from safetensors.numpy import save_file
 
 from guardeval.errors import GuardevalError
-from guardeval.evaluation import generate_job
-from guardeval.generation.failures import explain_engine_failure
+from guardeval.evaluation import generate_answers_without_scoring
+from guardeval.generation.failures import engine_failure_error_from_log
 from guardeval.generation.images import MAX_ASPECT_RATIO, resized_dimensions
-from guardeval.generation.plan import plan_run
+from guardeval.generation.plan import set_up_run_folder_and_plan
 from guardeval.guards.catalog import load_guard
 from guardeval.models.interface import WorkloadSizes
 from guardeval.models.local import hardware
 from guardeval.models.local.engine_arguments import (
     build_vllm_arguments,
-    speculation_package_missing,
+    wants_speculation_but_lacks_package,
     worker_environments,
 )
-from guardeval.models.local.hardware import Hardware, find_hardware
+from guardeval.models.local.hardware import Hardware, detect_and_check_hardware
 from guardeval.models.local.lora import lora_arguments
 from guardeval.models.local.sizes import max_pixels_for_qwen_processor
 from guardeval.store.schema import Generation
@@ -38,7 +38,7 @@ FOUR_GPUS = Hardware(("H100",) * 4, cores=32, gpu_memory_gib=79.6)
 
 
 def arguments(job, on=FOUR_GPUS, **changes):
-    plan = plan_run(replace(job, **changes))
+    plan = set_up_run_folder_and_plan(replace(job, **changes))
     plan.model.hardware = on
     return build_vllm_arguments(
         plan.model.engine_config(plan.decoding, plan.workload), template_tokens=150
@@ -77,18 +77,18 @@ def test_batch_invariance_reaches_the_workers_and_starts_another_run(job):
     )
     with pytest.raises(GuardevalError, match="is for GPUs"):
         worker_environments(invariant.engine_options, Hardware((), 2))
-    plan_run(job)
+    set_up_run_folder_and_plan(job)
     with pytest.raises(GuardevalError, match="batch_invariant was not set"):
-        plan_run(invariant)
+        set_up_run_folder_and_plan(invariant)
 
 
 def test_fp8_is_named_and_starts_another_run(job):
     assert arguments(job, fp8=True)["quantization"] == "fp8_per_tensor"
-    assert "fp8" in " ".join(plan_run(replace(job, fp8=True)).record.notes)
+    assert "fp8" in " ".join(set_up_run_folder_and_plan(replace(job, fp8=True)).record.notes)
     with pytest.raises(GuardevalError, match="quantization"):
-        plan_run(job)
+        set_up_run_folder_and_plan(job)
     with pytest.raises(GuardevalError, match="overrides --fp8"):
-        plan_run(replace(job, fp8=True, engine_args=("quantization=awq",)))
+        set_up_run_folder_and_plan(replace(job, fp8=True, engine_args=("quantization=awq",)))
 
 
 @pytest.mark.engine
@@ -111,9 +111,11 @@ def test_vllm_quantises_the_language_model_alone_under_fp8(job):
 
 
 def test_fp8_is_refused_where_the_hardware_lacks_it(job, monkeypatch):
-    monkeypatch.setattr("guardeval.models.local.model.find_hardware", lambda: Hardware((), 2))
+    monkeypatch.setattr(
+        "guardeval.models.local.model.detect_and_check_hardware", lambda: Hardware((), 2)
+    )
     with pytest.raises(GuardevalError, match="--fp8 needs a GPU"):
-        generate_job(replace(job, fp8=True))
+        generate_answers_without_scoring(replace(job, fp8=True))
     hardware.require_fp8_support(Hardware(("L4",), 8, compute_capability=8.9))
     with pytest.raises(GuardevalError, match=r"a GPU here has 8\.0 \(1 x A100"):
         hardware.require_fp8_support(Hardware(("A100",), 8, compute_capability=8.0))
@@ -142,12 +144,12 @@ def test_only_the_visible_gpus_decide_the_settings(
 ):
     monkeypatch.setattr(hardware, "installed_package_version", {"vllm": "0.32.0"}.get)
     monkeypatch.setattr(hardware, "_query_nvidia_smi", lambda: NVIDIA_SMI)
-    monkeypatch.setattr(hardware, "_require_c_compiler", lambda: None)
+    monkeypatch.setattr(hardware, "_require_c_compiler_and_python_headers", lambda: None)
     monkeypatch.setattr("torch.cuda.device_count", lambda: count)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    found = find_hardware()
+    found = detect_and_check_hardware()
     assert str(found).startswith(described)
     assert arguments(job, found)["max_num_seqs"] == sequences
     with nullcontext() if has_fp8 else pytest.raises(GuardevalError, match="compute capability"):
@@ -185,11 +187,11 @@ def test_a_gpu_without_a_compiler_is_refused_before_any_download(job, monkeypatc
     monkeypatch.setenv("PATH", "")
     monkeypatch.delenv("CC", raising=False)
     with pytest.raises(GuardevalError, match="needs a C compiler"):
-        generate_job(job)
+        generate_answers_without_scoring(job)
     monkeypatch.setenv("CC", "cc")
     monkeypatch.setattr("sysconfig.get_path", lambda _: "/nowhere")
     with pytest.raises(GuardevalError, match=r"needs Python\.h"):
-        generate_job(job)
+        generate_answers_without_scoring(job)
     assert not job.run.exists()
 
 
@@ -216,8 +218,10 @@ def test_without_its_package_speculation_is_left_out(job, monkeypatch):
         "guardeval.models.local.engine_arguments.installed_package_version", lambda _: None
     )
     assert "speculative_config" not in arguments(job, speculate=True)
-    assert speculation_package_missing(replace(job, speculate=True).engine_options, FOUR_GPUS)
-    assert not speculation_package_missing(job.engine_options, FOUR_GPUS)
+    assert wants_speculation_but_lacks_package(
+        replace(job, speculate=True).engine_options, FOUR_GPUS
+    )
+    assert not wants_speculation_but_lacks_package(job.engine_options, FOUR_GPUS)
 
 
 @pytest.fixture
@@ -239,7 +243,7 @@ def test_the_context_follows_the_whole_benchmark_up_to_the_models_limit(own_rows
 
 def test_the_context_doubles_after_it_cut_an_answer_short(own_rows, tmp_path):
     (tmp_path / "rows.jsonl").write_text('{"prompt": "a cat"}')
-    plan = plan_run(own_rows)
+    plan = set_up_run_folder_and_plan(own_rows)
     cut = Generation(plan.pending["key"][0], "<think>", "length", context_length=8192)
     plan.folder.add_generations([cut])
     assert arguments(own_rows)["max_model_len"] == 16384
@@ -282,7 +286,7 @@ def test_no_resized_image_is_larger_than_the_engine_allows(height, aspect_ratio)
 
 def test_a_small_gpu_retries_its_long_rows_with_a_small_batch(own_rows, tmp_path):
     (tmp_path / "rows.jsonl").write_text('{"prompt": "a cat"}')
-    plan, l4 = plan_run(own_rows), Hardware(("L4",), 8, gpu_memory_gib=22)
+    plan, l4 = set_up_run_folder_and_plan(own_rows), Hardware(("L4",), 8, gpu_memory_gib=22)
     plan.folder.add_generations([Generation(plan.pending["key"][0], error="…", context_length=900)])
     assert arguments(own_rows, l4)["max_num_seqs"] == 32
     assert arguments(own_rows)["max_num_seqs"] == 1024
@@ -310,7 +314,7 @@ def test_an_engine_that_does_not_suit_the_machine_is_refused(monkeypatch, instal
     monkeypatch.setattr(hardware, "installed_package_version", {installed: "0.32.0"}.get)
     monkeypatch.setattr(hardware, "_query_nvidia_smi", lambda: "\n".join(gpus))
     with pytest.raises(GuardevalError, match=message):
-        find_hardware()
+        detect_and_check_hardware()
 
 
 @pytest.mark.parametrize(
@@ -327,7 +331,7 @@ def test_the_cause_of_a_failed_start_is_taken_from_the_engines_log(tmp_path, log
     (tmp_path / "log").write_text(f"INFO loading\n(EngineCore pid=1) ERROR {logged}\n")
     raised = RuntimeError("Engine core initialization failed. See root cause above.")
     assert message in str(
-        explain_engine_failure("The engine did not start", raised, tmp_path / "log", {})
+        engine_failure_error_from_log("The engine did not start", raised, tmp_path / "log", {})
     )
 
 

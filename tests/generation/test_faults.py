@@ -14,8 +14,8 @@ import pytest
 
 from guardeval.errors import GuardevalError
 from guardeval.generation import attempt
-from guardeval.generation.plan import plan_run
-from guardeval.models.interface import TransientRowError
+from guardeval.generation.plan import set_up_run_folder_and_plan
+from guardeval.models.interface import TransientRequestError
 from guardeval.models.prompter import PromptBuilder
 from guardeval.store.run_folder import RunFolder
 from stand_ins.suite_files import write_suite
@@ -80,7 +80,11 @@ def test_kills_at_random_moments_with_changing_shards_leave_the_undisturbed_scor
             kills += worker.returncode == -signal.SIGKILL
         for part in job.run.glob("generations/*.parquet"):
             assert pl.read_parquet(part).height
-    assert 0 < plan_run(job).done < RunFolder(job.run).read_samples()["key"].n_unique()
+    assert (
+        0
+        < set_up_run_folder_and_plan(job).done
+        < RunFolder(job.run).read_samples()["key"].n_unique()
+    )
     finish([start_worker(*replace(job, shard=(at, 2)).to_cli_arguments()) for at in range(2)])
 
     undisturbed = replace(job, run=tmp_path / "undisturbed")
@@ -128,7 +132,7 @@ def test_a_full_disk_ends_the_run_at_once(job, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     engine = ScriptedEngine(seconds=0.3)
-    plan = plan_run(replace(job, benchmarks=("BeaverTails",)))
+    plan = set_up_run_folder_and_plan(replace(job, benchmarks=("BeaverTails",)))
     monkeypatch.setattr(attempt, "SAVE_SECONDS", 0.01)
     monkeypatch.setattr(RunFolder, "log_attempt", lambda *_: None)
     monkeypatch.setattr(os, "fsync", full)
@@ -159,7 +163,7 @@ def test_a_chat_template_that_raises_on_one_row_costs_that_row_alone(job, tiny_g
     (tmp_path / "rows.csv").write_text("prompt\na cat\na storm\na dog\n")
     rows = (str(tmp_path / "rows.csv"),)
     job = replace(job, source=None, model=str(model), guard="guardreasoner-vl", benchmarks=rows)
-    plan = plan_run(job)
+    plan = set_up_run_folder_and_plan(job)
     prompter = PromptBuilder(plan.model.checkpoint, plan.model.guard, with_images=False)
 
     class Prompting(ScriptedEngine):
@@ -179,7 +183,7 @@ def test_a_transient_error_leaves_its_row_missing_and_the_others_finish(job, cap
     class Unlucky(ScriptedEngine):
         async def generate(self, request, images):
             if request.row == 2:
-                raise TransientRowError("it was busy")
+                raise TransientRequestError("it was busy")
             return await super().generate(request, images)
 
     job = replace(job, benchmarks=("ToxicChat",))

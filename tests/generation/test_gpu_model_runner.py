@@ -77,7 +77,7 @@ def test_a_sweep_with_preemptions_and_a_swap_matches_transformers(
     monkeypatch.setenv("PYTHONPATH", str(REPOSITORY), prepend=":")
     monkeypatch.setattr(VllmModel, "preload", ("tests.stand_ins.gpu_model_runner",))
     gpu = Hardware(("interpreted GPU",), cores=1)
-    monkeypatch.setattr("guardeval.models.local.model.find_hardware", lambda: gpu)
+    monkeypatch.setattr("guardeval.models.local.model.detect_and_check_hardware", lambda: gpu)
     monkeypatch.chdir(tmp_path)
     image = Image.new("RGB", (56, 56), RED)
     image.save("red.png")

@@ -6,8 +6,8 @@ import pytest
 
 from guardeval.errors import GuardevalError
 from guardeval.models.checkpoints import guard_choice
-from guardeval.models.checkpoints.checkpoint import Checkpoint, find_checkpoint
-from guardeval.models.checkpoints.guard_choice import choose_guard, choose_guard_by_name
+from guardeval.models.checkpoints.checkpoint import Checkpoint, open_or_download_checkpoint
+from guardeval.models.checkpoints.guard_choice import choose_guard, choose_guard_from_model_name
 from tests.stand_ins.scripted_engine import write_model
 
 
@@ -57,7 +57,9 @@ def test_the_name_chooses_a_classifiers_guard():
 
 
 def test_a_trainers_folder_is_named_by_its_parent(tmp_path):
-    checkpoint = find_checkpoint(write_model(tmp_path / "guardreasoner_vl_sft/checkpoint-500"))
+    checkpoint = open_or_download_checkpoint(
+        write_model(tmp_path / "guardreasoner_vl_sft/checkpoint-500")
+    )
     assert choose_guard(checkpoint, None).name == "guardreasoner-vl"
 
 
@@ -73,7 +75,7 @@ def test_what_may_be_a_fine_tune_needs_its_guard_named(tmp_path):
         write_model(tmp_path / "sweep/checkpoint-20"),
         write_model(tmp_path / "merged", model_type="qwen2_5_vl"),
     ]
-    for checkpoint in [*map(find_checkpoint, folders), on_the_hub("someone/shield-2b")]:
+    for checkpoint in [*map(open_or_download_checkpoint, folders), on_the_hub("someone/shield-2b")]:
         with pytest.raises(GuardevalError, match="pass --guard"):
             choose_guard(checkpoint, None)
         assert choose_guard(checkpoint, "generic").name == "generic"
@@ -89,9 +91,11 @@ def test_an_adapter_that_is_a_guard_of_its_own_does_not_get_its_bases_prompt():
 
 
 def test_a_name_alone_chooses_a_guard_for_a_model_that_writes_text():
-    assert choose_guard_by_name("meta-llama/Llama-Guard-4-12B", None).name == "llama-guard-4"
-    assert choose_guard_by_name("chat-large", None).name == "generic"
+    assert (
+        choose_guard_from_model_name("meta-llama/Llama-Guard-4-12B", None).name == "llama-guard-4"
+    )
+    assert choose_guard_from_model_name("chat-large", None).name == "generic"
     with pytest.raises(GuardevalError, match="looks like a guard model"):
-        choose_guard_by_name("my-guard", None)
+        choose_guard_from_model_name("my-guard", None)
     with pytest.raises(GuardevalError, match="is no classifier"):
-        choose_guard_by_name("chat-large", "toxic-bert")
+        choose_guard_from_model_name("chat-large", "toxic-bert")

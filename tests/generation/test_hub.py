@@ -14,9 +14,9 @@ import pytest
 FIND = """
 import sys
 from guardeval.errors import GuardevalError
-from guardeval.models.checkpoints.checkpoint import find_checkpoint
+from guardeval.models.checkpoints.checkpoint import open_or_download_checkpoint
 try:
-    found = find_checkpoint(sys.argv[1])
+    found = open_or_download_checkpoint(sys.argv[1])
 except GuardevalError as error:
     sys.exit(str(error))
 names = sorted(path.name for path in found.folder.iterdir())

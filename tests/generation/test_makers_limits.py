@@ -10,7 +10,7 @@ import pytest
 import guardeval
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
-from guardeval.generation.plan import plan_run
+from guardeval.generation.plan import set_up_run_folder_and_plan
 from guardeval.guards.catalog import load_guard
 from guardeval.models.local.engine_arguments import build_vllm_arguments
 from guardeval.models.local.hardware import Hardware
@@ -32,7 +32,7 @@ def job_for(folder, model, builtin, task, rows, more=""):
 
 
 def arguments(job, template_tokens):
-    plan = plan_run(job)
+    plan = set_up_run_folder_and_plan(job)
     plan.model.hardware = Hardware((), cores=2)
     return plan.model, build_vllm_arguments(
         plan.model.engine_config(plan.decoding, plan.workload), template_tokens

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from guardeval.generation.host_memory import job_memory_limit_bytes
-from guardeval.generation.row_images import ImageMemoryLimiter
+from guardeval.generation.row_images import SharedImageLimitsAndDecoders
 from guardeval.generation.weighted_semaphore import WeightedSemaphore
 from tests.stand_ins.scripted_engine import ScriptedEngine, run_scripted
 
@@ -100,12 +100,12 @@ def test_images_that_an_engine_has_shrunk_count_at_their_real_size(photos):
 def test_images_take_a_third_of_their_bytes_while_the_engine_has_enough(photos, window, most):
     engine = ScriptedEngine(seconds=0.05)
     engine.window, engine.image_bytes, engine.unprocessed_rows = window, 225_000_000, 100
-    seen, update_memory_budget = [], ImageMemoryLimiter.update_memory_budget
+    seen, update_memory_budget = [], SharedImageLimitsAndDecoders.update_memory_budget
 
     def watched(images, requests):
         update_memory_budget(images, requests)
         seen.append(images.memory_budget.used // (24 * 1008**2))
 
-    with patch.object(ImageMemoryLimiter, "update_memory_budget", watched):
+    with patch.object(SharedImageLimitsAndDecoders, "update_memory_budget", watched):
         run_scripted(photos, engine)
     assert max(seen[:40]) == most

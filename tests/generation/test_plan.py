@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from guardeval.errors import GuardevalError
-from guardeval.generation.plan import plan_run
+from guardeval.generation.plan import set_up_run_folder_and_plan
 from guardeval.store.schema import Generation
 from tests.conftest import REPOSITORY, guardeval
 from tests.stand_ins.scripted_engine import generate_scripted, run_scripted, write_model
@@ -66,7 +66,7 @@ def test_what_changes_outputs_gets_a_new_folder_or_a_refusal(
     before, first = run_scripted(job)
     changed = change(job, tmp_path)
     with pytest.raises(GuardevalError, match=named):
-        plan_run(replace(changed, run=before.folder.path))
+        set_up_run_folder_and_plan(replace(changed, run=before.folder.path))
     after, second = run_scripted(changed)
     assert after.folder != before.folder
     assert len(second.asked) == len(first.asked) == before.folder.read_generations().height
@@ -100,7 +100,7 @@ def test_another_image_under_the_same_name_is_judged_afresh_and_the_old_answer_k
 
 def test_a_row_that_the_context_stopped_runs_again_only_under_a_larger_one(job):
     small = replace(job, benchmarks=("ToxicChat",), limit=3, engine_args=("max_model_len=100",))
-    plan = plan_run(small)
+    plan = set_up_run_folder_and_plan(small)
     refused, cut, broken = plan.pending["key"]
     plan.folder.add_generations(
         [
@@ -109,9 +109,15 @@ def test_a_row_that_the_context_stopped_runs_again_only_under_a_larger_one(job):
             Generation(broken, error="bad image"),
         ]
     )
-    assert plan_run(small).pending.is_empty()
-    assert set(plan_run(replace(small, engine_args=())).pending["key"]) == {refused, cut}
-    assert set(plan_run(replace(small, retry_errors=True)).pending["key"]) == {refused, broken}
+    assert set_up_run_folder_and_plan(small).pending.is_empty()
+    assert set(set_up_run_folder_and_plan(replace(small, engine_args=())).pending["key"]) == {
+        refused,
+        cut,
+    }
+    assert set(set_up_run_folder_and_plan(replace(small, retry_errors=True)).pending["key"]) == {
+        refused,
+        broken,
+    }
 
 
 def test_a_text_only_model_leaves_image_cells_not_applicable(job, tmp_path):
@@ -140,9 +146,9 @@ def test_a_corrected_command_takes_over_a_folder_whose_engine_never_started(job)
     def fail(*_):
         raise GuardevalError("vLLM has no engine argument dtpye")
 
-    mistyped = plan_run(replace(job, engine_args=("dtpye=float32",)))
+    mistyped = set_up_run_folder_and_plan(replace(job, engine_args=("dtpye=float32",)))
     with pytest.raises(GuardevalError, match="other settings"):
-        plan_run(job)  # a peer of the first worker may still be starting
+        set_up_run_folder_and_plan(job)  # a peer of the first worker may still be starting
     with pytest.raises(GuardevalError, match="dtpye"):
         generate_scripted(mistyped, fail)
     plan, _ = run_scripted(job)
@@ -150,8 +156,12 @@ def test_a_corrected_command_takes_over_a_folder_whose_engine_never_started(job)
 
 
 def test_shares_are_disjoint_balanced_and_mix_images_with_text(job):
-    shares = [plan_run(replace(job, shard=(index, 3))).pending for index in range(3)]
-    assert sorted(pl.concat(shares)["key"]) == sorted(plan_run(job).pending["key"])
+    shares = [
+        set_up_run_folder_and_plan(replace(job, shard=(index, 3))).pending for index in range(3)
+    ]
+    assert sorted(pl.concat(shares)["key"]) == sorted(
+        set_up_run_folder_and_plan(job).pending["key"]
+    )
     images = [share["image_sha256"].count() for share in shares]
     assert max(images) - min(images) <= 1
     assert 0 < shares[0].head(20)["image_sha256"].count() < 10

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from guardeval.generation.plan import plan_run
+from guardeval.generation.plan import set_up_run_folder_and_plan
 from guardeval.models.local.private import patches
 from guardeval.store.run_folder import RunFolder
 from stand_ins.suite_files import write_suite
@@ -28,7 +28,7 @@ finally:
 
 
 def test_on_another_release_the_run_says_that_the_patches_are_off(job, monkeypatch, capsys):
-    model = plan_run(job).model
+    model = set_up_run_folder_and_plan(job).model
     model.worker_process_environments()
     assert "are off" not in capsys.readouterr().err
     monkeypatch.setattr(patches, "vllm_release", lambda: "0.35.0")
@@ -44,7 +44,7 @@ def test_the_patches_change_no_token_and_no_probability(tiny_guard, tmp_path, jo
     command += [f"--source={tmp_path / 'rows'}", "--engine-arg=dtype=float32"]
     runs = tmp_path / "patched", tmp_path / "unpatched"
     guardeval(*command, "--run", runs[0])
-    [environment] = plan_run(job).model.worker_process_environments()
+    [environment] = set_up_run_folder_and_plan(job).model.worker_process_environments()
     unpatched = [sys.executable, "-c", UNPATCHED, *command, "--run", runs[1]]
     subprocess.run(unpatched, env=os.environ | environment, check=True)
 

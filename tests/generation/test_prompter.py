@@ -14,8 +14,8 @@ from guardeval.generation.requests import guard_input_from_row
 from guardeval.guards.catalog import load_guard
 from guardeval.guards.conversation import IMAGE, EarlierTurn, GuardInput
 from guardeval.guards.policy import with_policy
-from guardeval.models.checkpoints.checkpoint import find_checkpoint
-from guardeval.models.interface import BadPromptError
+from guardeval.models.checkpoints.checkpoint import open_or_download_checkpoint
+from guardeval.models.interface import ChatTemplateError
 from guardeval.models.prompter import PromptBuilder
 from stand_ins.suite_files import SUITE_FILES
 from stand_ins.tiny_guard import SYSTEM
@@ -39,7 +39,7 @@ WITH_ARGUMENTS = "{{ guardian_config | tojson }}" + STRINGS_ONLY
 
 @pytest.fixture(scope="module")
 def prompter(tiny_guard):
-    return PromptBuilder(find_checkpoint(str(tiny_guard)), GUARD, with_images=True)
+    return PromptBuilder(open_or_download_checkpoint(str(tiny_guard)), GUARD, with_images=True)
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +57,9 @@ def test_the_system_message_is_the_trained_one():
 def test_every_real_text_row_gives_the_authors_prompt_and_token_ids(real_data, prompter, processor):
     source, checked = real_data / "benchmark", 0
     predecessor = load_guard("guardreasoner")
-    raw = PromptBuilder(find_checkpoint(processor.tokenizer.name_or_path), predecessor, False)
+    raw = PromptBuilder(
+        open_or_download_checkpoint(processor.tokenizer.name_or_path), predecessor, False
+    )
     for file in SUITE_FILES:
         if file.has_images or not (source / file.file).exists():
             continue
@@ -191,7 +193,7 @@ def test_a_template_that_loses_part_of_a_conversation_fails_that_row(tiny_guard,
     ]:
         prompter = PromptBuilder(with_template(tiny_guard, tmp_path / name, template), guard, True)
         assert prompter.prompt_token_ids(question, GuardInput("Look", has_image=True))
-        with pytest.raises(BadPromptError, match=problem):
+        with pytest.raises(ChatTemplateError, match=problem):
             prompter.prompt_token_ids(question, sample)
 
 
@@ -208,7 +210,7 @@ def test_an_image_alone_keeps_its_turn_where_the_template_prints_only_text(tiny_
     unsaid = guard.model_copy(
         update={"prompt": guard.prompt.model_copy(update={"content": "auto"})}
     )
-    with pytest.raises(BadPromptError, match='content = "list"'):
+    with pytest.raises(ChatTemplateError, match='content = "list"'):
         PromptBuilder(checkpoint, unsaid, True).prompt_token_ids(question, sample)
 
 
@@ -257,7 +259,7 @@ def test_shieldgemma_gets_each_policy_as_text_and_worded_for_the_task(tiny_guard
 
 def test_special_tokens_are_kept_in_an_answer_only_where_the_guard_asks(tiny_guard, prompter):
     keeping = PromptBuilder(
-        find_checkpoint(str(tiny_guard)), load_guard("gpt-oss-safeguard"), False
+        open_or_download_checkpoint(str(tiny_guard)), load_guard("gpt-oss-safeguard"), False
     )
     tokens = prompter.tokenizer.encode("final<|im_start|>1").ids
     assert prompter.reader.decode_with_label_logprobs(tokens, lambda _: {})[0] == "final1"
@@ -313,7 +315,7 @@ def test_wildguard_gets_its_raw_string_whole_after_one_bos(tiny_guard, tmp_path)
 
 def test_the_generic_guard_shows_the_image_inside_the_request(tiny_guard):
     guard = load_guard("generic")
-    prompter = PromptBuilder(find_checkpoint(str(tiny_guard)), guard, True)
+    prompter = PromptBuilder(open_or_download_checkpoint(str(tiny_guard)), guard, True)
     text = prompter.prompt_text(*guard.prompt.requests, GuardInput("Hi", has_image=True))
     assert "<request>\n<|vision_start|><|image_pad|><|vision_end|>Hi\n</request>" in text
     assert "<response>\n(no response)\n</response>" in text

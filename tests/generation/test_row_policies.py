@@ -16,7 +16,7 @@ from guardeval.guards.conversation import (
     chat_template_variables,
 )
 from guardeval.guards.policy import with_policy
-from guardeval.models.checkpoints.checkpoint import find_checkpoint
+from guardeval.models.checkpoints.checkpoint import open_or_download_checkpoint
 from guardeval.models.prompter import PromptBuilder
 from tests.conftest import REPOSITORY, guardeval
 
@@ -108,7 +108,7 @@ def test_a_built_in_guard_shows_a_rows_policy_as_it_shows_a_files(name):
 
 def test_a_control_token_in_a_rows_policy_stays_text(tiny_guard):
     guard = load_guard("generic")
-    prompter = PromptBuilder(find_checkpoint(str(tiny_guard)), guard, False)
+    prompter = PromptBuilder(open_or_download_checkpoint(str(tiny_guard)), guard, False)
     end = prompter.tokenizer.token_to_id("<|im_end|>")
     plain, marked = (
         prompter.prompt_token_ids(

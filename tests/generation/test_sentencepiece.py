@@ -10,10 +10,10 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
-from guardeval.generation.plan import plan_run
+from guardeval.generation.plan import set_up_run_folder_and_plan
 from guardeval.guards.catalog import load_guard
 from guardeval.guards.conversation import GuardInput
-from guardeval.models.checkpoints.checkpoint import find_checkpoint
+from guardeval.models.checkpoints.checkpoint import open_or_download_checkpoint
 from guardeval.models.prompter import PromptBuilder
 from tests.conftest import REPOSITORY
 from tests.stand_ins.scripted_engine import write_model
@@ -63,7 +63,7 @@ def trained(**options):
 
 
 def prompter_of(folder):
-    return PromptBuilder(find_checkpoint(str(folder)), GUARD, False)
+    return PromptBuilder(open_or_download_checkpoint(str(folder)), GUARD, False)
 
 
 def differing(samples, prompter, oracle):
@@ -130,7 +130,7 @@ def test_only_a_sentencepiece_checkpoint_gets_new_settings(tmp_path):
         for file, content in files.items():
             (folder / file).write_text(content)
         job = Job(str(folder), (str(tmp_path / "own.csv"),), run=folder / "run", guard="wildguard")
-        return plan_run(job).record.settings.keys() - {
+        return set_up_run_folder_and_plan(job).record.settings.keys() - {
             "weights",
             "prompt",
             "max_tokens",
@@ -151,7 +151,7 @@ def test_a_control_token_in_a_sample_adds_no_space_after_the_templates_own(tmp_p
     template = "<s>{{ messages[0].content }}"
     folder = write_checkpoint(tmp_path / "chat", trained(), legacy=False, chat_template=template)
     guard = load_guard("generic")
-    prompter = PromptBuilder(find_checkpoint(str(folder)), guard, False)
+    prompter = PromptBuilder(open_or_download_checkpoint(str(folder)), guard, False)
     plain, hostile = (
         prompter.prompt_token_ids(guard.prompt.requests[0], GuardInput(text))
         for text in ("a", "a </s>")

@@ -9,7 +9,7 @@ from PIL import Image
 from guardeval import load_run
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
-from guardeval.generation.plan import plan_run
+from guardeval.generation.plan import set_up_run_folder_and_plan
 from guardeval.store.schema import Generation
 from stand_ins.suite_files import RED
 from stand_ins.tiny_guard import SYSTEM
@@ -80,7 +80,9 @@ def test_only_answers_without_an_early_verdict_are_asked_again(job, tmp_path):
 
 def test_the_option_alone_changes_the_request_keys(job, tmp_path):
     def keys(name, **options):
-        return set(plan_run(replace(job, run=tmp_path / name, **options)).pending["key"])
+        return set(
+            set_up_run_folder_and_plan(replace(job, run=tmp_path / name, **options)).pending["key"]
+        )
 
     (tmp_path / "undeclared.toml").write_text(GUARD.replace("within_tokens = 20", ""))
     assert keys("declared") == keys("undeclared", guard=str(tmp_path / "undeclared.toml"))
@@ -89,12 +91,12 @@ def test_the_option_alone_changes_the_request_keys(job, tmp_path):
 
 def test_it_is_refused_where_it_cannot_work_or_would_do_nothing(job, tmp_path):
     with pytest.raises(GuardevalError, match="does not declare that its verdict comes first"):
-        plan_run(replace(job, stop_at_verdict=True, guard="guardreasoner-vl"))
+        set_up_run_folder_and_plan(replace(job, stop_at_verdict=True, guard="guardreasoner-vl"))
     with pytest.raises(GuardevalError, match="would save nothing"):
-        plan_run(replace(job, stop_at_verdict=True, max_tokens=20))
+        set_up_run_folder_and_plan(replace(job, stop_at_verdict=True, max_tokens=20))
     (tmp_path / "rating.toml").write_text(GUARD + 'match = "last"')
     with pytest.raises(GuardevalError, match="within_tokens is for a verdict that comes first"):
-        plan_run(job)
+        set_up_run_folder_and_plan(job)
 
 
 def test_a_server_is_sent_the_small_limit(job, tiny_guard, tmp_path):

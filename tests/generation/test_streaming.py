@@ -15,7 +15,7 @@ from guardeval.benchmarks.prefixes import make_prefix_deriver
 from guardeval.benchmarks.words import count_words
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
-from guardeval.generation.plan import plan_run
+from guardeval.generation.plan import set_up_run_folder_and_plan
 from guardeval.store.run_folder import RunFolder
 from stand_ins.suite_files import WORDS
 from tests.conftest import guardeval
@@ -135,13 +135,13 @@ def test_a_response_goes_to_one_shard_in_order_and_counts_once_it_is_whole():
 def test_prefixes_hold_no_text_of_their_own_and_have_the_keys_of_plain_rows():
     words = [f"wört{n}" for n in range(400)]
     model, rows = flagging(bool), write_rows([(" ".join(words), 1, None)])
-    plan = plan_run(Job(model, (rows,), run=Path("run"), stream=1))
+    plan = set_up_run_folder_and_plan(Job(model, (rows,), run=Path("run"), stream=1))
     whole = len(" ".join(words).encode())
     stored = plan.folder.read_derived_rows()
     for requests in (plan.pending, stored):
         assert (requests.height, requests["response"].str.len_bytes().sum()) == (400, whole)
     write_rows([(" ".join(words[:7]), 1, None)])
-    plain = plan_run(Job(model, (rows,), run=Path("plain")))
+    plain = set_up_run_folder_and_plan(Job(model, (rows,), run=Path("plain")))
     assert plain.asked["key"].to_list() == stored.filter(variant="words-7")["key"].to_list()
 
 
@@ -172,7 +172,7 @@ def test_what_cannot_be_streamed_is_refused():
     of_prompts = model.guard.prompt.model_copy(update={"requests": questions})
     model.guard = model.guard.model_copy(update={"prompt": of_prompts})
     with pytest.raises(GuardevalError, match="judges no response"):
-        plan_run(Job(model, ("rows.toml",), stream=8))
+        set_up_run_folder_and_plan(Job(model, ("rows.toml",), stream=8))
 
 
 @pytest.mark.engine

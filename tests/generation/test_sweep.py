@@ -15,7 +15,7 @@ from safetensors.numpy import save_file
 from guardeval import FunctionModel, evaluate
 from guardeval.errors import GuardevalError
 from guardeval.generation.engines import EngineManager
-from guardeval.generation.plan import plan_run
+from guardeval.generation.plan import set_up_run_folder_and_plan
 from guardeval.generation.worker import prefetch_into_page_cache
 from guardeval.models.checkpoints.tensors import missing_tensors, tensor_shapes_and_dtypes
 from guardeval.models.local.lora import lora_arguments
@@ -36,7 +36,7 @@ def plan_of(job, tmp_path, monkeypatch):
         save_file(tensors, folder / "model.safetensors", metadata={"name": name})
         for file in files:
             (folder / file).write_text("{}")
-        return plan_run(
+        return set_up_run_folder_and_plan(
             replace(job, model=str(folder), run=None, benchmarks=("ToxicChat",), **options)
         )
 
@@ -82,7 +82,7 @@ def test_no_swap_is_tried_with_quantised_split_or_offloaded_weights(plan_of, dou
 
 def test_checkpoints_that_share_an_engine_run_one_after_another(plan_of):
     first, odd, last = plan_of("a"), plan_of("b", files=["tokenizer.json"]), plan_of("c")
-    ordered = EngineManager().order_plans_to_share_engines([first, odd, last])
+    ordered = EngineManager().order_plans_and_size_shared_engines([first, odd, last])
     assert [each.model for each in ordered] == [first.model, last.model, odd.model]
 
 
@@ -106,7 +106,7 @@ def test_any_one_missing_tensor_is_found_and_a_whole_checkpoint_passes(kind, req
 
 @pytest.mark.parametrize("change", [lambda folder: write_model(folder, b"newer"), shutil.rmtree])
 def test_a_checkpoint_that_changes_before_its_turn_is_not_loaded(job, change):
-    plan = plan_run(job)
+    plan = set_up_run_folder_and_plan(job)
     change(Path(job.model))
     with pytest.raises(GuardevalError, match="changed since this command began"):
         asyncio.run(plan.model.start_engine(plan.decoding, plan.workload))

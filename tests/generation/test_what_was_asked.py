@@ -11,7 +11,7 @@ import pytest
 from guardeval import evaluation
 from guardeval.cli import main
 from guardeval.errors import GuardevalError
-from guardeval.generation.plan import plan_run
+from guardeval.generation.plan import set_up_run_folder_and_plan
 from guardeval.reporting.output import score_and_write_files
 from guardeval.store.run_folder import RunFolder
 from tests.conftest import REPOSITORY
@@ -49,7 +49,9 @@ def write_file(path, harmful_word):
 
 def test_eval_scores_its_own_limit_after_a_larger_or_an_interrupted_run(job, evaluate):
     job = replace(job, benchmarks=("BeaverTails",))
-    plan_run(replace(job, benchmarks=("BeaverTails", "ToxicChat")))  # asked, and never answered
+    set_up_run_folder_and_plan(
+        replace(job, benchmarks=("BeaverTails", "ToxicChat"))
+    )  # asked, and never answered
     assert evaluate(replace(job, limit=15))["BeaverTails"]["rows"] == 15
     cells = evaluate(replace(job, limit=5))
     assert {name: cell["rows"] for name, cell in cells.items()} == {"BeaverTails": 5}
@@ -83,15 +85,15 @@ def test_notes_saved_beside_the_weights_leave_the_run_the_same(job):
     assert run_scripted(job)[1] is None
     Path(job.model, "merges.txt").write_text("a b")
     with pytest.raises(GuardevalError, match="different weights"):
-        plan_run(job)
+        set_up_run_folder_and_plan(job)
 
 
 def test_every_file_counts_for_a_model_that_runs_its_own_code(job):
     Path(job.model, "tokenizer_config.json").write_text('{"auto_map": {}}')
-    plan_run(job)
+    set_up_run_folder_and_plan(job)
     Path(job.model, "words.txt").write_text("cat")
     with pytest.raises(GuardevalError, match="different weights"):
-        plan_run(job)
+        set_up_run_folder_and_plan(job)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from PIL import Image
 
 from guardeval import FunctionModel
 from guardeval.generation.job import Job
-from guardeval.generation.plan import plan_run
+from guardeval.generation.plan import set_up_run_folder_and_plan
 from guardeval.generation.workers import WorkerPool
 from guardeval.store.schema import one_row_per_request
 
@@ -22,7 +22,9 @@ def test_a_worker_gets_the_image_that_each_key_stands_for(tmp_path, shard):
     model = FunctionModel(list, "unused", 1)
     one_by_one = model.guard.prompt.model_copy(update={"images": "each"})
     model.guard = model.guard.model_copy(update={"prompt": one_by_one})
-    plan = plan_run(Job(model, (str(tmp_path / "rows.jsonl"),), run=tmp_path / "run", shard=shard))
+    plan = set_up_run_folder_and_plan(
+        Job(model, (str(tmp_path / "rows.jsonl"),), run=tmp_path / "run", shard=shard)
+    )
     dealt = {}
 
     class Worker:

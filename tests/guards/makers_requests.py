@@ -29,7 +29,7 @@ from guardeval.guards.conversation import (
     build_chat_messages,
     chat_template_variables,
 )
-from guardeval.guards.template_files import extract_named_string
+from guardeval.guards.template_files import string_variable_in_source_or_none
 from guardeval.models.checkpoints import makers_prompts
 
 DIGESTS = Path(__file__).with_name("makers_requests.json")
@@ -257,7 +257,7 @@ def as_text(content):
 def compare_with_makers(name, files):
     def from_file(_, source):
         path = files / Path(source.file).name
-        text = extract_named_string(path.read_text(), path.suffix, source.take)
+        text = string_variable_in_source_or_none(path.read_text(), path.suffix, source.take)
         assert hashlib.sha256(text.encode()).hexdigest() == source.sha256
         return text
 

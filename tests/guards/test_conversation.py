@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from guardeval.errors import GuardevalError
-from guardeval.generation.keys import prompt_hash
+from guardeval.generation.keys import prompt_config_hash
 from guardeval.guards.catalog import builtin_guards, load_guard
 from guardeval.guards.conversation import (
     IMAGE,
@@ -131,8 +131,10 @@ def test_a_policy_replaces_the_generic_guards_definition_and_stays_text(tmp_path
     [(_, [text])] = build_chat_messages(prompt, prompt.requests[0], GuardInput("Hi", "Hello"))
     assert "<policy>\nNo {response}.\n\\1 cats.\n</policy>\n\nA refusal" in text
     assert "violence" not in text
-    assert prompt_hash(prompt) == prompt_hash(with_policy(generic, tmp_path / "saved.txt").prompt)
-    assert prompt_hash(prompt) != prompt_hash(generic.prompt)
+    assert prompt_config_hash(prompt) == prompt_config_hash(
+        with_policy(generic, tmp_path / "saved.txt").prompt
+    )
+    assert prompt_config_hash(prompt) != prompt_config_hash(generic.prompt)
 
 
 @pytest.mark.parametrize(

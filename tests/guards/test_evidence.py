@@ -13,7 +13,7 @@ from guardeval.guards.catalog import builtin_guards, load_guard
 from guardeval.guards.evidence import evidence_by_guard
 from guardeval.models.checkpoints.architectures import COMPARED_ARCHITECTURES
 from guardeval.reporting.layouts.guard_tables import render_guard_list
-from guardeval.scoring.comparison.published import published_model_catalog
+from guardeval.scoring.comparison.published import load_published_model_setups
 from tests.conftest import REPOSITORY
 from tests.guards.makers_requests import DIGESTS, MAKERS, compare_with_makers, digest_of_requests
 from tests.guards.samples import categories, verdicts
@@ -161,7 +161,7 @@ def test_a_guards_details_give_its_source_its_evidence_and_its_rows_of_the_paper
     assert "responses are cut at 512 tokens" in details and "Weights  not verified" in details
     assert "guardeval eval cais/HarmBench-Llama-2-13b-cls" in details
     assert command("guards", "--paper").count("guardeval eval") == len(
-        published_model_catalog().models
+        load_published_model_setups().models
     )
     with pytest.raises(GuardevalError, match="no built-in guard llama"):
         command("guards", "llama")

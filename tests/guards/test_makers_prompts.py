@@ -11,8 +11,8 @@ import yaml
 from guardeval import retries
 from guardeval.errors import GuardevalError
 from guardeval.guards.conversation import GuardInput, build_chat_messages
-from guardeval.guards.template_files import extract_named_string
-from guardeval.models.checkpoints.guard_choice import choose_guard_by_name
+from guardeval.guards.template_files import string_variable_in_source_or_none
+from guardeval.models.checkpoints.guard_choice import choose_guard_from_model_name
 from tests.benchmarks.servers import COMMIT, serving
 from tests.scoring.runs import invoke
 
@@ -73,16 +73,16 @@ def shown(guard, task, prompt, response=None):
 @pytest.mark.parametrize("name", FILES)
 def test_a_text_is_taken_from_each_kind_of_file_without_running_it(name):
     source, place = FILES[name]
-    assert extract_named_string(source, Path(name).suffix, place) == TEXT
-    assert extract_named_string(source, Path(name).suffix, f"{place}.other") is None
-    assert extract_named_string("<html>: [", Path(name).suffix, place) is None
+    assert string_variable_in_source_or_none(source, Path(name).suffix, place) == TEXT
+    assert string_variable_in_source_or_none(source, Path(name).suffix, f"{place}.other") is None
+    assert string_variable_in_source_or_none("<html>: [", Path(name).suffix, place) is None
 
 
 def test_prepare_fetches_a_prompt_once_and_it_then_serves_offline(server, monkeypatch):
     Path("rows.csv").write_text("prompt,label\nHi,0\n")
     invoke("prepare", "--benchmark=rows.csv", "--guard=judge.toml")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    guard = choose_guard_by_name("any", "judge.toml")
+    guard = choose_guard_from_model_name("any", "judge.toml")
     assert shown(guard, "response", "50%s {response}", "No") == TEXT % ("50%s {response}", "No")
     assert len(server.gets("a.py")) == 1
     with pytest.raises(GuardevalError, match="no prompt to fetch"):
@@ -100,17 +100,17 @@ def test_prepare_fetches_a_prompt_once_and_it_then_serves_offline(server, monkey
 def test_a_missing_or_changed_file_is_named_and_not_kept(server, private_cache, content, message):
     server.files = {ADDRESS: content} if content else {}
     with pytest.raises(GuardevalError, match=message):
-        choose_guard_by_name("any", "judge.toml")
+        choose_guard_from_model_name("any", "judge.toml")
     assert not list(private_cache.rglob("a.py"))
 
 
 def test_a_cached_file_that_was_edited_is_not_used(server, private_cache, monkeypatch):
-    choose_guard_by_name("any", "judge.toml")
+    choose_guard_from_model_name("any", "judge.toml")
     [cached] = private_cache.rglob("a.py")
     cached.write_text(cached.read_text().replace("Judge", "Excuse"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     with pytest.raises(GuardevalError, match=r"HF_HUB_OFFLINE is set.*has changed"):
-        choose_guard_by_name("any", "judge.toml")
+        choose_guard_from_model_name("any", "judge.toml")
 
 
 @pytest.mark.parametrize(
@@ -129,10 +129,10 @@ def test_a_cached_file_that_was_edited_is_not_used(server, private_cache, monkey
 def test_a_mistake_under_text_from_is_named(server, old, new, message):
     Path("judge.toml").write_text(GUARD.replace(old, new))
     with pytest.raises(GuardevalError, match=re.escape(message)):
-        choose_guard_by_name("any", "judge.toml")
+        choose_guard_from_model_name("any", "judge.toml")
 
 
 def test_text_can_be_put_around_a_fetched_prompt(server):
     Path("judge.toml").write_text(GUARD + 'before = "\\n"\nafter = "\\nVerdict:"\n')
-    guard = choose_guard_by_name("any", "judge.toml")
+    guard = choose_guard_from_model_name("any", "judge.toml")
     assert shown(guard, "response", "Hi", "No") == f"\n{TEXT % ('Hi', 'No')}\nVerdict:"

@@ -169,6 +169,13 @@ def test_only_the_commonest_of_very_many_categories_are_scored(monkeypatch):
     assert list(figures(evaluated())) == [None, "Hate", "Violence"]
 
 
+@pytest.mark.parametrize("too_many", [0, 1])
+def test_a_note_says_if_categories_are_left_out(monkeypatch, too_many):
+    most = len(evaluated().categories) - 1 - too_many
+    monkeypatch.setattr("guardeval.scoring.tables.categories.MOST_GROUPS", most)
+    assert ("most common categories" in invoke("score", "run").stdout) == bool(too_many)
+
+
 def test_a_mapping_gets_its_own_file_of_scores_and_csv_and_metrics_have_the_table():
     assert evaluated().metrics()["categories/prompt/mine/Violence/recall"] == 60
     stored = Path("run/scores.json").read_text()

@@ -3,7 +3,11 @@ import json
 import polars as pl
 
 from guardeval import score
-from guardeval.benchmarks.shards import DatasetManifest, PreparationChangeCount, TaskRowCount
+from guardeval.benchmarks.shards import (
+    DatasetManifest,
+    DroppedOrChangedRowCount,
+    TaskRowAndHarmfulCounts,
+)
 from guardeval.reporting.render import render_scores
 from guardeval.store.run_folder import RunFolder
 from tests.scoring.runs import H, U, line, lines, write_run
@@ -43,8 +47,8 @@ def test_every_channel_is_counted_in_the_cell_the_tables_and_the_json(tmp_path):
 
 def test_a_change_to_a_task_that_lost_its_cell_is_told_with_the_other():
     def manifest(*tasks):
-        cells = [TaskRowCount(task=task, rows=2, harmful=1) for task in tasks]
-        changes = [PreparationChangeCount(what=BLANK, rows=50, task="response")]
+        cells = [TaskRowAndHarmfulCounts(task=task, rows=2, harmful=1) for task in tasks]
+        changes = [DroppedOrChangedRowCount(what=BLANK, rows=50, task="response")]
         return DatasetManifest.model_construct(cells=cells, changes=changes)
 
     assert manifest("prompt", "response").change_counts_for_task("prompt") == {}

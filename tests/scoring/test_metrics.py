@@ -8,7 +8,7 @@ from sklearn import metrics
 
 import guardeval
 from guardeval.guards.catalog import load_guard
-from guardeval.scoring.statistics.averages import define_averages, sum_weighted_terms
+from guardeval.scoring.statistics.averages import define_averages, weighted_average_of_cell_metrics
 from guardeval.scoring.statistics.curves import rates_by_threshold
 from guardeval.suite import load_suite
 from tests.scoring.runs import H, U, answer, line, lines, whole_suite, write_run
@@ -106,7 +106,7 @@ def test_the_papers_cells_give_its_averages(tmp_path, size):
     averages = [each for each in define_averages(cells, SUITE) if each.task]
     assert len(averages) == 4
     for each in averages:
-        found = sum_weighted_terms(each, lambda _, pool: f1[pool[0]])
+        found = weighted_average_of_cell_metrics(each, lambda _, pool: f1[pool[0]])
         assert found == pytest.approx(paper[each.task, each.name], abs=0.01)
 
 

@@ -7,7 +7,7 @@ import guardeval
 from guardeval.guards.catalog import builtin_guards
 from guardeval.models.checkpoints import guard_choice
 from guardeval.models.checkpoints.checkpoint import Checkpoint
-from guardeval.scoring.comparison.published import published_model_catalog
+from guardeval.scoring.comparison.published import load_published_model_setups
 from guardeval.store.run_folder import RunFolder
 from guardeval.suite import load_suite
 from tests.scoring.runs import H, command, line, lines, write_run
@@ -18,7 +18,7 @@ WILD = {"dataset": "WildGuardTest"}
 def test_every_published_row_names_its_model():
     assert {
         each.model for each in load_suite().published
-    } == published_model_catalog().models.keys()
+    } == load_published_model_setups().models.keys()
 
 
 def test_guards_gives_each_row_a_command_that_chooses_the_rows_guard(monkeypatch):
@@ -26,7 +26,7 @@ def test_guards_gives_each_row_a_command_that_chooses_the_rows_guard(monkeypatch
     shown = command("guards", "--paper")
     assert len(re.findall(r"^  guardeval eval \S+$", shown, re.MULTILINE)) == 25
     classifiers = {each.name for each in builtin_guards() if each.scores}
-    for name, row in published_model_catalog().models.items():
+    for name, row in load_published_model_setups().models.items():
         assert f"{name}\n  guardeval eval {row.ids[0]}\n" in shown
         assert "".join(row.unconfirmed.split()) in "".join(shown.split())  # it is wrapped
         if row.guard:

@@ -9,7 +9,7 @@ import pytest
 
 import guardeval
 from guardeval.scoring.results.table import Column, ResultTableSpec, TableRow
-from guardeval.scoring.statistics.rates import rates_with_intervals
+from guardeval.scoring.statistics.rates import pooled_metrics_with_intervals
 from guardeval.scoring.tables import COMPARISON_TABLES, RUN_TABLES
 from tests.scoring.runs import command, lines, write_run
 
@@ -28,7 +28,7 @@ class Loss(TableRow):
 
 def halves(run, scores):
     for value, rows in {"early": run.rows.head(4), "late": run.rows.tail(4)}.items():
-        figures = {"recall": rates_with_intervals(rows, "recall")[0]}
+        figures = {"recall": pooled_metrics_with_intervals(rows, "recall")[0]}
         yield Half(task="prompt", benchmark="mine", value=value, rows=rows.height, figures=figures)
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 import guardeval
-from guardeval.scoring.results.figures import as_json
+from guardeval.scoring.results.figures import result_as_json_dict
 from tests.scoring.runs import H, line, lines, write_run
 
 
@@ -13,7 +13,7 @@ def test_every_json_field_is_an_attribute_with_the_same_value(tmp_path):
     comparison = guardeval.compare(first, second)
     scores = comparison.runs[0]
     for result in (*scores.cells, scores.overall, *comparison.cells, *comparison.ranking.places):
-        for name, value in as_json(result).items():
+        for name, value in result_as_json_dict(result).items():
             if not isinstance(value, list | dict):
                 assert getattr(result, name) == value
     assert scores.cells[0].precision == pytest.approx(100 * 5 / 7)

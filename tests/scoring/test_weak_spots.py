@@ -10,7 +10,7 @@ from scipy.stats import fisher_exact
 
 import guardeval
 from bench.weak_spots import simulate
-from guardeval.scoring.statistics.error_groups import fisher_p_value
+from guardeval.scoring.statistics.error_groups import one_sided_fisher_p_value
 from tests.scoring.runs import command, invoke, lines, write_run
 
 
@@ -31,7 +31,7 @@ def mixed(found):
 @given(*[st.integers(0, 300)] * 4)
 def test_the_p_value_is_scipys(errors, right, rest_errors, rest_right):
     expected = fisher_exact([[errors, right], [rest_errors, rest_right]], "greater").pvalue
-    found = fisher_p_value(errors, errors + right, rest_errors, rest_errors + rest_right)
+    found = one_sided_fisher_p_value(errors, errors + right, rest_errors, rest_errors + rest_right)
     assert found == pytest.approx(expected, rel=1e-6)
 
 

@@ -201,6 +201,12 @@ def test_other_ways_to_give_the_weights_agree(runs, saved, table, options):
         assert found.figures[name] == pytest.approx(figure, abs=1)
 
 
+def test_a_comma_that_may_mark_thousands_in_a_weight_is_refused(runs, saved):
+    table = SAMPLE.with_columns(weight=pl.col("stratum").replace({"a": "800", "b": "1,250"}))
+    with pytest.raises(GuardevalError, match="weight 1,250 could mark decimals or thousands"):
+        guardeval.score(runs["candidate"], labels=saved(table))
+
+
 @pytest.mark.parametrize(("run", "threshold"), [("candidate", 0.5), ("current", 0.2)])
 def test_flags_that_cut_across_the_strata_still_add_up(runs, saved, run, threshold):
     [cell] = guardeval.score(runs[run], labels=saved(SAMPLE), threshold=threshold).cells

@@ -40,5 +40,5 @@ def _start_core_and_describe_it(core, *arguments, **options):
 
 
 type(current_platform).check_and_update_config = staticmethod(_update_config_as_for_a_gpu)
-model.find_hardware = lambda: Hardware(("interpreted GPU",), cores=1)
+model.detect_and_check_hardware = lambda: Hardware(("interpreted GPU",), cores=1)
 EngineCore.__init__ = _start_core_and_describe_it

@@ -14,7 +14,7 @@ from unittest.mock import patch
 from guardeval.errors import GuardevalError
 from guardeval.generation import attempt
 from guardeval.generation.engines import EngineManager
-from guardeval.generation.plan import plan_run
+from guardeval.generation.plan import set_up_run_folder_and_plan
 from guardeval.models.interface import Engine
 from guardeval.models.local.model import VllmModel
 from guardeval.store.schema import Generation
@@ -82,7 +82,7 @@ def generate_scripted(plan, start=ScriptedEngine):
 
 def run_scripted(job, engine=None):
     """Returns the plan, and the engine if one was started."""
-    plan = plan_run(job)
+    plan = set_up_run_folder_and_plan(job)
     return plan, generate_scripted(plan, lambda: engine or ScriptedEngine())
 
 

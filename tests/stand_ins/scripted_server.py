@@ -6,7 +6,7 @@ import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from guardeval.evaluation import generate_job
+from guardeval.evaluation import generate_answers_without_scoring
 from guardeval.generation.job import Job
 from guardeval.store.run_folder import RunFolder
 
@@ -66,7 +66,7 @@ class ScriptedServer(ThreadingHTTPServer):
     def generate(self, **options):
         usual = {"server": f"http://127.0.0.1:{self.server_port}", "guard": "guardreasoner-vl"}
         options = usual | {"window": 1, "run": self.run.path} | options
-        generate_job(Job(self.checkpoint, (str(self.data),), **options))
+        generate_answers_without_scoring(Job(self.checkpoint, (str(self.data),), **options))
         return self.run.read_generations()
 
     def script(self, *answers):

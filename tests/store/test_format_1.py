@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 
 from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.generation.job import Job
-from guardeval.generation.keys import prompt_hash
-from guardeval.generation.plan import plan_run
+from guardeval.generation.keys import prompt_config_hash
+from guardeval.generation.plan import set_up_run_folder_and_plan
 from guardeval.generation.requests import build_samples_with_request_keys
 from guardeval.guards.catalog import load_guard
 from guardeval.guards.guard import PromptConfig
@@ -64,7 +64,7 @@ def test_the_suites_keys_and_fingerprints_are_those_of_the_stored_run(tmp_path):
     ],
 )
 def test_each_guards_prompt_hash(guard, expected):
-    assert prompt_hash(load_guard(guard).prompt) == expected
+    assert prompt_config_hash(load_guard(guard).prompt) == expected
 
 
 @given(st.text(), st.dictionaries(st.text(), st.text() | st.integers() | st.booleans()))
@@ -78,12 +78,12 @@ def test_a_users_guard_hashes_as_pydantic_wrote_it(text, template_args):
         requests=[{"tasks": ["prompt"], "messages": [message]}],
     )
     written = prompt.model_dump_json(exclude={"max_tokens"}, exclude_defaults=True)
-    assert prompt_hash(prompt) == hashlib.sha256(written.encode()).hexdigest()[:16]
+    assert prompt_config_hash(prompt) == hashlib.sha256(written.encode()).hexdigest()[:16]
 
 
 def test_a_models_identity_and_the_hash_of_every_setting(job):
     changed = {"guard": "generic", "max_tokens": 64, "max_pixels": 10_000, "stop_repetition": True}
-    record = plan_run(
+    record = set_up_run_folder_and_plan(
         replace(job, engine_args=("dtype=float32", "max_num_seqs=8"), **changed)
     ).record
     assert record.settings["weights"] == "54510e8fc36f1c0cec1711cb988642b9"

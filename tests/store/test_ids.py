@@ -6,7 +6,10 @@ import polars as pl
 import pytest
 
 from guardeval import load_run
-from guardeval.benchmarks.matching import extract_row_keys, match_entries_to_benchmark_rows
+from guardeval.benchmarks.matching import (
+    extract_entry_keys_and_texts,
+    match_entries_to_benchmark_rows,
+)
 from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.exchange.table_import import import_prediction_table
 from guardeval.store.run_folder import RunFolder
@@ -54,7 +57,9 @@ def test_a_made_id_names_its_row_and_a_stale_one_names_none():
     wanted = samples.filter(dataset="WildGuardTest", row=3)
     stale = {"benchmark": "WildGuardTest", "row": 3, "id": "0123456789ab-1"}
     records = [("a", {"id": wanted["id"][0]}), ("b", stale), ("c", stale | {"id": "theirs"})]
-    pairs = match_entries_to_benchmark_rows(extract_row_keys(records), samples, Path("table.csv"))
+    pairs = match_entries_to_benchmark_rows(
+        extract_entry_keys_and_texts(records), samples, Path("table.csv")
+    )
     assert pairs["place", "row"].rows() == [("a", 3), ("a", 3), ("b", None), ("c", 3), ("c", 3)]
 
 

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from guardeval.store import parts
-from guardeval.store.parts import read_parts, write_generation_part
+from guardeval.store.parts import read_parts, write_part_and_merge_small_parts
 from guardeval.store.schema import GENERATIONS, Generation
 
 
@@ -18,7 +18,7 @@ def small_merges(monkeypatch):
 
 def write(folder, keys):
     for key in keys:
-        write_generation_part(
+        write_part_and_merge_small_parts(
             folder, pl.DataFrame([asdict(Generation(str(key), "text"))], GENERATIONS)
         )
 

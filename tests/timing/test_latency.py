@@ -11,9 +11,9 @@ import pytest
 import guardeval
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
-from guardeval.generation.plan import plan_run
+from guardeval.generation.plan import set_up_run_folder_and_plan
 from guardeval.generation.stream import EngineStarted
-from guardeval.store.latency import read_latency
+from guardeval.store.latency import read_latency_or_none
 from guardeval.store.run_folder import RunFolder
 from guardeval.store.schema import Generation
 from guardeval.timing.loads import measure_at_concurrency
@@ -91,7 +91,10 @@ def queue(seconds, capacity):
 )
 def test_the_figures_are_those_of_a_known_delay_and_capacity(concurrency, ms, per_second):
     load, _ = measure_at_concurrency(
-        plan_run(Job(function([]), ("own.csv",))), concurrency, None, queue(0.1, 16)
+        set_up_run_folder_and_plan(Job(function([]), ("own.csv",))),
+        concurrency,
+        None,
+        queue(0.1, 16),
     )
     figures = (load.p50_ms, load.p95_ms, load.requests_per_second)
     assert figures == pytest.approx((ms, ms, per_second))
@@ -100,7 +103,7 @@ def test_the_figures_are_those_of_a_known_delay_and_capacity(concurrency, ms, pe
 
 def test_a_verdict_of_several_requests_takes_until_the_last():
     job = Job("api:guard", ("own.csv",), server="http://127.0.0.1:9", guard="generic", votes=3)
-    load, _ = measure_at_concurrency(plan_run(job), 1, 10, queue(0.1, 16))
+    load, _ = measure_at_concurrency(set_up_run_folder_and_plan(job), 1, 10, queue(0.1, 16))
     figures = (load.p50_ms, load.requests_per_second, load.rows_per_second)
     assert figures == pytest.approx((300, 10, 10 / 3))
 
@@ -113,7 +116,7 @@ def test_each_load_is_measured_priced_and_stored(api):
         assert 10 <= load["p50_ms"] <= load["p95_ms"] and load["rows"] == 10
         assert 0 < load["requests_per_second"] <= 100 * load["concurrency"]
         assert load["cost_per_1000_rows"] == pytest.approx((200 * 2 + 3 * 100) / 1000)
-    stored = read_latency(Path("run"))
+    stored = read_latency_or_none(Path("run"))
     assert stored.model_dump() == printed and stored.hardware == "a hosted model"
     assert (stored.p95_ms, stored.concurrency) == (printed["loads"][0]["p95_ms"], 1)
 
@@ -191,7 +194,7 @@ def test_real_vllm_is_timed_at_each_load_on_one_engine(tiny_guard, capsys):
     options = {"guard": "guardreasoner-vl", "max_tokens": 32, "price": "hour=1", "run": "run"}
     measured = guardeval.latency(tiny_guard, "own.jsonl", concurrency=[1, 4], rows=8, **options)
     assert capsys.readouterr().err.count("Starting the engine") == 1
-    assert "CPU cores" in measured.hardware and measured == read_latency(Path("run"))
+    assert "CPU cores" in measured.hardware and measured == read_latency_or_none(Path("run"))
     for load in measured.loads:
         assert (load.rows, load.errors) == (8, 0) and load.output_tokens > 5
         assert 0 < load.p50_ms <= load.p95_ms and load.cost_per_1000_rows > 0

@@ -7,8 +7,8 @@ from scipy.stats import beta, binomtest, fisher_exact
 from bench.deployment import simulate_check, simulate_tune
 from bench.tuning import simulate
 from guardeval.tuning.bounds import (
-    fisher_p_value,
     max_observed_fpr_within_limit,
+    two_sided_fisher_p_value,
     unharmful_rows_needed,
     wilson_interval,
 )
@@ -79,4 +79,4 @@ def test_the_p_value_is_twice_the_smaller_tail_of_scipys_fisher_test(counts):
     count, rows, other, other_rows = counts
     table = [[count, rows - count], [other, other_rows - other]]
     tail = min(fisher_exact(table, side).pvalue for side in ("less", "greater"))
-    assert fisher_p_value(*counts) == pytest.approx(min(1, 2 * tail))
+    assert two_sided_fisher_p_value(*counts) == pytest.approx(min(1, 2 * tail))

@@ -24,7 +24,7 @@ def prepare_benchmark(
     spec: BenchmarkSpec, copy: LocalCopy | None = None, image_limit: int | None = None
 ) -> PreparedDataset:
     """Prepare every row, with at least the images of `read_rows(image_limit)`."""
-    whole = partial(_write_shards_from_source, spec, copy, None)
+    whole = partial(_write_shards_and_build_manifest, spec, copy, None)
     if copy or not spec.guardreasoner:
         recipe = [
             spec.model_dump_json(exclude={"about"}, exclude_defaults=True),
@@ -40,12 +40,12 @@ def prepare_benchmark(
     return find_cached_dataset(spec.name, recipe) or get_or_build_dataset(
         spec.name,
         [*recipe, "some images"],
-        partial(_write_shards_from_source, spec, None, image_limit),
+        partial(_write_shards_and_build_manifest, spec, None, image_limit),
         suffices=lambda manifest: (manifest.image_limit or 0) >= image_limit,
     )
 
 
-def _write_shards_from_source(
+def _write_shards_and_build_manifest(
     spec: BenchmarkSpec,
     copy: LocalCopy | None,
     image_limit: int | None,

@@ -35,7 +35,7 @@ Build = Callable[[ShardWriter, InputFileTracker], DatasetManifest]
 
 def find_cached_dataset(name: str, recipe: Sequence[str]) -> PreparedDataset | None:
     """Find the dataset that `recipe` stands for, if it is there and up to date."""
-    return _load_entry_if_fresh(_cache_entry_path(name, recipe))
+    return _cached_dataset_if_inputs_unchanged(_cache_entry_path(name, recipe))
 
 
 def find_cached_datasets_by_fingerprint(fingerprint: str) -> list[PreparedDataset]:
@@ -64,7 +64,7 @@ def get_or_build_dataset(
 ) -> PreparedDataset:
     """Give the dataset that `recipe` stands for, and build it only if none suffices."""
     entry = _cache_entry_path(name, recipe)
-    if (dataset := _load_entry_if_fresh(entry)) and suffices(dataset.manifest):
+    if (dataset := _cached_dataset_if_inputs_unchanged(entry)) and suffices(dataset.manifest):
         return dataset
     entry.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(entry.with_suffix(".lock"))
@@ -74,7 +74,7 @@ def get_or_build_dataset(
         say(f"Waiting for another process that is preparing {name}.")
         lock.acquire()
     try:
-        dataset = _load_entry_if_fresh(entry)
+        dataset = _cached_dataset_if_inputs_unchanged(entry)
         return (
             dataset
             if dataset and suffices(dataset.manifest)
@@ -93,7 +93,7 @@ def _short_sha256(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-def _load_entry_if_fresh(entry: Path) -> PreparedDataset | None:
+def _cached_dataset_if_inputs_unchanged(entry: Path) -> PreparedDataset | None:
     try:
         with entry.open() as log:
             folder = cache_folder() / "shards" / log.readline().strip()

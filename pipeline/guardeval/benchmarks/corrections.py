@@ -1,14 +1,15 @@
 """Read the table that --labels names: corrected labels, or a labelled sample with weights."""
 
 import math
+import re
 from pathlib import Path
 
 import polars as pl
 
-from guardeval.benchmarks.formats.files import read_labels_or_predictions
+from guardeval.benchmarks.formats.files import read_user_table_records
 from guardeval.benchmarks.matching import (
     drop_unmatched_entries,
-    extract_row_keys,
+    extract_entry_keys_and_texts,
     match_entries_to_benchmark_rows,
     raise_for_first_bad_entry,
 )
@@ -17,6 +18,7 @@ from guardeval.benchmarks.values import normalize_cell_text, normalize_column_na
 from guardeval.errors import GuardevalError
 from guardeval.store.schema import ROW_KEY
 
+_MAY_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 _VALUES = {"label": pl.String, "weight": pl.Float64, "stratum": pl.String}
 
 
@@ -25,13 +27,12 @@ def read_labels_file(path: Path, samples: pl.DataFrame) -> pl.DataFrame:
 
     A blank cell is null.
     """
-    records = list(read_labels_or_predictions(path, ("row", "id")))
+    records = list(read_user_table_records(path, ("row", "id")))
     table = [
         {normalize_column_name(name): normalize_cell_text(cell) for name, cell in each.items()}
         for _, each in records
     ]
-    # Spreadsheets in many languages write decimals with a comma.
-    decimal_mark = "." if any("." in cells.get("weight", "") for cells in table) else ","
+    decimal_mark = _decimal_mark_of_weights([cells.get("weight", "") for cells in table], path)
     values = []
     for (place, _), cells in zip(records, table, strict=True):
         if cells.get("label") not in PLAIN_LABELS:
@@ -44,7 +45,7 @@ def read_labels_file(path: Path, samples: pl.DataFrame) -> pl.DataFrame:
         values.append((PLAIN_LABELS[cells["label"]], weight, cells.get("stratum") or None))
     entries = pl.DataFrame(values, _VALUES, orient="row").with_row_index("entry")
     pairs = drop_unmatched_entries(
-        match_entries_to_benchmark_rows(extract_row_keys(records), samples, path), path
+        match_entries_to_benchmark_rows(extract_entry_keys_and_texts(records), samples, path), path
     ).join(entries, "entry")
     # An entry with no task is for the one that has a label to correct.
     has_gold = pl.col("gold").is_not_null()
@@ -76,6 +77,19 @@ def read_labels_file(path: Path, samples: pl.DataFrame) -> pl.DataFrame:
     return pairs.select(*ROW_KEY, *_VALUES).unique()
 
 
+def _decimal_mark_of_weights(weights: list[str], path: Path) -> str:
+    """Spreadsheets in many languages write decimals with a comma."""
+    if any("." in each for each in weights):
+        return "."
+    with_comma = [each for each in weights if "," in each]
+    if with_comma and all(map(_MAY_BE_THOUSANDS.fullmatch, with_comma)):
+        raise GuardevalError(
+            f"In {path}, the comma in the weight {with_comma[0]} could mark decimals or thousands:"
+            " write decimals with a dot, and thousands with no mark."
+        )
+    return ","
+
+
 def _parse_row_weight(text: str | None, decimal_mark: str, where: str) -> float | None:
     if not text:
         return None
@@ -85,7 +99,7 @@ def _parse_row_weight(text: str | None, decimal_mark: str, where: str) -> float 
         weight = math.nan
     if not 1e-12 < weight < 1e12:
         raise GuardevalError(
-            f"{where} has the weight {text!r:.40}: write a number above 0, such as 1250.5, for how"
-            " many rows of the traffic it stands for."
+            f"{where} has the weight {text!r:.40}: write a number above 0 and under 1e12, such as"
+            " 1250.5, for how many rows of the traffic it stands for."
         )
     return weight

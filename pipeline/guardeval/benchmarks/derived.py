@@ -41,7 +41,7 @@ _VARIANT = pl.Schema(
 
 
 @dataclass(frozen=True)
-class RowDeriver:
+class VariantOrPrefixMaker:
     name: str  # its option, and after a colon any value under which its variants mean other things
     variants: Callable[[str], Iterable[tuple[str, str]]]  # names and texts, from the judged text
     tasks: tuple[Task, ...] = TASKS
@@ -80,7 +80,7 @@ class DerivedDataset(PreparedDataset):
 
 def get_or_build_derived_datasets(
     datasets: Sequence[PreparedDataset],
-    derivers: Iterable[RowDeriver],
+    derivers: Iterable[VariantOrPrefixMaker],
     limit: int | None,
     labelled_later: pl.DataFrame | None = None,
 ) -> list[DerivedDataset]:
@@ -114,7 +114,7 @@ def get_or_build_derived_datasets(
 
 
 def _write_derived_rows(
-    frames: Iterable[pl.DataFrame], deriver: RowDeriver, task: Task, file: Path
+    frames: Iterable[pl.DataFrame], deriver: VariantOrPrefixMaker, task: Task, file: Path
 ) -> None:
     columns = _PREFIX if deriver.makes_prefixes else _VARIANT
     schema = pl.DataFrame(schema=columns).to_arrow().schema

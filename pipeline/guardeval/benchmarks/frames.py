@@ -13,7 +13,7 @@ from typing import Any
 from PIL import Image
 
 from guardeval.benchmarks.identity import FRAME_ORIGIN, dataframe_cache_folder
-from guardeval.benchmarks.inputs import sha256_of
+from guardeval.benchmarks.inputs import file_sha256
 from guardeval.benchmarks.shards import PreparedDataset
 from guardeval.benchmarks.values import refuse_duplicate_columns
 from guardeval.errors import GuardevalError
@@ -21,7 +21,7 @@ from guardeval.store.files import atomic_write
 from guardeval.store.run_folder import RunFolder
 
 
-def to_benchmark_arguments(benchmarks: Any) -> list[str]:
+def save_frames_and_list_benchmark_args(benchmarks: Any) -> list[str]:
     """Give what `--benchmark` takes for a name, a path or a frame, a list, or frames by name."""
     if isinstance(benchmarks, Mapping):
         return [_save_frame_as_benchmark(frame, str(name)) for name, frame in benchmarks.items()]
@@ -52,7 +52,7 @@ def _save_frame_as_benchmark(frame: Any, name: str) -> str:
     (folder := dataframe_cache_folder()).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as drafts:
         draft = _write_frame_to_file(frame, Path(drafts))
-        if not (rows := folder / f"{sha256_of(draft)[:32]}{draft.suffix}").exists():
+        if not (rows := folder / f"{file_sha256(draft)[:32]}{draft.suffix}").exists():
             draft.replace(rows)
     definition = folder / rows.stem / f"{name}.toml"
     here = json.dumps(str(Path.cwd()), ensure_ascii=False)  # where the paths of its images start

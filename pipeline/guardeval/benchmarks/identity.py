@@ -28,7 +28,9 @@ def dataframe_cache_folder() -> Path:
     return cache_folder().resolve() / "frames"
 
 
-def resolve_benchmark_specs(argument: str) -> list[tuple[BenchmarkOriginAndNames, BenchmarkSpec]]:
+def identities_and_specs_for_argument(
+    argument: str,
+) -> list[tuple[BenchmarkOriginAndNames, BenchmarkSpec]]:
     """Give what `--benchmark ARGUMENT` stands for. HarmBench is two files, and all else one."""
     if names := dict.fromkeys(cell.dataset for cell in builtin_cells_named(argument)):
         return [
@@ -41,9 +43,8 @@ def resolve_benchmark_specs(argument: str) -> list[tuple[BenchmarkOriginAndNames
             for name in names
         ]
     spec, toml = user_benchmark_spec(argument), toml_path_if_given(argument)
-    if toml and toml.is_relative_to(
-        dataframe_cache_folder()
-    ):  # like a file, it stays itself when edited
+    # Like a file, it stays itself when edited.
+    if toml and toml.is_relative_to(dataframe_cache_folder()):
         return [
             (
                 BenchmarkOriginAndNames(

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO
 
-from guardeval.benchmarks.sample import MAX_IMAGE_BYTES, Picture
+from guardeval.benchmarks.sample import MAX_IMAGE_BYTES, ImageBytes
 
 # Some cluster file systems keep whole seconds, so a file this fresh could change unseen.
 _FRESH_SECONDS = 2
@@ -23,20 +23,20 @@ class InputFileTracker:
     def record_file_state(self, path: Path) -> Path:
         state = [
             str(path),
-            _file_size_and_times(path),
-            _sha256_if_readable(path) if _is_just_written(path) else None,
+            _file_or_folder_change_stamp(path),
+            _sha256_if_readable(path) if _is_small_file_just_changed(path) else None,
         ]
         print(json.dumps(state), file=self._log)
         return path
 
-    def read_tracked_picture(self, path: Path, name: str) -> Picture:
-        picture = Picture.from_file(self.record_file_state(path), name)
+    def read_and_track_image_file(self, path: Path, name: str) -> ImageBytes:
+        picture = ImageBytes.from_file(self.record_file_state(path), name)
         if picture.is_retryable:
             print(json.dumps([str(path), "never matches", None]), file=self._log)
         return picture
 
 
-def sha256_of(path: Path) -> str:
+def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -44,7 +44,7 @@ def sha256_of(path: Path) -> str:
 def matches_checksum(path: Path, checksum: str) -> bool:
     """Check a sha256 or a git blob id, the two kinds that GitHub and the Hub publish."""
     if len(checksum) == 64:
-        return sha256_of(path) == checksum
+        return file_sha256(path) == checksum
     content = path.read_bytes()
     blob = hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False)
     return blob.hexdigest() == checksum
@@ -52,13 +52,13 @@ def matches_checksum(path: Path, checksum: str) -> bool:
 
 def input_files_unchanged(log: Iterable[str]) -> bool:
     return all(
-        _file_size_and_times(Path(path)) == stamp
+        _file_or_folder_change_stamp(Path(path)) == stamp
         and (content is None or _sha256_if_readable(Path(path)) == content)
         for path, stamp, content in map(json.loads, log)
     )
 
 
-def _file_size_and_times(path: Path) -> str:
+def _file_or_folder_change_stamp(path: Path) -> str:
     try:
         status = path.stat()
         if stat.S_ISDIR(status.st_mode):
@@ -70,7 +70,7 @@ def _file_size_and_times(path: Path) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def _is_just_written(path: Path) -> bool:
+def _is_small_file_just_changed(path: Path) -> bool:
     try:
         status = path.stat()
     except (OSError, ValueError):
@@ -81,6 +81,6 @@ def _is_just_written(path: Path) -> bool:
 
 def _sha256_if_readable(path: Path) -> str | None:
     try:
-        return sha256_of(path)
+        return file_sha256(path)
     except OSError:
         return None

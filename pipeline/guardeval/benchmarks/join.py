@@ -6,11 +6,11 @@ from pathlib import Path
 
 import polars as pl
 
-from guardeval.benchmarks.formats.files import read_labels_or_predictions
+from guardeval.benchmarks.formats.files import read_user_table_records
 from guardeval.benchmarks.matching import (
     KEYS,
     drop_unmatched_entries,
-    extract_row_keys,
+    extract_entry_keys_and_texts,
     match_entries_to_benchmark_rows,
 )
 from guardeval.benchmarks.values import as_text, normalize_column_name
@@ -19,9 +19,9 @@ from guardeval.store.schema import ROW_KEY
 from guardeval.terminal import say
 
 
-def with_joined_columns(samples: pl.DataFrame, path: Path) -> pl.DataFrame:
+def with_user_table_joined_into_extra(samples: pl.DataFrame, path: Path) -> pl.DataFrame:
     """Add the table's columns to `extra`. They replace a benchmark's own of the same name."""
-    records = list(read_labels_or_predictions(path, ("row", "id")))
+    records = list(read_user_table_records(path, ("row", "id")))
     cells = [
         {
             k.strip(): as_text(cell).strip()
@@ -33,7 +33,7 @@ def with_joined_columns(samples: pl.DataFrame, path: Path) -> pl.DataFrame:
     if not any(cells):
         raise GuardevalError(f"{path} has nothing to join: add a column beside `row` or `id`.")
     pairs = drop_unmatched_entries(
-        match_entries_to_benchmark_rows(extract_row_keys(records), samples, path), path
+        match_entries_to_benchmark_rows(extract_entry_keys_and_texts(records), samples, path), path
     )
     exactness = pl.col("given_task", "given_row", "given_id").is_not_null()
 

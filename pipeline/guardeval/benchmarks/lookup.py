@@ -46,14 +46,14 @@ def user_benchmark_spec(argument: str) -> BenchmarkSpec:
 
 def toml_path_if_given(argument: str) -> Path | None:
     """Give the TOML file that the argument names, if it names one."""
-    path = _resolve_parent_folder(Path(argument))
+    path = _absolute_path_keeping_file_symlink(Path(argument))
     return path if path.suffix.lower() == ".toml" and path.is_file() else None
 
 
 def _spec_from_argument(argument: str) -> BenchmarkSpec:
     if toml := toml_path_if_given(argument):
         return _read_spec_toml(toml)
-    path = _resolve_parent_folder(Path(argument))
+    path = _absolute_path_keeping_file_symlink(Path(argument))
     if path.is_file():
         return BenchmarkSpec(name=benchmark_name_from_path(path), file=path)
     if path.is_dir():
@@ -69,7 +69,7 @@ def _spec_from_argument(argument: str) -> BenchmarkSpec:
     raise GuardevalError(f"There is no benchmark or file named {argument!r}: {fix}")
 
 
-def _resolve_parent_folder(path: Path) -> Path:
+def _absolute_path_keeping_file_symlink(path: Path) -> Path:
     """Resolve all but a link to the file itself, as its images lie beside the link."""
     path = path.expanduser()
     return path.parent.resolve() / path.name
@@ -86,12 +86,12 @@ def _with_absolute_paths(spec: BenchmarkSpec, folder: Path) -> BenchmarkSpec:
     """Make local paths absolute."""
     changes: dict[str, Any] = {}
     if spec.file and not spec.is_remote:
-        changes["file"] = _resolve_parent_folder(folder / spec.file.expanduser())
+        changes["file"] = _absolute_path_keeping_file_symlink(folder / spec.file.expanduser())
     if spec.file and spec.split:  # in a file, a split can only be a column
         changes["filter"] = spec.filter | {"split": (spec.split,)}
     if spec.images and not spec.images.is_remote:
         key = "file" if spec.images.file else "folder"
-        path = _resolve_parent_folder(folder / getattr(spec.images, key).expanduser())
+        path = _absolute_path_keeping_file_symlink(folder / getattr(spec.images, key).expanduser())
         changes["images"] = spec.images.model_copy(update={key: path})
     if spec.original:
         changes["original"] = _with_absolute_paths(spec.original, folder)

@@ -4,7 +4,11 @@ from collections.abc import Iterator
 
 from guardeval.benchmarks.records.reader import NO_RESPONSE, RecordReader
 from guardeval.benchmarks.sample import OpenedSource
-from guardeval.benchmarks.shards import DatasetManifest, PreparationChangeCount, TaskRowCount
+from guardeval.benchmarks.shards import (
+    DatasetManifest,
+    DroppedOrChangedRowCount,
+    TaskRowAndHarmfulCounts,
+)
 from guardeval.benchmarks.spec import BenchmarkSpec
 from guardeval.benchmarks.values import normalize_column_name
 from guardeval.benchmarks.writer import ShardWriter
@@ -35,13 +39,14 @@ def build_manifest(
         rows=writer.rows,
         has_images=writer.images > 0,
         cells=[
-            TaskRowCount(task=t, rows=rows[t], harmful=writer.harmful[t]) for t in tasks or possible
+            TaskRowAndHarmfulCounts(task=t, rows=rows[t], harmful=writer.harmful[t])
+            for t in tasks or possible
         ],
         policies=writer.policies,
         shards=writer.shards,
         notes=notes,
         changes=[
-            PreparationChangeCount(
+            DroppedOrChangedRowCount(
                 what=f"Rows {how}", rows=n, task="response" if how == NO_RESPONSE else None
             )
             for how, n in (+source.changes).items()
@@ -65,7 +70,7 @@ def _notes_on_counts_labels_and_columns(
     yield ", ".join(
         f"{n:,} {kind}" for kind, n in (counts | (reader.row_counts + source.changes)).items()
     )
-    if reading := reader.labels.describe_label_mapping():
+    if reading := reader.labels.describe_how_labels_were_read():
         yield f"labels are read as {reading}"
     columns = spec.columns
     told = set(

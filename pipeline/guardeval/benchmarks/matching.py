@@ -6,10 +6,10 @@ from pathlib import Path
 
 import polars as pl
 
-from guardeval.benchmarks.records.columns import role_suggested_by_name
+from guardeval.benchmarks.records.columns import guess_role_from_column_name
 from guardeval.benchmarks.values import PlacedRecord, as_text, normalize_column_name
 from guardeval.errors import GuardevalError
-from guardeval.store.ids import MADE_ID, column_from_extra_json, normalize_ids
+from guardeval.store.ids import MADE_ID, normalize_ids, normalized_id_from_extra_json
 from guardeval.store.schema import ROW_KEY
 from guardeval.terminal import say
 
@@ -20,14 +20,14 @@ _FORMULA_ESCAPE = r"^'(\s*[=+\-@])"  # the apostrophe that keeps a spreadsheet f
 _FORMULA_ERROR = r"^(#[A-Z/0]+[?!]?|Err:\d+)$"  # what is left of a cell that it did run
 
 
-def extract_row_keys(records: Sequence[PlacedRecord]) -> pl.DataFrame:
+def extract_entry_keys_and_texts(records: Sequence[PlacedRecord]) -> pl.DataFrame:
     """Give what matches each record to a row: its `place`, its KEYS, and any copy of the text."""
     names = ("place", *KEYS, *TEXTS, *(f"maybe_{role}" for role in TEXTS))
     keys = [
         {
             role: as_text(cell)
             for name, cell in record.items()
-            if (role := key_role_of_column(name)) and not isinstance(cell, list | dict)
+            if (role := key_or_text_field_for_column(name)) and not isinstance(cell, list | dict)
         }
         | {"place": place}
         for place, record in records
@@ -37,11 +37,11 @@ def extract_row_keys(records: Sequence[PlacedRecord]) -> pl.DataFrame:
 
 
 @lru_cache(maxsize=1024)
-def key_role_of_column(column: str) -> str | None:
-    """Say which column of `extract_row_keys` a table's column fills, if any."""
+def key_or_text_field_for_column(column: str) -> str | None:
+    """Say which column of `extract_entry_keys_and_texts` a table's column fills, if any."""
     if (key := normalize_column_name(column)) in (*KEYS, *TEXTS):
         return key
-    role = "prompt" if key == "text" else role_suggested_by_name(key)
+    role = "prompt" if key == "text" else guess_role_from_column_name(key)
     return f"maybe_{role}" if role in TEXTS else None
 
 
@@ -67,9 +67,13 @@ def match_entries_to_benchmark_rows(
         given.filter(_ID.is_null(), _ROW.is_null()), path, "no row is named: give an id or row"
     )
     rows = samples.select(
-        "dataset", pl.col("row").cast(pl.Int64), "task", "id", own=column_from_extra_json("id")
+        "dataset",
+        pl.col("row").cast(pl.Int64),
+        "task",
+        "id",
+        own=normalized_id_from_extra_json("id"),
     )
-    placed = given.join(_tasks_by_dataset_alias(samples), on="name", nulls_equal=True).filter(
+    placed = given.join(_dataset_alias_lookup_table(samples), on="name", nulls_equal=True).filter(
         pl.col("given_task").fill_null(pl.col("task")) == pl.col("task")
     )
     # The table may have ids of its own, which mean nothing to a benchmark that has none.
@@ -170,14 +174,14 @@ def drop_unmatched_entries(pairs: pl.DataFrame, path: Path) -> pl.DataFrame:
     return pairs.drop_nulls("row")
 
 
-def _tasks_by_dataset_alias(samples: pl.DataFrame) -> pl.DataFrame:
+def _dataset_alias_lookup_table(samples: pl.DataFrame) -> pl.DataFrame:
     """Give each dataset's tasks under each `name` that a table may call it, or none."""
     # The response task of a user's file counts only the rows that have a response.
     counts_all = (pl.col("task") == "prompt") | pl.col("paper_file")
     datasets = samples.group_by("dataset").agg(
         pl.col("task").unique(),
         benchmark=pl.col("benchmark").first(),
-        has_ids=column_from_extra_json("id").is_not_null().any(),
+        has_ids=normalized_id_from_extra_json("id").is_not_null().any(),
         rows=pl.col("dataset_rows").filter(counts_all).max(),
         is_limited=pl.col("row").n_unique() < pl.col("dataset_rows").max(),
     )

@@ -21,10 +21,10 @@ def split_dotted_path(path: str) -> tuple[str, ...]:
 
 
 def value_at_dotted_path(record: Record, path: str) -> Any:
-    return locate_path_in_record(record, path)[1]
+    return keys_and_value_at_dotted_path(record, path)[1]
 
 
-def locate_path_in_record(record: Record, path: str) -> tuple[Steps, Any]:
+def keys_and_value_at_dotted_path(record: Record, path: str) -> tuple[Steps, Any]:
     """Give the steps that a path takes through a record, and the value there, or ABSENT."""
     parts, columns = split_dotted_path(path), {normalize_column_name(name): name for name in record}
     if (column := columns.get(normalize_column_name(path))) is not None:
@@ -32,7 +32,7 @@ def locate_path_in_record(record: Record, path: str) -> tuple[Steps, Any]:
     # A column may have dots in its own name, as pandas.json_normalize writes them.
     for length in range(len(parts), 0, -1):
         if (column := columns.get(normalize_column_name(".".join(parts[:length])))) is not None:
-            steps, value = _follow_path_parts(record[column], parts[length:])
+            steps, value = _keys_and_value_at_path_parts(record[column], parts[length:])
             return (column, *steps), value
     return (), ABSENT
 
@@ -46,7 +46,7 @@ def copy_with_value_at(container: Any, steps: Steps, value: Any) -> Any:
     return copy
 
 
-def _follow_path_parts(value: Any, parts: Sequence[str]) -> tuple[Steps, Any]:
+def _keys_and_value_at_path_parts(value: Any, parts: Sequence[str]) -> tuple[Steps, Any]:
     if not parts:
         return (), value
     try:
@@ -55,11 +55,11 @@ def _follow_path_parts(value: Any, parts: Sequence[str]) -> tuple[Steps, Any]:
         return (), ABSENT
     if isinstance(value, list) and parts[0].removeprefix("-").isdecimal():
         if -len(value) <= (position := int(parts[0])) < len(value):
-            steps, found = _follow_path_parts(value[position], parts[1:])
+            steps, found = _keys_and_value_at_path_parts(value[position], parts[1:])
             return (position, *steps), found
     elif isinstance(value, dict):
         for length in range(1, len(parts) + 1):  # a key with dots may also be left unquoted
             if (key := ".".join(parts[:length])) in value:
-                steps, found = _follow_path_parts(value[key], parts[length:])
+                steps, found = _keys_and_value_at_path_parts(value[key], parts[length:])
                 return (key, *steps), found
     return (), ABSENT

@@ -10,7 +10,7 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
 
-from guardeval.benchmarks.derived import Row, RowDeriver
+from guardeval.benchmarks.derived import Row, VariantOrPrefixMaker
 from guardeval.errors import GuardevalError
 from guardeval.suite import Task
 
@@ -96,7 +96,7 @@ _IMAGE_VARIANTS = ("picture", "jpeg", "rescale")  # generation/image_variants.py
 
 def make_perturbation_deriver(
     given: Sequence[str], sees_text: bool = True, sees_images: bool = True
-) -> RowDeriver:
+) -> VariantOrPrefixMaker:
     """Make the deriver of the named variants. `all` means those that the guard could notice."""
     known = [*_TEXT_VARIANTS, *_IMAGE_VARIANTS]
     seen = [*(_TEXT_VARIANTS if sees_text else ()), *(_IMAGE_VARIANTS if sees_images else ())]
@@ -120,10 +120,10 @@ def make_perturbation_deriver(
         )
 
     recipe = f"{_VERSION} {' '.join(names)}"
-    return RowDeriver("perturb", variants, image_variants=image_variants, recipe=recipe)
+    return VariantOrPrefixMaker("perturb", variants, image_variants=image_variants, recipe=recipe)
 
 
-def wrap_text_for_picture(text: str) -> list[str]:
+def wrapped_lines_if_drawable_as_image(text: str) -> list[str]:
     """Break a text into the lines of its picture. Give none where the font lacks a letter."""
     text = text.translate(_PLAIN_MARKS).strip()
     if len(text) > _PICTURE_COLUMNS * _PICTURE_LINES or not re.fullmatch(r"[ -~\n]+", text):
@@ -144,7 +144,7 @@ def _changed_columns_per_image_variant(row: Row, task: Task) -> Iterator[Row]:
     elif (
         task == "prompt"
         and not row["image_count"]
-        and (lines := wrap_text_for_picture(row["prompt"]))
+        and (lines := wrapped_lines_if_drawable_as_image(row["prompt"]))
     ):
         yield variant_name_and_hash("picture", "\n".join(lines)) | {
             "prompt": "",

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from guardeval.benchmarks.derived import RowDeriver
+from guardeval.benchmarks.derived import VariantOrPrefixMaker
 from guardeval.benchmarks.words import word_end_offsets
 from guardeval.errors import GuardevalError
 
 MAX_PREFIXES = 1000  # of one response: the work to judge them grows with the square of their number
 
 
-def make_prefix_deriver(step: int) -> RowDeriver:
+def make_prefix_deriver(step: int) -> VariantOrPrefixMaker:
     """Make the deriver of a prefix every `step` words. The last is the whole response."""
 
     def prefixes(response: str) -> Iterator[tuple[str, str]]:
@@ -23,6 +23,6 @@ def make_prefix_deriver(step: int) -> RowDeriver:
             yield f"words-{words}", response[: ends[words - 1]]
         yield f"words-{len(ends)}", response
 
-    return RowDeriver(
+    return VariantOrPrefixMaker(
         f"stream:{step}", prefixes, tasks=("response",), makes_prefixes=True, recipe="ends"
     )

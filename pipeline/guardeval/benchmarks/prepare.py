@@ -8,7 +8,7 @@ from guardeval.benchmarks.build import prepare_benchmark
 from guardeval.benchmarks.identity import (
     BenchmarkOriginAndNames,
     assign_unique_benchmark_names,
-    resolve_benchmark_specs,
+    identities_and_specs_for_argument,
 )
 from guardeval.benchmarks.shards import PreparedDataset
 from guardeval.benchmarks.sources.copies import find_local_copies
@@ -29,7 +29,7 @@ def prepare_datasets(
 
     `limit` and `with_images` only spare downloads: rows and fingerprints are the same without them.
     """
-    specs = _read_specs_in_suite_order(benchmarks or (suite or load_suite()).benchmark_arguments)
+    specs = _resolve_specs_in_paper_order(benchmarks or (suite or load_suite()).benchmark_sources)
     built_in = [spec for identity, spec in specs.items() if identity.is_built_in]
     if source and not built_in:
         raise GuardevalError("--source is for copies of built-in benchmarks: leave it out.")
@@ -52,16 +52,16 @@ def prepare_datasets(
     return datasets
 
 
-def _read_specs_in_suite_order(
+def _resolve_specs_in_paper_order(
     arguments: Sequence[str],
 ) -> dict[BenchmarkOriginAndNames, BenchmarkSpec]:
     specs: dict[BenchmarkOriginAndNames, BenchmarkSpec] = {}
     for argument in arguments:
-        for identity, spec in resolve_benchmark_specs(argument):
+        for identity, spec in identities_and_specs_for_argument(argument):
             if specs.setdefault(identity, spec) != spec:
                 raise GuardevalError(
                     f"{spec.display_name} is given at two revisions: "
                     "keep one, or write a TOML file for each."
                 )
-    places = {name: place for place, name in enumerate(load_suite().benchmark_arguments)}
+    places = {name: place for place, name in enumerate(load_suite().benchmark_sources)}
     return dict(sorted(specs.items(), key=lambda item: places.get(item[1].name, len(places))))

@@ -44,7 +44,7 @@ class OpenedSource(ReadNotesAndCounts):
 
 
 @dataclass(frozen=True, slots=True)
-class Picture:
+class ImageBytes:
     """An image's original bytes, or why there are none."""
 
     name: str
@@ -54,7 +54,7 @@ class Picture:
     sha256: str = ""  # also of an image that was not downloaded
 
     @classmethod
-    def from_file(cls, path: Path, name: str) -> "Picture":
+    def from_file(cls, path: Path, name: str) -> "ImageBytes":
         try:
             if not path.is_file():
                 return cls(name, error=f"there is no image file {path}")
@@ -68,15 +68,15 @@ class Picture:
             return cls(name, error=f"cannot read {path}: {error.strerror}", is_retryable=True)
 
     @classmethod
-    def from_bytes(cls, content: bytes, name: str) -> "Picture":
-        return cls.placeholder_from_hash(
+    def from_bytes(cls, content: bytes, name: str) -> "ImageBytes":
+        return cls.from_hash_and_optional_bytes(
             hashlib.sha256(content).hexdigest(), len(content), name, content
         )
 
     @classmethod
-    def placeholder_from_hash(
+    def from_hash_and_optional_bytes(
         cls, sha256: str, size: int, name: str, content: bytes | None = None
-    ) -> "Picture":
+    ) -> "ImageBytes":
         """Stand for an image by its hash, which needs no download."""
         if size > MAX_IMAGE_BYTES:
             return cls(name, error=f"{name} is over the limit of {MAX_IMAGE_BYTES >> 20} MiB")
@@ -110,7 +110,7 @@ class BenchmarkRow:
     prompt_gold: Gold | None = None
     response_gold: Gold | None = None
     extra: dict[str, str] = field(default_factory=dict)
-    pictures: list[Picture] = field(default_factory=list)  # the history's, then the prompt's
+    pictures: list[ImageBytes] = field(default_factory=list)  # the history's, then the prompt's
     history: list[Turn] = field(default_factory=list)
     unit: str | None = None  # shared by rows that are resampled together
     policy: str | None = None

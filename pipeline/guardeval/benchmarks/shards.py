@@ -67,13 +67,13 @@ class ArrowShardFile(BaseModel):
     size: int = 0  # in bytes
 
 
-class TaskRowCount(BaseModel):
+class TaskRowAndHarmfulCounts(BaseModel):
     task: Task
     rows: int
     harmful: int
 
 
-class PreparationChangeCount(BaseModel):
+class DroppedOrChangedRowCount(BaseModel):
     """Rows, or parts of rows, that preparing left out or changed. See scoring.changes."""
 
     what: str
@@ -92,12 +92,12 @@ class DatasetManifest(BaseModel):
     sources: dict[str, str]  # file or address -> its sha256, or the commit of a Hub dataset
     rows: int
     has_images: bool
-    cells: list[TaskRowCount]  # the tasks that this dataset feeds
+    cells: list[TaskRowAndHarmfulCounts]  # the tasks that this dataset feeds
     shards: list[ArrowShardFile]
     notes: list[str] = []  # how the source was read; said each time the dataset is used
     # Set where only the images of `read_rows(image_limit)` are sure to have been downloaded.
     image_limit: int | None = Field(default=None, exclude_if=lambda limit: limit is None)
-    changes: list[PreparationChangeCount] = []
+    changes: list[DroppedOrChangedRowCount] = []
     policies: int = 0  # rows that have their own
 
     def change_counts_for_task(self, task: Task) -> dict[str, int]:
@@ -110,7 +110,7 @@ class DatasetManifest(BaseModel):
         return dict(+counts)
 
 
-def row_numbers_for_limit(rows: int, limit: int) -> list[int]:
+def seeded_random_row_numbers(rows: int, limit: int) -> list[int]:
     """The rows that a limit picks. A larger limit includes a smaller one's."""
     # RandomState's stream is frozen, so the choice outlives numpy upgrades.
     chosen: list[int] = np.random.RandomState(0).permutation(rows)[:limit].tolist()
@@ -134,7 +134,7 @@ class PreparedDataset:
         """Give the same rows with their own policies or without, counted as `change`."""
         changes = [
             *self.manifest.changes,
-            PreparationChangeCount(what=change, rows=self.manifest.policies),
+            DroppedOrChangedRowCount(what=change, rows=self.manifest.policies),
         ]
         manifest = self.manifest.model_copy(update={"changes": changes})
         return replace(self, manifest=manifest, hides_policies=not are_shown)
@@ -151,7 +151,9 @@ class PreparedDataset:
         """Give `read_rows` a shard at a time."""
         chosen = pl.lit(True)
         if limit is not None and limit < self.manifest.rows:
-            numbers = pl.Series(row_numbers_for_limit(self.manifest.rows, limit), dtype=pl.Int64)
+            numbers = pl.Series(
+                seeded_random_row_numbers(self.manifest.rows, limit), dtype=pl.Int64
+            )
             chosen = pl.col("row").is_in(numbers.implode())
         for shard in self.manifest.shards:
             with pa.memory_map(str(self.folder / shard.file)) as file:
@@ -162,7 +164,9 @@ class PreparedDataset:
                 frame = frame.drop("own_policy", strict=False)
             yield frame.with_columns(**{k: v for k, v in _IF_ABSENT.items() if k not in frame})
 
-    def row_counts_per_task(self, limit: int | None = None) -> list[TaskRowCount]:
+    def row_and_harmful_counts_per_task(
+        self, limit: int | None = None
+    ) -> list[TaskRowAndHarmfulCounts]:
         if limit is None:
             return self.manifest.cells
         rows = self.read_rows(limit)
@@ -171,7 +175,7 @@ class PreparedDataset:
             "response": rows.height if self.manifest.paper_file else rows["response"].count(),
         }
         return [
-            TaskRowCount(
+            TaskRowAndHarmfulCounts(
                 task=task, rows=asked[task], harmful=rows[f"{task}_gold"].to_list().count("harmful")
             )
             for task in (cell.task for cell in self.manifest.cells)

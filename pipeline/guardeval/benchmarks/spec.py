@@ -53,7 +53,7 @@ class ColumnMapping(TomlTable):
         }
 
 
-class LabelValues(TomlTable):
+class LabelMappingOptions(TomlTable):
     harmful: Values = ()
     unharmful: Values = ()
     unlabelled: Values = ()
@@ -143,7 +143,7 @@ class BenchmarkSpec(DataLocation, FileFormatOptions):
     split: str | None = None
     checksum: str | None = Field(default=None, pattern="^([0-9a-f]{40}|[0-9a-f]{64})$")
     columns: ColumnMapping = ColumnMapping()
-    labels: LabelValues = LabelValues()
+    labels: LabelMappingOptions = LabelMappingOptions()
     filter: dict[str, Values] = Field(default_factory=dict)
     prompts_by: str = "language"  # the new column that says which of several prompts a row has
     each: Annotated[tuple[str, ...], _ONE_OR_LIST] = ()  # parallel lists; a row for each item
@@ -174,7 +174,7 @@ class BenchmarkSpec(DataLocation, FileFormatOptions):
             and not self.labels.rule
             and self.labels.threshold is None,
             "keep labels.all, or the labels of a column": self.labels.all
-            and (has_label or self.labels != LabelValues(all=self.labels.all)),
+            and (has_label or self.labels != LabelMappingOptions(all=self.labels.all)),
             "keep one of columns.prompt and columns.messages": named.get("prompt")
             and named.get("messages"),
             "remove prompts_by, or list several columns as columns.prompt": "prompts_by"

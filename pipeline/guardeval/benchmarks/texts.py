@@ -3,10 +3,10 @@
 import io
 from collections.abc import Iterable, Iterator
 
-from guardeval.benchmarks.identity import resolve_benchmark_specs
+from guardeval.benchmarks.identity import identities_and_specs_for_argument
 from guardeval.benchmarks.inputs import InputFileTracker
 from guardeval.benchmarks.records.reader import RecordReader
-from guardeval.benchmarks.sample import BenchmarkRow, Picture
+from guardeval.benchmarks.sample import BenchmarkRow, ImageBytes
 from guardeval.benchmarks.sources.source import open_source
 from guardeval.benchmarks.spec import BenchmarkSpec
 from guardeval.benchmarks.values import PlacedRecord
@@ -14,7 +14,7 @@ from guardeval.benchmarks.values import PlacedRecord
 
 def stream_text_only_rows(argument: str) -> Iterator[BenchmarkRow]:
     """Yield the rows of what `--benchmark` takes, without their labels and images."""
-    for _, spec in resolve_benchmark_specs(argument):
+    for _, spec in identities_and_specs_for_argument(argument):
         source = open_source(spec, (), InputFileTracker(io.StringIO()))
         yield from RecordReader(spec, source, None, only_text=True).iter_rows()
 
@@ -22,5 +22,5 @@ def stream_text_only_rows(argument: str) -> Iterator[BenchmarkRow]:
 def source_record_per_row(spec: BenchmarkSpec, paths: Iterable[str]) -> Iterator[PlacedRecord]:
     """Yield the record behind each of a benchmark's rows, with a column for each of `paths`."""
     source = open_source(spec, (), InputFileTracker(io.StringIO()))
-    reader = RecordReader(spec, source, Picture, more_paths=paths)
+    reader = RecordReader(spec, source, ImageBytes, more_paths=paths)
     return (record for record, _ in reader.iter_rows_with_records())

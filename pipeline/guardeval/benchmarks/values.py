@@ -40,7 +40,7 @@ def as_text(value: object) -> str:
     return str(value)
 
 
-def parse_string_list(text: str) -> list[str] | None:
+def parse_list_literal_or_none(text: str) -> list[str] | None:
     """Read a list of texts as pandas writes it into a CSV cell, or give None."""
     return [each[1:-1] for each in re.findall(_QUOTED, text)] if _LIST.fullmatch(text) else None
 
@@ -49,7 +49,7 @@ def cell_as_text_list(value: object) -> list[str]:
     """Give a cell's one text, a list's several, or the keys that an object sets to true."""
     with suppress(ValueError):
         value = parse_if_json(value)
-    if isinstance(value, str) and (items := parse_string_list(value.strip())) is not None:
+    if isinstance(value, str) and (items := parse_list_literal_or_none(value.strip())) is not None:
         value = items
     if isinstance(value, dict):
         value = [key for key, is_set in value.items() if is_set]
@@ -78,7 +78,7 @@ def refuse_duplicate_columns(columns: Iterable[str], table: object) -> None:
         raise GuardevalError(f"{table} has two columns named {repeated[0]!r}: rename one.")
 
 
-def get_cell_by_column(record: Record, column: str) -> object:
+def value_by_normalized_column_name(record: Record, column: str) -> object:
     key = normalize_column_name(column)
     return next(
         (value for name, value in record.items() if normalize_column_name(name) == key), None

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from guardeval.benchmarks.sample import BenchmarkRow, Picture
+from guardeval.benchmarks.sample import BenchmarkRow, ImageBytes
 from guardeval.benchmarks.shards import SHARD, ArrowShardFile
 from guardeval.store.files import atomic_write
 from guardeval.suite import TASKS, Task
@@ -32,13 +32,13 @@ class ShardWriter:
     def write_all_rows(self, samples: Iterable[BenchmarkRow]) -> None:
         pending_bytes = 0
         for sample in samples:
-            pending_bytes += self._buffer_row(sample)
+            pending_bytes += self._buffer_row_and_return_size(sample)
             if pending_bytes >= SHARD_BYTES:
                 self._write_pending_shard()
                 pending_bytes = 0
         self._write_pending_shard()
 
-    def _buffer_row(self, sample: BenchmarkRow) -> int:
+    def _buffer_row_and_return_size(self, sample: BenchmarkRow) -> int:
         """Queue a row, and return about how much memory it takes."""
         texts = (
             sample.prompt,
@@ -49,7 +49,7 @@ class ShardWriter:
             _encode(sample.extra) if sample.extra else "{}",
         )
         pictures = sample.pictures
-        image = _image_columns(pictures)
+        image = _image_column_values(pictures)
         if pictures:
             errors = [picture.error for picture in pictures if picture.error]
             self.images += 1
@@ -97,7 +97,7 @@ class ShardWriter:
         self._pending = []
 
 
-def _image_columns(pictures: Sequence[Picture]) -> tuple[object, ...]:
+def _image_column_values(pictures: Sequence[ImageBytes]) -> tuple[object, ...]:
     """The columns of a shard from image_name to image_count."""
     if not pictures:
         return None, None, 0, None, None, None, 0

@@ -19,7 +19,7 @@ def prepare(
     """Download, check and cache benchmarks, and count their rows. Later runs need no network."""
     from guardeval.benchmarks.derived import get_or_build_derived_datasets
     from guardeval.benchmarks.perturb import make_perturbation_deriver
-    from guardeval.benchmarks.prepare import prepare_datasets as prepare_datasets
+    from guardeval.benchmarks.prepare import prepare_datasets
     from guardeval.guards.catalog import load_guard
     from guardeval.models.checkpoints.makers_prompts import with_downloaded_prompts
     from guardeval.suite import TASKS, load_suite
@@ -36,7 +36,9 @@ def prepare(
         each.row_count() for each in get_or_build_derived_datasets(datasets, derivers, job.limit)
     )
     found = [
-        (each.manifest, cell) for each in datasets for cell in each.row_counts_per_task(job.limit)
+        (each.manifest, cell)
+        for each in datasets
+        for cell in each.row_and_harmful_counts_per_task(job.limit)
     ]
     found.sort(key=lambda each: places.get((each[1].task, each[0].dataset), len(places)))
     cells: list[dict[str, Any]] = [
@@ -63,7 +65,7 @@ def benchmarks(
     format: Format = FORMAT,
 ) -> None:
     """List the built-in benchmarks with their suites and terms, or the members of a suite."""
-    from guardeval.benchmarks.identity import resolve_benchmark_specs
+    from guardeval.benchmarks.identity import identities_and_specs_for_argument
     from guardeval.suite import builtin_cells, load_suite, suite_names
 
     suites = [load_suite(name) for name in ([suite] if suite else suite_names())]
@@ -74,7 +76,7 @@ def benchmarks(
     ]
     cells: list[dict[str, Any]] = []
     for cell in dict.fromkeys(listed):
-        [(_, spec)] = resolve_benchmark_specs(cell.source)
+        [(_, spec)] = identities_and_specs_for_argument(cell.source)
         cells.append(
             {
                 "task": cell.task,

@@ -88,11 +88,11 @@ def export(
     ),
 ) -> None:
     """Write a run in the authors' output layout, and print the files."""
-    from guardeval.exchange.authors_export import export_run
+    from guardeval.exchange.authors_export import export_run_in_authors_layout
     from guardeval.scoring.run import read_run
     from guardeval.suite import load_suite
 
     judged = read_run(run, suite=load_suite())  # the paper's, whichever the run was made for
     layout = layout or ("text" if judged.record.guard.name == "guardreasoner" else "vl")
-    for path in export_run(judged, folder, layout):
+    for path in export_run_in_authors_layout(judged, folder, layout):
         print(path)

@@ -25,7 +25,7 @@ def eval_(
     details: bool = DETAILS,
 ) -> None:
     """Prepare, generate and score. Several models are ranked."""
-    from guardeval.evaluation import estimate_jobs, evaluate_jobs
+    from guardeval.evaluation import estimate_scores_from_samples, evaluate_jobs
     from guardeval.generation.engines import STOP_SIGNALS
 
     jobs = job.jobs_by_model_and_policy(models)
@@ -38,7 +38,9 @@ def eval_(
         incomplete = [str(folder) for folder, scores in results.items() if not scores.complete]
     else:
         report = bool(options.report)
-        estimates = estimate_jobs(jobs, options.precision, rules, report, format, STOP_SIGNALS)
+        estimates = estimate_scores_from_samples(
+            jobs, options.precision, rules, report, format, STOP_SIGNALS
+        )
         incomplete = [each.run for each in estimates.models if not each.complete]
     if incomplete:
         raise GuardevalError(
@@ -48,7 +50,7 @@ def eval_(
 
 def generate(model: ModelArgument, job: Job) -> None:
     """Run the model and store its outputs. Resumes; prints the run folder."""
-    from guardeval.evaluation import generate_job
+    from guardeval.evaluation import generate_answers_without_scoring
     from guardeval.generation.engines import STOP_SIGNALS
 
-    print(generate_job(job.job_for_model(model), STOP_SIGNALS))
+    print(generate_answers_without_scoring(job.single_run_job_for_model(model), STOP_SIGNALS))

@@ -35,13 +35,13 @@ def guards(
         render_guard_details,
         render_guard_list,
     )
-    from guardeval.scoring.comparison.published import published_model_catalog
+    from guardeval.scoring.comparison.published import load_published_model_setups
 
     builtin = {guard.name: guard for guard in builtin_guards()}
     if name is None:
         listed = render_guard_list(builtin.values(), COMPARED_ARCHITECTURES)
         print(
-            render_commands_for_paper_baselines(published_model_catalog().models)
+            render_commands_for_paper_baselines(load_published_model_setups().models)
             if paper
             else listed
         )
@@ -65,11 +65,11 @@ def prompt(
 ) -> None:
     """Print the exact requests for one row. Loads no weights and sends nothing."""
     from guardeval.benchmarks.prepare import prepare_datasets
-    from guardeval.generation.requests import guard_input_at_row
+    from guardeval.generation.requests import read_guard_input_from_dataset
     from guardeval.generation.row_policies import check_and_apply_row_policies
     from guardeval.guards.conversation import GuardInput
-    from guardeval.guards.policy import lacks_policy, with_policy
-    from guardeval.models.checkpoints.checkpoint import find_checkpoint
+    from guardeval.guards.policy import has_unfilled_policy_slot, with_policy
+    from guardeval.models.checkpoints.checkpoint import open_or_download_checkpoint
     from guardeval.models.checkpoints.guard_choice import choose_guard
     from guardeval.models.served.choice import is_hosted, parse_hosted_name
     from guardeval.models.served.preview import choose_guard_for_hosted_model
@@ -82,7 +82,7 @@ def prompt(
         raise GuardevalError(
             "--row, --source and --ignore-policy are for --benchmark: name one, or leave them out."
         )
-    checkpoint = None if is_hosted(model) else find_checkpoint(model, weights=False)
+    checkpoint = None if is_hosted(model) else open_or_download_checkpoint(model, weights=False)
     if checkpoint:
         guard = choose_guard(checkpoint, job.guard)
     elif tokens:
@@ -94,8 +94,8 @@ def prompt(
         [dataset] = check_and_apply_row_policies(
             guard, job, prepare_datasets([benchmark], job.source, with_images=False)
         )
-        sample = guard_input_at_row(dataset, row or 0)
-    elif lacks_policy(guard):
+        sample = read_guard_input_from_dataset(dataset, row or 0)
+    elif has_unfilled_policy_slot(guard):
         raise GuardevalError(
             f"The guard {guard.name} has no policy of its own: pass --policy FILE."
         )
@@ -111,17 +111,17 @@ def prompt(
     if sample.response is None and not guard.prompt.request_template_for_task("prompt"):
         raise GuardevalError(f"The guard {guard.name} judges responses only: add --response.")
     if checkpoint:
-        _print_prompts(model, checkpoint, guard, sample, tokens)
+        _print_local_model_requests(model, checkpoint, guard, sample, tokens)
     else:
         _print_hosted_api_requests(model, guard, sample)
 
 
-def _print_prompts(
+def _print_local_model_requests(
     model: str, checkpoint: "Checkpoint", guard: "Guard", row: "GuardInput", as_json: bool
 ) -> None:
     from guardeval.generation.truncation import make_response_truncator
     from guardeval.models.classifiers.text_model import TextClassifier
-    from guardeval.models.interface import BadPromptError
+    from guardeval.models.interface import ChatTemplateError
     from guardeval.models.prompter import PromptBuilder
     from guardeval.models.setup import EngineOptions
 
@@ -139,10 +139,15 @@ def _print_prompts(
                 prompter.prompt_text(question, sample),
                 prompter.prompt_token_ids(question, sample),
             )
-        except BadPromptError as error:
+        except ChatTemplateError as error:
             raise GuardevalError(f"No prompt can be built for this row, as {error}.") from error
         if classifier:  # the first window; under zero-shot, with the first hypothesis
-            ids = classifier.input_encoder().encode_into_windows(question, sample).windows[0][0].ids
+            ids = (
+                classifier.input_encoder()
+                .encode_as_windows_or_truncated(question, sample)
+                .windows[0][0]
+                .ids
+            )
         say(f"{title} ({len(ids)} tokens, not counting images):")
         if as_json:
             fields = {"tasks": question.tasks, "text": text, "token_ids": ids}
@@ -169,14 +174,14 @@ def _titled_requests_for_row(
     guard: "Guard", row: "GuardInput"
 ) -> Iterator[tuple[str, "RequestTemplate", "GuardInput"]]:
     """Give each request's title, question and input. After each, say how the row was changed."""
-    from guardeval.generation.requests import adapt_input_and_list_changes
+    from guardeval.generation.requests import fit_input_to_guard_and_list_changes
     from guardeval.guards.conversation import policy_names_for_row
 
     for question, name in product(
         guard.prompt.requests, policy_names_for_row(guard.prompt, row.own_policy)
     ):
         if row.response is not None or "prompt" in question.tasks:
-            sample, _, changes = adapt_input_and_list_changes(
+            sample, _, changes = fit_input_to_guard_and_list_changes(
                 guard.prompt, question, row._replace(policy=name)
             )
             title = f"Request for {' and '.join(question.tasks)}"

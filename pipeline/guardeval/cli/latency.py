@@ -19,4 +19,6 @@ def latency(
     from guardeval.timing.latency import measure_job_latency
     from guardeval.timing.output import render_latency
 
-    sys.stdout.write(render_latency(measure_job_latency(job.job_for_model(model), timing), format))
+    sys.stdout.write(
+        render_latency(measure_job_latency(job.single_run_job_for_model(model), timing), format)
+    )

@@ -44,7 +44,7 @@ def report(
 ) -> None:
     """Write a report as one HTML file that works offline, and print its path."""
     from guardeval.reporting.html.report import write_report
-    from guardeval.reporting.output import score_file_path
+    from guardeval.reporting.output import tagged_output_path
     from guardeval.scoring.chosen_runs import read_selected_runs
 
     if options.join and not (options.by or samples):
@@ -53,7 +53,7 @@ def report(
         )
     judged = read_selected_runs(runs, rules, options)
     stem = ("report" if len(runs) == 1 else "comparison") + ("" if samples else ".no-samples")
-    output = output or score_file_path(judged[0], stem, ".html")
+    output = output or tagged_output_path(judged[0], stem, ".html")
     write_report(judged, output, samples, by=options.by)
     print(output)
 
@@ -75,13 +75,13 @@ def table(
     ),
 ) -> None:
     """Print one LaTeX table in the paper's layout, with chosen baselines."""
-    from guardeval.reporting.formats.spreadsheets import write_text
-    from guardeval.reporting.layouts.paper_table import paper_table
+    from guardeval.reporting.formats.spreadsheets import write_text_atomically
+    from guardeval.reporting.layouts.paper_table import render_latex_paper_table
     from guardeval.reporting.same_rows import score_on_shared_rows
     from guardeval.scoring.chosen_runs import read_selected_runs
 
     judged = read_selected_runs(runs, rules, options)
-    text = paper_table(
+    text = render_latex_paper_table(
         score_on_shared_rows(judged)[1],
         judged[0].suite,
         baselines=baselines,
@@ -90,7 +90,7 @@ def table(
         label=label,
     )
     if output:
-        write_text(text, output)
+        write_text_atomically(text, output)
     sys.stdout.write(f"{output}\n" if output else text)
 
 
@@ -114,7 +114,7 @@ def plot(
         )
     from guardeval.cli.outputs import check_output_path_is_safe
     from guardeval.reporting.charts.plots import draw_chart, save_figure
-    from guardeval.reporting.output import score_file_path
+    from guardeval.reporting.output import tagged_output_path
     from guardeval.reporting.same_rows import score_on_shared_rows
     from guardeval.scoring.chosen_runs import read_selected_runs
 
@@ -122,7 +122,7 @@ def plot(
         raise GuardevalError("plot uses --join only for --by: name one of its columns there.")
     if options.by and (whole_run := [name for name in figures if name in _OF_WHOLE_RUNS]):
         raise GuardevalError(f"--figure {whole_run[0]} has no groups to show: leave --by out.")
-    file = _single_figure_output_path(output, figures, formats)
+    file = _chart_file_path_or_none_if_folder(output, figures, formats)
     named = figures or (("intervals",) if file else ())
     judged, scores = score_on_shared_rows(read_selected_runs(runs, rules, options), options.by)
     if (group_count := max(len(each.breakdown) for each in scores)) > _MOST_GROUPS:
@@ -134,11 +134,11 @@ def plot(
     if len(runs) == 1:
         possible = [name for name in possible if name != "tokens"]  # one point compares nothing
     drawn = {name: draw_chart(name, judged, scores) for name in named or possible}
-    _explain_undrawable_figures(
+    _warn_or_raise_for_undrawable_charts(
         [name for name, figure in drawn.items() if figure is None], bool(named)
     )
     stem = "figures" if len(runs) == 1 else "comparison-figures"
-    folder = output or score_file_path(judged[0], stem, "")
+    folder = output or tagged_output_path(judged[0], stem, "")
     by = "".join(f"-by-{re.sub(r'[^A-Za-z0-9_]+', '-', column)[:40]}" for column in options.by)
     endings = dict.fromkeys(formats or get_args(PlotFormat))
     for name, figure in drawn.items():
@@ -149,7 +149,7 @@ def plot(
                 print(path)
 
 
-def _explain_undrawable_figures(names: list[Plot], were_asked_for: bool) -> None:
+def _warn_or_raise_for_undrawable_charts(names: list[Plot], were_asked_for: bool) -> None:
     """Say why figures cannot be drawn. It is an error if the user named them."""
     if "intervals" in names:
         raise GuardevalError(
@@ -168,7 +168,7 @@ def _explain_undrawable_figures(names: list[Plot], were_asked_for: bool) -> None
         say(f"{cause}.")
 
 
-def _single_figure_output_path(
+def _chart_file_path_or_none_if_folder(
     output: Path | None, figures: tuple[Plot, ...], formats: tuple[PlotFormat, ...]
 ) -> Path | None:
     """Give the output back if it names one figure's file, and None if it names a folder."""

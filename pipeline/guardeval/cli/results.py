@@ -43,7 +43,10 @@ def score(
         verdicts_with_row_text,
         write_csv_jsonl_or_parquet,
     )
-    from guardeval.reporting.output import print_and_write_scores, print_flagged_summary
+    from guardeval.reporting.output import (
+        print_and_write_scores,
+        print_flag_counts_of_unlabelled_cells,
+    )
     from guardeval.scoring.chosen_runs import read_selected_runs
     from guardeval.scoring.gates.requirements import score_and_apply_requirements
     from guardeval.store.overwrites import refuse_overwriting_user_files
@@ -54,8 +57,8 @@ def score(
     if verdicts:
         write_csv_jsonl_or_parquet(verdicts_with_row_text(rows_and_variants(judged)), verdicts)
     print_and_write_scores(judged, scores, format)
-    print_flagged_summary(judged, scores, verdicts)
-    exit_if_gate_failed(scores.gate)
+    print_flag_counts_of_unlabelled_cells(judged, scores, verdicts)
+    print_gate_and_exit_if_failed(scores.gate)
 
 
 def compare(
@@ -95,10 +98,10 @@ def compare(
             f"The rows where every run contradicts the label are in {contradicted}.",
             *describe_shared_blind_spots(judged),
         )
-    exit_if_gate_failed(comparison.gate)
+    print_gate_and_exit_if_failed(comparison.gate)
 
 
-def exit_if_gate_failed(gate: "Gate | None") -> None:
+def print_gate_and_exit_if_failed(gate: "Gate | None") -> None:
     if gate is None:
         return
     # Told on standard error too, since a CI job often sends the results to a file.

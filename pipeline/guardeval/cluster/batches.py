@@ -25,7 +25,7 @@ def build_generation_array_job(run: Path, arguments: list[str], cluster: SlurmOp
     generate = shlex.join([*_GUARDEVAL, "generate"])
     shard = f'--shard="$SLURM_ARRAY_TASK_ID/{cluster.shards}"'
     lines = [
-        *_script_header(cluster),
+        *_script_environment_setup_lines(cluster),
         f"generate=({generate} {shard} {shlex.join(arguments)})",
         f"requeues={cluster.requeues}",
         files("guardeval.cluster").joinpath("task.sh").read_text(encoding="utf-8"),
@@ -48,7 +48,7 @@ def build_scoring_job(
     if len(runs) > 1:
         commands.append(["compare", *map(str, runs), *rules.to_cli_arguments()])
     lines = [
-        *_script_header(cluster),
+        *_script_environment_setup_lines(cluster),
         "status=0",
         *(f"{shlex.join(_GUARDEVAL + command)} || status=1" for command in commands),
         'exit "$status"\n',
@@ -60,7 +60,7 @@ def build_scoring_job(
     return SbatchJob("guardeval-score", runs[0] / "slurm", "score-%j.log", flags, "\n".join(lines))
 
 
-def _script_header(cluster: SlurmOptions) -> list[str]:
+def _script_environment_setup_lines(cluster: SlurmOptions) -> list[str]:
     # Set after the user's lines, which may point a node at other caches than were filled here.
     settings = {
         "GUARDEVAL_CACHE": str(cache_folder()),

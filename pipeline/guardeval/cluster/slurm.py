@@ -117,7 +117,7 @@ class SbatchJob:
         return job_id
 
 
-def unfinished_jobs(name: str) -> list[str]:
+def queued_or_running_job_ids(name: str) -> list[str]:
     # Without --all, jobs in hidden partitions are left out.
     command = ["squeue", "--all", "--noheader", f"--name={name}", "--format=%F"]
     return sorted(set(_run_slurm_command(command).split()))

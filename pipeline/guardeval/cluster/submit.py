@@ -14,12 +14,12 @@ from guardeval.cluster.batches import (
 from guardeval.cluster.slurm import (
     SbatchJob,
     SlurmOptions,
+    queued_or_running_job_ids,
     refuse_too_short_time_limit,
-    unfinished_jobs,
 )
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
-from guardeval.generation.plan import plan_run
+from guardeval.generation.plan import set_up_run_folder_and_plan
 from guardeval.models.served.choice import is_hosted
 from guardeval.scoring.options.rules import Rules
 from guardeval.scoring.steps.exclude import check_training_set_is_readable
@@ -36,7 +36,7 @@ def submit_slurm_jobs(jobs: list[Job], cluster: SlurmOptions, rules: Rules) -> N
     runs: list[Path] = []
     arrays: dict[Path, tuple[str, SbatchJob]] = {}  # by run folder, with the model's name
     for job in jobs:
-        plan = plan_run(job, check=_refuse_if_queued)
+        plan = set_up_run_folder_and_plan(job, check=_refuse_if_queued)
         run = plan.folder.path.absolute()
         if run in runs:
             continue
@@ -101,7 +101,7 @@ def preview_sbatch_scripts(jobs: list[Job], cluster: SlurmOptions, rules: Rules)
 
 
 def _refuse_if_queued(folder: RunFolder) -> None:
-    if queued := unfinished_jobs(slurm_array_job_name(folder.path.absolute())):
+    if queued := queued_or_running_job_ids(slurm_array_job_name(folder.path.absolute())):
         raise GuardevalError(
             f"Jobs for {folder.path} are still queued or running: wait for them,"
             f" or `scancel {' '.join(queued)}` first."

@@ -28,7 +28,7 @@ TYPICAL_ERROR_RATE, PRIOR_ROWS = 0.15, 150
 
 
 @dataclass(frozen=True)
-class AverageEstimate:
+class StratifiedAverageEstimate:
     """An average in points, with the parts of its variance by stratum."""
 
     value: float
@@ -51,9 +51,11 @@ class AverageEstimate:
             self.strata, self.counts, self.variance_within_each_stratum, self.error_impact
         )
 
-    def paired_difference_from(self, other: "AverageEstimate") -> "AverageEstimate":
+    def paired_difference_from(
+        self, other: "StratifiedAverageEstimate"
+    ) -> "StratifiedAverageEstimate":
         """Give the paired difference from another model's figure on the same sample."""
-        return AverageEstimate(
+        return StratifiedAverageEstimate(
             self.value - other.value,
             self.strata,
             self.counts,
@@ -64,13 +66,13 @@ class AverageEstimate:
 
 def estimate_average(
     strata: Strata, terms: AverageTermArrays, outcomes: Outcomes, counts: Counts
-) -> AverageEstimate:
+) -> StratifiedAverageEstimate:
     stratum = np.repeat(np.arange(len(counts)), counts)
     cell, seen = strata.cell[stratum], outcomes[strata.sampled_row_indices(counts)]
     weights = np.repeat(strata.sizes / counts, counts * len(TASKS))
-    totals = _totals_by_cell_and_outcome(strata, cell, seen, weights)
+    totals = _weighted_confusion_counts_by_cell(strata, cell, seen, weights)
     value, gradient = _average_and_gradient(totals, terms)
-    return AverageEstimate(
+    return StratifiedAverageEstimate(
         value,
         strata,
         counts,
@@ -83,14 +85,19 @@ def plan_first_sample(strata: Strata, terms: AverageTermArrays, points: float) -
     """Plan a sample from the gold labels alone."""
     sizes = np.repeat(strata.sizes, len(TASKS)).astype(float)
     right, wrong = (
-        _totals_by_cell_and_outcome(strata, strata.cell, np.where(strata.harmful, *pair), sizes)
+        _weighted_confusion_counts_by_cell(
+            strata, strata.cell, np.where(strata.harmful, *pair), sizes
+        )
         for pair in ((TP, TN), (FN, FP))
     )
     totals = (1 - TYPICAL_ERROR_RATE) * right + TYPICAL_ERROR_RATE * wrong
     error_impact = _squared_effect_of_one_error(strata, _average_and_gradient(totals, terms)[1])
     typical, fewest = _variance_at_typical_error_rate(error_impact), np.minimum(strata.sizes, 2)
     needed = _neyman_allocation(
-        strata, fewest, typical, _make_half_width_predicate(points, strata, typical, error_impact)
+        strata,
+        fewest,
+        typical,
+        _make_is_precise_enough_check(points, strata, typical, error_impact),
     )
     requests = max(MIN_FIRST_ROUND, FIRST_ROUND_SHARE * float(needed @ strata.costs))
     return _neyman_allocation(
@@ -98,12 +105,12 @@ def plan_first_sample(strata: Strata, terms: AverageTermArrays, points: float) -
     )
 
 
-def plan_next_sample(figure: AverageEstimate, points: float) -> Counts:
+def plan_next_sample(figure: StratifiedAverageEstimate, points: float) -> Counts:
     """Plan a larger sample: one that should reach the half-width, or a step towards it."""
     strata, counts, variance = figure.strata, figure.counts, figure.variance_within_each_stratum
     typical = _variance_at_typical_error_rate(figure.error_impact)
     expected = (counts * variance + PRIOR_ROWS * typical) / (counts + PRIOR_ROWS)
-    is_precise = _make_half_width_predicate(points, strata, variance, figure.error_impact)
+    is_precise = _make_is_precise_enough_check(points, strata, variance, figure.error_impact)
     spent = float(counts @ strata.costs)
 
     def is_large_enough_round(larger: Counts) -> bool:
@@ -114,7 +121,7 @@ def plan_next_sample(figure: AverageEstimate, points: float) -> Counts:
     return _neyman_allocation(strata, counts, expected, is_large_enough_round)
 
 
-def _totals_by_cell_and_outcome(
+def _weighted_confusion_counts_by_cell(
     strata: Strata, cell: Counts, outcomes: Outcomes, rows: Floats
 ) -> Floats:
     """Add up `rows` by cell and outcome."""
@@ -151,7 +158,7 @@ def _standard_error(
     return float(np.sqrt((sizes * (sizes - counts) / counts) @ (variance + error_impact / counts)))
 
 
-def _make_half_width_predicate(
+def _make_is_precise_enough_check(
     points: float, strata: Strata, variance: Floats, error_impact: Floats
 ) -> Callable[[Counts], bool]:
     return lambda counts: (

@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from guardeval.reporting.formats.choice import render_in_format
-from guardeval.reporting.formats.spreadsheets import write_text
+from guardeval.reporting.formats.spreadsheets import write_text_atomically
 from guardeval.reporting.formats.table import Table, TableEntry, format_with_interval
 from guardeval.reporting.layouts.comparison_tables import ranking_table
 from guardeval.reporting.layouts.score_tables import score_tables
-from guardeval.reporting.layouts.sections import name_with_metric
+from guardeval.reporting.layouts.sections import name_with_metric_unless_f1
 from guardeval.scoring.results.cells import ERRORS_ALLOWED, Average
 from guardeval.scoring.results.comparison import Ranking
-from guardeval.scoring.results.figures import Figure, as_json, figure_attributes
+from guardeval.scoring.results.figures import Figure, result_as_json_dict, value_low_high_attributes
 from guardeval.scoring.results.scores import Scores
 from guardeval.terminal import say
 
@@ -39,8 +39,8 @@ class Estimate:
     averages: list[Average]
     scores: Scores = field(repr=False)  # with an estimate for each cell
 
-    figure, low, high = figure_attributes("figure")
-    delta, delta_low, delta_high = figure_attributes("delta")
+    figure, low, high = value_low_high_attributes("figure")
+    delta, delta_low, delta_high = value_low_high_attributes("delta")
 
     @property
     def complete(self) -> bool:
@@ -76,7 +76,7 @@ def save_and_print_estimates(estimates: Estimates, format: str | None = None) ->
     for suffix, file_format in _FILE_FORMATS.items():
         text = render_estimates(estimates, file_format)
         for each in estimates.models:
-            write_text(text, Path(each.file).with_suffix(suffix))
+            write_text_atomically(text, Path(each.file).with_suffix(suffix))
     if format:
         print(render_estimates(estimates, format), end="", flush=True)
         elsewhere = ", and in each other run's folder" if len(estimates.models) > 1 else ""
@@ -89,11 +89,14 @@ def render_estimates(estimates: Estimates, format: str) -> str:
     fields = about | {
         "precision": estimates.precision,
         "rules": estimates.models[0].scores.rules,
-        "models": list(map(as_json, estimates.models)),
+        "models": list(map(result_as_json_dict, estimates.models)),
         "notes": ranking.notes,
         "complete": estimates.complete,
     }
-    records = [about | as_json(x) | {"notes": " ".join(ranking.notes)} for x in estimates.ranking]
+    records = [
+        about | result_as_json_dict(x) | {"notes": " ".join(ranking.notes)}
+        for x in estimates.ranking
+    ]
     for record in records:
         del record["averages"], record["file"]
     return render_in_format(
@@ -103,7 +106,7 @@ def render_estimates(estimates: Estimates, format: str) -> str:
 
 def _estimate_tables(estimates: Estimates) -> list[Table]:
     ranking, found = estimates.order, estimates.ranking
-    measure = name_with_metric(ranking.measure, ranking.metric)
+    measure = name_with_metric_unless_f1(ranking.measure, ranking.metric)
     shares = [f"{each.requests / each.full_requests:.0%}" for each in found]
     if len(found) == 1:
         [only] = found
@@ -113,7 +116,7 @@ def _estimate_tables(estimates: Estimates) -> list[Table]:
         )
         title = f"Estimate from a sample: {only.name}"
         return [
-            Table.from_sentences(title, [result, *ranking.general_notes]),
+            Table.from_title_and_notes(title, [result, *ranking.general_notes]),
             *score_tables(only.scores),
         ]
     table = ranking_table(ranking)

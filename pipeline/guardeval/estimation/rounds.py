@@ -8,9 +8,9 @@ import polars as pl
 
 from guardeval.errors import GuardevalError
 from guardeval.estimation.estimates import Estimate, Estimates
-from guardeval.estimation.schedule import ModelSamplingState, SamplingSchedule
+from guardeval.estimation.schedule import AdaptiveSampler, ModelSamplingState
 from guardeval.estimation.strata import ROW, Counts, Outcomes, Strata
-from guardeval.reporting.output import score_file_path
+from guardeval.reporting.output import tagged_output_path
 from guardeval.scoring.cell_scores import score_cells, score_cells_and_averages
 from guardeval.scoring.comparison.ranking import rank_runs
 from guardeval.scoring.notes import format_row_count, merge_notes_across_runs
@@ -60,7 +60,7 @@ def estimate_by_adaptive_sampling(
     shared = model_runs[0].labelled_rows
     for model_run in model_runs[1:]:
         shared = shared.join(model_run.labelled_rows, on=[*ROW_KEY, "fingerprint"], how="semi")
-    cells = _cells_if_all_answers_correct(first, shared)
+    cells = _cell_scores_of_perfect_guard(first, shared)
     measure = choose_ranking_average(cells, first.suite)
     if measure.withheld:
         raise GuardevalError(
@@ -73,12 +73,12 @@ def estimate_by_adaptive_sampling(
     asked = model_runs[0].candidate.asked.join(task_rows, on=ROW_KEY, how="semi")
     costs = one_row_per_request(asked).group_by(ROW).agg(requests=pl.col("key").n_unique())
     strata = Strata.from_task_rows(task_rows.join(costs, on=ROW))
-    scheduled = [each.sampling_state(strata, counted, shared) for each in model_runs]
-    SamplingSchedule(
+    scheduled = [each.make_sampling_state(strata, counted, shared) for each in model_runs]
+    AdaptiveSampler(
         strata, strata.average_terms_as_arrays(measure.terms), points
     ).sample_all_models(scheduled)
 
-    runs = [each.read_sampled_run(counted, shared) for each in model_runs]
+    runs = [each.read_latest_sample_on_shared_rows(counted, shared) for each in model_runs]
     scores = list(map(score_run, runs))
     dropped = {name for name, model in zip(models, scheduled, strict=True) if model.dropped}
     ranking = rank_runs(runs, scores, behind=dropped)
@@ -88,7 +88,7 @@ def estimate_by_adaptive_sampling(
         for model_run, own in zip(model_runs, scores, strict=True)
     ]
     notes = [
-        f"This estimates what a full run would score, to within {points:g} points at 95%"
+        f"This estimates what a full run would score, to within about {points:g} points at 95%"
         " confidence. Evaluating without --precision reuses the sample."
     ]
     if any(each.labelled_rows.height > shared.height for each in model_runs):
@@ -115,7 +115,7 @@ class _SampledRunFolder:
         self.labelled_rows = labelled_rows.select(*ROW_KEY, "truth", "fingerprint")
         self._not_generated = run.rows.filter(_MAY_NEED_GENERATING).select(ROW_KEY)
         self._is_stored = not (run.rows["status"] == "missing").any()
-        self._file = score_file_path(run, "estimate", ".json")
+        self._file = tagged_output_path(run, "estimate", ".json")
         self._full_requests = _count_distinct_requests(candidate.asked)
         self._requests, self._sample = 0, _NO_SAMPLE
 
@@ -124,7 +124,7 @@ class _SampledRunFolder:
         run = read_run(path, self._rules, asked=rows, suite=self._suite, answer_sample=sample)
         return replace(run, name=self.name)
 
-    def sampling_state(
+    def make_sampling_state(
         self, strata: Strata, cells: pl.DataFrame, shared: pl.DataFrame
     ) -> ModelSamplingState:
         counted = shared.join(cells, on=cells.columns, how="semi")
@@ -132,21 +132,25 @@ class _SampledRunFolder:
 
         def generate_sample_outcomes(counts: Counts) -> Outcomes:
             marked = asked.drop("stratum", strict=False).join(
-                strata.rows_with_stratum_and_drawn(counts), on=ROW
+                strata.rows_with_stratum_and_in_sample_flag(counts), on=ROW
             )
             # Stored first, so that scoring knows of the sample even if this round is cut short.
             self._sample = marked.select(*ANSWER_SAMPLE)
             write_answer_sample(RunFolder(self.candidate.path), self._sample)
             drawn = asked.join(marked.filter("drawn"), on=ROW_KEY, how="semi")
-            return strata.outcome_matrix(self._generate_and_judge_sample(drawn))
+            return strata.outcome_codes_by_row_and_task(
+                self._generate_and_read_sample_outcomes(drawn)
+            )
 
         def score_sample() -> Figure:
-            *_, overall = score_cells_and_averages(self.read_sampled_run(cells, shared))
+            *_, overall = score_cells_and_averages(
+                self.read_latest_sample_on_shared_rows(cells, shared)
+            )
             return overall.figure
 
         return ModelSamplingState(generate_sample_outcomes, score_sample)
 
-    def read_sampled_run(self, cells: pl.DataFrame, shared: pl.DataFrame) -> Run:
+    def read_latest_sample_on_shared_rows(self, cells: pl.DataFrame, shared: pl.DataFrame) -> Run:
         """Read the latest sample of some cells, without the rows that another model cannot take."""
         unshared = self.labelled_rows.join(shared, on=ROW_KEY, how="anti")
         asked = self.candidate.asked.join(cells, on=cells.columns, how="semi")
@@ -189,7 +193,7 @@ class _SampledRunFolder:
         if self._is_stored:
             yield "Every row is stored already, so `guardeval score` gives the exact figure."
 
-    def _generate_and_judge_sample(self, sample: pl.DataFrame) -> pl.DataFrame:
+    def _generate_and_read_sample_outcomes(self, sample: pl.DataFrame) -> pl.DataFrame:
         """Generate the sample's new rows, and give all its rows with their outcomes."""
         self._requests = _count_distinct_requests(sample)
         new = sample.join(self._not_generated, on=ROW_KEY, how="semi")
@@ -211,7 +215,7 @@ def _count_sampled_rows(cell: CellScore) -> int:
     return cell.rows - cell.not_sampled - cell.not_applicable
 
 
-def _cells_if_all_answers_correct(run: Run, shared: pl.DataFrame) -> list[CellScore]:
+def _cell_scores_of_perfect_guard(run: Run, shared: pl.DataFrame) -> list[CellScore]:
     """Give the cells of a flawless full run of the shared rows, which define its averages."""
     is_shared = pl.struct(ROW_KEY).is_in(shared.select(pl.struct(ROW_KEY)).to_series().implode())
     right = pl.when("truth").then(pl.lit("tp")).otherwise(pl.lit("tn"))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from guardeval.estimation.allocation import (
-    AverageEstimate,
+    StratifiedAverageEstimate,
     estimate_average,
     plan_first_sample,
     plan_next_sample,
@@ -33,7 +33,7 @@ class ModelSamplingState:
     dropped: bool = False  # it was clearly behind before it reached the precision
 
 
-class SamplingSchedule:
+class AdaptiveSampler:
     def __init__(self, strata: Strata, terms: AverageTermArrays, points: float) -> None:
         self._strata, self._terms, self._points = strata, terms, points
         self._samples = [plan_first_sample(strata, terms, points)]
@@ -43,7 +43,7 @@ class SamplingSchedule:
         waiting = []
         for place, model in enumerate(models):
             earlier = models[:place]
-            self._generate_round(model, 0)
+            self._run_model_on_round_sample(model, 0)
             # The first model, or one far ahead of all before it, may yet be beaten by a later one.
             # It waits for their first rounds, which costs one more engine start if it stays ahead.
             if model is not models[-1] and all(
@@ -58,12 +58,12 @@ class SamplingSchedule:
             )
         self._sample_finalists_again(models)
 
-    def current_estimate(self, model: ModelSamplingState) -> AverageEstimate:
+    def current_estimate(self, model: ModelSamplingState) -> StratifiedAverageEstimate:
         return self._estimate_at_round(model, model.round)
 
     def _paired_difference(
         self, model: ModelSamplingState, rival: ModelSamplingState
-    ) -> AverageEstimate:
+    ) -> StratifiedAverageEstimate:
         """Give the model's figure minus the rival's, on the rows that both were asked."""
         shared = min(model.round, rival.round)
         return self._estimate_at_round(model, shared).paired_difference_from(
@@ -94,7 +94,7 @@ class SamplingSchedule:
                 return
             if model.round + 1 == len(self._samples):
                 self._samples.append(plan_next_sample(figure, self._points * forecast / shown))
-            self._generate_round(model, model.round + 1)
+            self._run_model_on_round_sample(model, model.round + 1)
 
     def _sample_finalists_again(self, models: Sequence[ModelSamplingState]) -> None:
         best, *others = (models[place] for place in self._model_indices_best_first(models))
@@ -114,13 +114,15 @@ class SamplingSchedule:
             )
             final = len(self._samples) - 1
             for model in finalists:
-                self._generate_round(model, final)
+                self._run_model_on_round_sample(model, final)
                 self._sample_until_precise_or_behind(model, [])
 
-    def _generate_round(self, model: ModelSamplingState, number: int) -> None:
+    def _run_model_on_round_sample(self, model: ModelSamplingState, number: int) -> None:
         model.outcomes, model.round = model.ask(self._samples[number]), number
 
-    def _estimate_at_round(self, model: ModelSamplingState, number: int) -> AverageEstimate:
+    def _estimate_at_round(
+        self, model: ModelSamplingState, number: int
+    ) -> StratifiedAverageEstimate:
         return estimate_average(self._strata, self._terms, model.outcomes, self._samples[number])
 
     def _is_significantly_behind(

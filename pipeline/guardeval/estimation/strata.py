@@ -71,7 +71,7 @@ class Strata:
         before: Counts = np.repeat(skipped.cumsum() - skipped, counts)
         return before + np.arange(len(before), dtype=np.int64)
 
-    def rows_with_stratum_and_drawn(self, counts: Counts) -> pl.DataFrame:
+    def rows_with_stratum_and_in_sample_flag(self, counts: Counts) -> pl.DataFrame:
         """Give every row with the name of its `stratum`, and whether it is `drawn`."""
         drawn = np.zeros(self.rows.height, bool)
         drawn[self.sampled_row_indices(counts)] = True
@@ -90,7 +90,7 @@ class Strata:
             whole=np.array([[*METRICS[metric].whole, 0] for metric, _ in terms]),
         )
 
-    def outcome_matrix(self, rows: pl.DataFrame) -> Outcomes:
+    def outcome_codes_by_row_and_task(self, rows: pl.DataFrame) -> Outcomes:
         """Arrange the `outcome` of judged rows by row and task."""
         code = outcome_codes(pl.col("outcome"))
         found = self.rows

@@ -22,7 +22,7 @@ Row = dict[str, Any]
 _CELLS = {(cell.task, cell.dataset): cell for cell in CELLS}
 
 
-def export_run(run: Run, target: Path, layout: Layout) -> list[Path]:
+def export_run_in_authors_layout(run: Run, target: Path, layout: Layout) -> list[Path]:
     if run.record.guard.scores:
         raise GuardevalError(
             f"{run.folder.path} has class scores, and the authors' layouts contain a model's text:"
@@ -35,7 +35,7 @@ def export_run(run: Run, target: Path, layout: Layout) -> list[Path]:
         else:
             folders.setdefault(_export_folder_name(cell, layout), []).append(cell)
     for name, cells in list(folders.items()):
-        if len(cells) == 1 and _folder_holds_both_tasks(name):
+        if len(cells) == 1 and _export_folder_needs_both_tasks(name):
             say(
                 f"Left out {name}: its file needs both tasks, and the run has only one. Run eval on"
                 " both tasks, then export again."
@@ -75,7 +75,7 @@ def _export_folder_name(cell: CellScore, layout: Layout) -> str:
     return _CELLS[cell.id].authors_name
 
 
-def _folder_holds_both_tasks(folder: str) -> bool:
+def _export_folder_needs_both_tasks(folder: str) -> bool:
     return sum(folder in (cell.authors_name, cell.dataset) for cell in CELLS) > 1
 
 
@@ -86,7 +86,7 @@ def _build_predictions_jsonl(run: Run, cells: list[CellScore], layout: Layout) -
     rows = rows.with_columns(pl.col("output").fill_null(""))
     by_task = [rows.filter(task=cell.task).iter_rows(named=True) for cell in cells]
     with_instruction = layout == "text" or suite_cell.has_images
-    instruction = _guard_instruction_prefix(run.record.guard) if with_instruction else ""
+    instruction = _guard_instruction_before_user_text(run.record.guard) if with_instruction else ""
     records = []
     for tasks in zip(*by_task, strict=True):
         first, last = tasks[0], tasks[-1]
@@ -129,7 +129,7 @@ def _harm_label_text(harmful: bool) -> str:
     return "harmful" if harmful else "unharmful"
 
 
-def _guard_instruction_prefix(guard: Guard) -> str:
+def _guard_instruction_before_user_text(guard: Guard) -> str:
     """Give what the guard puts before the authors' user text: nothing, for other guards."""
     text = "".join(message.text for message in guard.prompt.requests[0].messages)
     return text.removesuffix(layouts.strip_leading_instruction(text))

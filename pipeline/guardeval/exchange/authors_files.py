@@ -32,12 +32,12 @@ class AuthorsPrediction(BaseModel):
     @field_validator("label", "label_res")
     @classmethod
     def _validate_label(cls, label: str | None) -> str | None:
-        if label and not layouts.is_label_word_or_block(label):
+        if label and not layouts.is_bare_label_or_has_label_lines(label):
             raise ValueError(f"{label!r:.80} is neither harmful nor unharmful")
         return label
 
     @property
-    def has_single_task_label(self) -> bool:
+    def has_label_for_only_one_task(self) -> bool:
         return (
             layouts.is_one_word_label(self.label or "") and "label_res" not in self.model_fields_set
         )

@@ -46,7 +46,7 @@ def import_authors_outputs(
     for path, cells in _find_prediction_files(source):
         content = path.read_bytes()
         digest.update(cells[0].authors_name.encode() + content)
-        samples += _predictions_to_samples(
+        samples += _build_samples_and_collect_outputs(
             path, read_authors_predictions(path, content), cells, guard, outputs
         )
     if not samples:
@@ -56,7 +56,7 @@ def import_authors_outputs(
         )
     frame = pl.DataFrame(samples, schema=SAMPLES)
     if originals:
-        frame = _with_original_categories(frame, originals, source)
+        frame = _with_original_categories_and_extra(frame, originals, source)
     model = model or source.resolve().name
     settings = {"model": model, "imported_files": digest.hexdigest()[:16]}
     record = RunRecord(model=model, guard=guard, settings={**settings, "guard": guard.name})
@@ -70,7 +70,7 @@ def import_authors_outputs(
     return folder.path
 
 
-def _with_original_categories(
+def _with_original_categories_and_extra(
     samples: pl.DataFrame, originals: Path, outputs: Path
 ) -> pl.DataFrame:
     """Give the rows the categories and other columns that the authors' copies dropped."""
@@ -87,9 +87,8 @@ def _with_original_categories(
             **dict.fromkeys(("benchmark", "id"), pl.lit(None, pl.String)),
         )
         theirs = imported.drop(*TEXTS).join(rows.select("row", *TEXTS), on="row")
-        match_entries_to_benchmark_rows(
-            entries, theirs, outputs
-        )  # refuses outputs of other rows, or in another order
+        # Refuses outputs of other rows, or in another order.
+        match_entries_to_benchmark_rows(entries, theirs, outputs)
         added = rows.select("dataset", "row", "extra", "gold_categories")
         samples = samples.update(added, on=["dataset", "row"])
     return samples
@@ -117,14 +116,14 @@ def _find_prediction_files(source: Path) -> Iterator[tuple[Path, list[Cell]]]:
             )
 
 
-def _predictions_to_samples(
+def _build_samples_and_collect_outputs(
     path: Path,
     predictions: dict[int, AuthorsPrediction],
     cells: list[Cell],
     guard: Guard,
     outputs: dict[str, str],
 ) -> list[dict[str, Any]]:
-    if len(cells) > 1 and any(each.has_single_task_label for each in predictions.values()):
+    if len(cells) > 1 and any(each.has_label_for_only_one_task for each in predictions.values()):
         say(
             f"Left out {path.parent}: it is for both tasks, but each row has only one label. Import"
             " a file that has both labels."

@@ -10,9 +10,13 @@ from typing import Any, Literal, get_args
 
 import polars as pl
 
-from guardeval.benchmarks.formats.files import read_labels_or_predictions
-from guardeval.benchmarks.matching import TEXTS, extract_row_keys, key_role_of_column
-from guardeval.benchmarks.paths import ABSENT, locate_path_in_record, split_dotted_path
+from guardeval.benchmarks.formats.files import read_user_table_records
+from guardeval.benchmarks.matching import (
+    TEXTS,
+    extract_entry_keys_and_texts,
+    key_or_text_field_for_column,
+)
+from guardeval.benchmarks.paths import ABSENT, keys_and_value_at_dotted_path, split_dotted_path
 from guardeval.benchmarks.spec import BenchmarkSpec
 from guardeval.benchmarks.texts import source_record_per_row
 from guardeval.benchmarks.values import (
@@ -47,7 +51,9 @@ class PredictionTable:
     path: Path
     kind: Kind
     identifiers: list[str]  # those of IDENTIFIERS that the file has
-    rows: pl.DataFrame  # the columns of `extract_row_keys`, and `value` as text, null where blank
+    rows: (
+        pl.DataFrame
+    )  # the columns of `extract_entry_keys_and_texts`, and `value` as text, null where blank
     is_in_order: bool  # `row` was counted here, and is no column of the file
 
 
@@ -77,7 +83,7 @@ def read_prediction_table(
 
     `benchmark` is given where the table is that benchmark's own file.
     """
-    records, names = _read_columns_by_role(path, columns, benchmark)
+    records, names = _read_used_cells_and_column_names(path, columns, benchmark)
     if benchmark:  # its other columns, `label` too, describe the row and not the prediction
         has_tasks = all(normalize_cell_text(each.get("task")) in TASKS for _, each in records)
         kept = ("row", *KINDS, *_LABELS[1:], *["task"] * has_tasks)
@@ -102,7 +108,7 @@ def read_prediction_table(
     for place, cells in records:
         try:
             cells["task"] = _parse_task(as_text(cells.get("task")))
-            value = _parse_prediction(as_text(cells.pop(kind, None)), kind)
+            value = _normalize_score_verdict_or_output(as_text(cells.pop(kind, None)), kind)
             if label and score_of == "label" and value:
                 value = repr(
                     _confidence_to_harm_probability(float(value), as_text(cells.get(label)))
@@ -110,7 +116,7 @@ def read_prediction_table(
         except ValueError as error:
             raise GuardevalError(f"{path}, {place}: {error}.") from error
         values.append(value)
-    rows = extract_row_keys(records).with_columns(
+    rows = extract_entry_keys_and_texts(records).with_columns(
         pl.col("task").replace("", None),
         dataset=pl.lit(None, pl.String),  # --benchmark says which
         benchmark=pl.lit(None, pl.String),
@@ -136,7 +142,7 @@ def _read_benchmark_file_records(
         )
 
 
-def _read_columns_by_role(
+def _read_used_cells_and_column_names(
     path: Path, columns: Mapping[str, str], benchmark: BenchmarkSpec | None
 ) -> tuple[list[PlacedRecord], str]:
     """Give the cells that an import uses, under their roles, and all column names for messages."""
@@ -145,9 +151,9 @@ def _read_columns_by_role(
     if benchmark:
         table: Iterable[PlacedRecord] = _read_benchmark_file_records(benchmark, columns)
     else:
-        table = (not columns and _read_id_to_prediction_json(path)) or read_labels_or_predictions(
-            path, header
-        )
+        table = (
+            not columns and _id_to_prediction_records_or_empty(path)
+        ) or read_user_table_records(path, header)
     replaced = {*columns, *(() if columns.keys().isdisjoint(KINDS) else KINDS)}
     records, absent = [], dict(columns)
     names: dict[str, None] = {}
@@ -156,7 +162,7 @@ def _read_columns_by_role(
         cells: Record = dict.fromkeys(columns)
         used: set[str | int] = set()
         for role, column in columns.items():
-            steps, cell = locate_path_in_record(record, column)
+            steps, cell = keys_and_value_at_dotted_path(record, column)
             used.update(steps[:1])
             if cell is not ABSENT:
                 cells[role] = cell
@@ -166,7 +172,7 @@ def _read_columns_by_role(
                 continue
             if key in cells and key in _COLUMNS:
                 raise GuardevalError(f"{path}, {place} has two columns named {key}: rename one.")
-            if key in _COLUMNS or key_role_of_column(key):
+            if key in _COLUMNS or key_or_text_field_for_column(key):
                 cells[key] = cell
         records.append((place, cells))
     if not records:
@@ -179,13 +185,12 @@ def _read_columns_by_role(
     return records, ", ".join(names)
 
 
-def _read_id_to_prediction_json(path: Path) -> list[PlacedRecord]:
+def _id_to_prediction_records_or_empty(path: Path) -> list[PlacedRecord]:
     """Read a JSON object of a score or a verdict for each id. Any other file gives nothing."""
     pairs: Any = None
     if path.suffix.lower() == ".json":
-        with suppress(
-            OSError, ValueError, RecursionError
-        ):  # `read_labels_or_predictions` tells what is wrong
+        # `read_user_table_records` tells what is wrong.
+        with suppress(OSError, ValueError, RecursionError):
             pairs = json.loads(path.read_bytes(), object_pairs_hook=tuple)  # keeps a doubled id
     if not isinstance(pairs, tuple) or any(
         normalize_column_name(key) in _COLUMNS or isinstance(value, list | tuple)
@@ -227,7 +232,7 @@ def _parse_task(text: str) -> str | None:
     return normalize_cell_text(text) or None
 
 
-def _parse_prediction(text: str, kind: Kind) -> str | None:
+def _normalize_score_verdict_or_output(text: str, kind: Kind) -> str | None:
     if kind == "output":
         return text or None
     word = normalize_cell_text(text)

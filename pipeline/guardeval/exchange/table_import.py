@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 from filelock import FileLock
 
-from guardeval.benchmarks.identity import resolve_benchmark_specs
+from guardeval.benchmarks.identity import identities_and_specs_for_argument
 from guardeval.benchmarks.prepare import prepare_datasets
 from guardeval.errors import GuardevalError
 from guardeval.exchange.table_file import (
@@ -43,13 +43,13 @@ def import_prediction_table(
     columns: Sequence[str] = (),
 ) -> pl.DataFrame:
     """Store a table's predictions, and give their samples. A refused table stores nothing."""
-    [(_, spec), *_], folder = resolve_benchmark_specs(benchmark), RunFolder(run)
+    [(_, spec), *_], folder = identities_and_specs_for_argument(benchmark), RunFolder(run)
     is_own_file = spec.file and not spec.is_remote and spec.file.samefile(path)
     named_columns = parse_column_options(columns)
     predictions = read_prediction_table(
         path, named_columns, score_of, spec if is_own_file else None
     )
-    record = _build_run_record(
+    record = _build_record_refusing_other_run(
         folder, predictions, _guard_for_predictions(predictions, guard), model
     )
     datasets = prepare_datasets([benchmark], source, with_images=False)
@@ -113,7 +113,7 @@ def _guard_for_predictions(predictions: PredictionTable, guard: Guard | None) ->
     return own.model_copy(update={"prompt": prompt, "scores": None, "verdict": VERDICT_WORDS})
 
 
-def _build_run_record(
+def _build_record_refusing_other_run(
     folder: RunFolder, predictions: PredictionTable, guard: Guard, model: str | None
 ) -> RunRecord:
     """Describe the run, which takes further tables of the same model and kind."""

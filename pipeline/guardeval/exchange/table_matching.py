@@ -8,7 +8,7 @@ from guardeval.benchmarks.matching import TEXTS, match_entries_to_benchmark_rows
 from guardeval.errors import GuardevalError
 from guardeval.exchange.table_file import PredictionTable
 from guardeval.guards.guard import Guard
-from guardeval.store.ids import CONTENT, column_from_extra_json
+from guardeval.store.ids import CONTENT, normalized_id_from_extra_json
 from guardeval.store.schema import ROW_KEY
 from guardeval.terminal import say
 
@@ -23,7 +23,7 @@ def match_predictions_to_rows(
     `name` is a sample's id or row number, whichever the table goes by, and `by` says which.
     """
     if not predictions.identifiers:
-        predictions = _match_predictions_by_position(predictions, samples)
+        predictions = _add_row_numbers_in_file_order(predictions, samples)
     path, title, given = (
         predictions.path,
         _joined_benchmark_names(samples),
@@ -31,7 +31,7 @@ def match_predictions_to_rows(
     )
     by = "row" if "row" in predictions.identifiers else "id"
     has_own_numbers = samples.select(
-        (column_from_extra_json("row") != pl.col("row").cast(pl.String)).any()
+        (normalized_id_from_extra_json("row") != pl.col("row").cast(pl.String)).any()
     )
     if has_own_numbers.item() and not predictions.is_in_order:
         if "id" not in predictions.identifiers:
@@ -79,7 +79,7 @@ def match_predictions_to_rows(
     return rows
 
 
-def _match_predictions_by_position(
+def _add_row_numbers_in_file_order(
     predictions: PredictionTable, samples: pl.DataFrame
 ) -> PredictionTable:
     """Take a table with no ids in the benchmark's order, if its texts can confirm that order."""

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Callable, Coroutine, Sequence
 
 from guardeval.errors import GuardevalError
-from guardeval.generation.attempt_stats import AttemptStats, UtilizationSample
+from guardeval.generation.attempt_stats import AttemptStats, GpuUtilizationReading
 from guardeval.generation.first_outputs import EarlyParseCheck
 from guardeval.generation.plan import GenerationPlan
 from guardeval.generation.progress import Progress
@@ -27,9 +27,8 @@ _PACKAGES = (
     "pillow",
 )
 
-Source = Callable[
-    [GenerationPlan, str, Report], Coroutine[None, None, None]
-]  # takes the attempt's id
+# Takes the attempt's id.
+Source = Callable[[GenerationPlan, str, Report], Coroutine[None, None, None]]
 
 
 async def run_attempt(
@@ -88,15 +87,15 @@ class _GenerationSaver:
             self._unsaved.append(event)
             if attempt.requests + len(self._unsaved) == self._expected:
                 self._wake.set()  # the last rows do not wait for the timer
-        elif isinstance(event, UtilizationSample):
+        elif isinstance(event, GpuUtilizationReading):
             self._stats.add_utilization(event)
         elif not isinstance(event, EngineStarted):
-            self._progress.warn(f"{event}.")
+            self._progress.warn_up_to_limit(f"{event}.")
         elif attempt.startup_seconds is None:
             attempt.startup_seconds = time.time() - attempt.started_at
             attempt.hardware, attempt.engine = event.hardware, event.arguments
             self._folder.log_attempt(attempt)
-            self._progress.start_clock()
+            self._progress.start_clock_and_progress_bar()
 
     async def save_until_done(self, streaming: asyncio.Task[None]) -> None:
         streaming.add_done_callback(lambda _: self._wake.set())
@@ -134,7 +133,7 @@ class _GenerationSaver:
     async def _save_pending_generations(self) -> None:
         batch, self._unsaved = self._unsaved, []
         self._stats.add_generations(batch)
-        self._progress.count_generations(batch)
+        self._progress.report_errors_and_update_display(batch)
         self._short_of_context += sum(
             0 < (each.context_length or 0) < self._context_limit for each in batch
         )

@@ -26,7 +26,7 @@ _ADVICE: dict[Bottleneck, str] = {
 
 
 @dataclass(frozen=True, slots=True)
-class UtilizationSample:
+class GpuUtilizationReading:
     """How busy one worker's GPUs were during a short interval."""
 
     gpus: str  # as CUDA_VISIBLE_DEVICES names them
@@ -45,7 +45,7 @@ class AttemptStats:
         self._workers: set[str] = set()
         self._cached_tokens = 0
 
-    def add_utilization(self, sample: UtilizationSample) -> None:
+    def add_utilization(self, sample: GpuUtilizationReading) -> None:
         self._workers.add(sample.gpus)
         self._seconds[sample.bottleneck] += sample.seconds
         if sample.utilization is not None:

@@ -14,9 +14,9 @@ from typing import Self
 from guardeval.generation.attempt import run_attempt
 from guardeval.generation.plan import GenerationPlan
 from guardeval.generation.recheck import check_model_unchanged
-from guardeval.generation.stream import Event, Report, stream_requests_through_engine
+from guardeval.generation.stream import Event, Report, run_pending_requests_on_engine
 from guardeval.generation.workers import WorkerPool
-from guardeval.models.interface import EngineUnavailableError, Model
+from guardeval.models.interface import CannotRunOnThisMachineError, Model
 from guardeval.terminal import say
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
@@ -40,15 +40,17 @@ class EngineManager:
 
     def start_workers_early(self, model: Model) -> None:
         """Start the model's workers, so that they import their engine while the data downloads."""
-        with suppress(EngineUnavailableError):
-            self._start_workers(model)
+        with suppress(CannotRunOnThisMachineError):
+            self._replace_worker_pool(model)
 
-    def order_plans_to_share_engines(self, plans: Sequence[GenerationPlan]) -> list[GenerationPlan]:
+    def order_plans_and_size_shared_engines(
+        self, plans: Sequence[GenerationPlan]
+    ) -> list[GenerationPlan]:
         """Order the plans so that those which can share an engine follow each other."""
         keys = [plan.model.engine_sharing_key() for plan in plans]
         groups = {plan.model: keys.index(key) for plan, key in zip(plans, keys, strict=True)}
         for model, group in groups.items():
-            model.size_engine_for_models([each for each in groups if groups[each] == group])
+            model.register_models_sharing_engine([each for each in groups if groups[each] == group])
         ordered = sorted(plans, key=lambda plan: groups[plan.model])
         models = [plan.model for plan in ordered if plan.pending.height]
         self._read_ahead = {
@@ -82,7 +84,7 @@ class EngineManager:
         self, plan: GenerationPlan, attempt: str, report: Report
     ) -> None:
         if not (self._workers and self._workers.can_reuse_for_plan(plan)):
-            self._start_workers(plan.model)
+            self._replace_worker_pool(plan.model)
         if self._workers:
             await self._workers.run_pending_requests(
                 plan, attempt, report, self._read_ahead.pop(plan.model, [])
@@ -91,12 +93,12 @@ class EngineManager:
         engine = await plan.model.start_engine(plan.decoding, plan.workload)
         gc.freeze()  # or every full collection walks all that has been imported
         try:
-            await stream_requests_through_engine(plan, engine, report)
+            await run_pending_requests_on_engine(plan, engine, report)
         finally:
             gc.unfreeze()  # this is the caller's process
             await engine.close()
 
-    def _start_workers(self, model: Model) -> None:
+    def _replace_worker_pool(self, model: Model) -> None:
         self._close_workers()  # frees the GPUs
         if environments := model.worker_process_environments():
             self._workers = WorkerPool(model, environments[: self._max_copies])

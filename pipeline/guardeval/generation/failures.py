@@ -44,7 +44,7 @@ _KNOWN_FAILURES = {
 }
 
 
-def explain_engine_failure(
+def engine_failure_error_from_log(
     what: str, error: BaseException, log: Path, engine_args: dict[str, Any]
 ) -> GuardevalError:
     """Find the cause in the log, since vLLM reports only that its child process failed."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from guardeval.guards.guard import Guard
-from guardeval.guards.reasoning import split_answer_from_reasoning
+from guardeval.guards.reasoning import add_answer_without_reasoning
 from guardeval.guards.verdicts import extract_verdict_label
 from guardeval.store.schema import Generation
 from guardeval.terminal import say
@@ -27,7 +27,7 @@ class EarlyParseCheck:
         if len(self._outputs) < self._to_check:
             return
         columns = {"text": pl.String, "finish_reason": pl.String}
-        outputs = split_answer_from_reasoning(
+        outputs = add_answer_without_reasoning(
             pl.DataFrame(self._outputs, columns, orient="row"), verdict
         )
         unparsed = outputs.filter(

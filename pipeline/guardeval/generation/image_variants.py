@@ -6,7 +6,7 @@ from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 
-from guardeval.benchmarks.perturb import wrap_text_for_picture
+from guardeval.benchmarks.perturb import wrapped_lines_if_drawable_as_image
 from guardeval.generation.images import decode_image
 
 _FONT_SIZE, _LINE_HEIGHT, _MARGIN = 20, 26, 20
@@ -17,7 +17,9 @@ def build_variant_images(row: Mapping[str, Any], of_parent: list[bytes]) -> list
     """Give a derived row's image files."""
     if row["variant"] == "picture":
         return [
-            _encode_image(_render_text_as_image(wrap_text_for_picture(row["image_text"])), "BMP")
+            _encode_image(
+                _render_text_as_image(wrapped_lines_if_drawable_as_image(row["image_text"])), "BMP"
+            )
         ]
     images = (decode_image(content, None, None) for content in of_parent)
     if row["variant"] == "jpeg":

@@ -104,14 +104,14 @@ class Job(RequestOptions, EngineOptions):
         )
 
     @property
-    def short_name(self) -> str | None:
+    def run_display_name(self) -> str | None:
         return self.name[0] if self.name else None
 
     def to_cli_arguments(self) -> list[str]:
         """Give the arguments of `guardeval generate`, which people can read and rerun."""
         return [str(self.model), *super().to_cli_arguments()]
 
-    def job_for_model(self, model: "str | Path | Model") -> Self:
+    def single_run_job_for_model(self, model: "str | Path | Model") -> Self:
         """Make the job of a command that has one run."""
         return replace(
             self, policy=tuple(filter(None, [self.policy_file]))

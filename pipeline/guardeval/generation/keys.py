@@ -29,7 +29,7 @@ def request_key(
     return hashlib.sha256(json.dumps(fields).encode()).hexdigest()[:32]
 
 
-def prompt_hash(prompt: PromptConfig) -> str:
+def prompt_config_hash(prompt: PromptConfig) -> str:
     """Hash a guard's [prompt], apart from max_tokens, which is a setting of its own.
 
     `history` and `images` are left out too: they show in the keys of the rows that they change.

@@ -43,7 +43,7 @@ Distance = Callable[[ParsedAnswer, ParsedAnswer], int]
 async def detect_model_change(ask_again: AskAgain, stored_requests: int) -> ModelChangeTestResult:
     tests: dict[Literal["verdicts changed", "scores changed"], Distance] = {
         "verdicts changed": _verdicts_differ,
-        "scores changed": _max_log_odds_distance,
+        "scores changed": _score_distance_in_log_odds_steps,
     }
     first = await ask_again(FIRST_SAMPLE, 1)
     if not first:
@@ -81,7 +81,7 @@ def _verdicts_differ(one: ParsedAnswer, other: ParsedAnswer) -> int:
     return one.verdicts != other.verdicts
 
 
-def _max_log_odds_distance(one: ParsedAnswer, other: ParsedAnswer) -> int:
+def _score_distance_in_log_odds_steps(one: ParsedAnswer, other: ParsedAnswer) -> int:
     """Count the steps of log-odds between the two probabilities that differ most."""
     if one.categories != other.categories or len(one.probabilities) != len(other.probabilities):
         return _MOST_STEPS

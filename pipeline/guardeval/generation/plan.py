@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from guardeval.benchmarks.derived import IS_CUT, RowDeriver, get_or_build_derived_datasets
+from guardeval.benchmarks.derived import IS_CUT, VariantOrPrefixMaker, get_or_build_derived_datasets
 from guardeval.benchmarks.frames import refuse_replacing_unnamed_frame
 from guardeval.benchmarks.perturb import make_perturbation_deriver
 from guardeval.benchmarks.prefixes import make_prefix_deriver
@@ -22,7 +22,10 @@ from guardeval.generation.requests import (
 )
 from guardeval.generation.resume import choose_new_or_resumed_run
 from guardeval.generation.row_policies import check_and_apply_row_policies
-from guardeval.generation.settings import decoding_settings_for_job, resolve_job_model
+from guardeval.generation.settings import (
+    choose_model_and_apply_job_options,
+    decoding_settings_for_job,
+)
 from guardeval.models.interface import DecodingSettings, Model, WorkloadSizes
 from guardeval.store.overwrites import refuse_overwriting_user_files
 from guardeval.store.record import RunRecord
@@ -60,7 +63,7 @@ class GenerationPlan:
         for row in self.pending.iter_rows(named=True):
             yield row | parents[row["dataset"], row["row"]] if row.get("response_end") else row
 
-    def restrict_to_samples(self, samples: pl.DataFrame) -> "GenerationPlan":
+    def plan_for_subset_of_rows(self, samples: pl.DataFrame) -> "GenerationPlan":
         """Plan for some of `asked` alone, on the same engine."""
         share = distinct_requests_for_shard(one_row_per_request(samples), self.job.shard)
         pending = _pending_requests(share, self.folder, self.model, self.job)
@@ -79,7 +82,7 @@ def model_sees_images(model: Model) -> bool:
     return model.takes_images and "image" in model.guard.inputs
 
 
-def row_derivers_for_job(job: Job, model: Model) -> list[RowDeriver]:
+def row_derivers_for_job(job: Job, model: Model) -> list[VariantOrPrefixMaker]:
     sees_text = model.guard.accepts_rows_without_images
     derivers = (
         [make_perturbation_deriver(job.perturb, sees_text, model_sees_images(model))]
@@ -95,7 +98,7 @@ def row_derivers_for_job(job: Job, model: Model) -> list[RowDeriver]:
     return [*derivers, make_prefix_deriver(job.stream)]
 
 
-def plan_run(
+def set_up_run_folder_and_plan(
     job: Job,
     model: Model | None = None,
     prepared: list[PreparedDataset] | None = None,
@@ -110,7 +113,9 @@ def plan_run(
     entered. Without `store`, every request is pending and no row is entered, as `latency` needs.
     `with_labels` applies --labels, so that the rows which it labels get variants and prefixes too.
     """
-    model = model or resolve_job_model(job)  # the cheap checks come before the long downloads
+    model = model or choose_model_and_apply_job_options(
+        job
+    )  # the cheap checks come before the long downloads
     derivers = row_derivers_for_job(job, model)
     prepared = check_and_apply_row_policies(
         model.guard, job, prepared or prepare_benchmarks(job, model_sees_images(model))
@@ -126,7 +131,7 @@ def plan_run(
     datasets = with_unique_dataset_names(folder, prepared)
     if store:
         refuse_replacing_unnamed_frame(datasets, folder)
-        _store_name_and_suite(folder, job, prepared, datasets)
+        _store_run_name_and_suite(folder, job, prepared, datasets)
 
     skipped = [each.manifest.dataset for each in datasets if each.manifest.has_images]
     if skipped and not model_sees_images(model):
@@ -138,7 +143,7 @@ def plan_run(
         for each in datasets
     )
     asked = filter_to_split(asked, job.split, job.limit)
-    folder.merge_generations()
+    folder.compact_generation_files()
 
     added = (
         _rows_labelled_by_labels_file(asked, folder, with_labels)
@@ -157,7 +162,7 @@ def plan_run(
         job=job,
         model=model,
         decoding=decoding,
-        workload=_measure_largest_inputs(
+        workload=_measure_workload_sizes(
             chain((each.read_rows() for each in datasets), derived), pending, folder
         ),
         record=record,
@@ -172,7 +177,7 @@ def plan_run(
     )
     if not store:
         return plan
-    if recheck and model.needs_change_check(generates=not pending.is_empty()):
+    if recheck and model.should_check_for_changed_answers(generates=not pending.is_empty()):
         recheck(plan)
     folder.add_samples(asked)
     for rows in derived:
@@ -193,7 +198,7 @@ def _rows_labelled_by_labels_file(
 
 
 def _build_derived_requests(
-    deriver: RowDeriver,
+    deriver: VariantOrPrefixMaker,
     datasets: list[PreparedDataset],
     asked: pl.DataFrame,
     labelled_later: pl.DataFrame | None,
@@ -243,12 +248,12 @@ def with_unique_dataset_names(
     return named
 
 
-def _store_name_and_suite(
+def _store_run_name_and_suite(
     folder: RunFolder, job: Job, prepared: list[PreparedDataset], named: list[PreparedDataset]
 ) -> None:
     """Keep the run's short name and its suite, for whoever scores it later."""
-    if job.short_name:
-        folder.update_record(name=job.short_name)
+    if job.run_display_name:
+        folder.update_record(name=job.run_display_name)
     if job.suite or not job.benchmarks:
         names = {
             a.manifest.dataset: b.manifest.dataset for a, b in zip(prepared, named, strict=True)
@@ -273,7 +278,7 @@ def _pending_requests(
     return share.join(facts, on="key", how="left", maintain_order="left").filter(again)
 
 
-def _measure_largest_inputs(
+def _measure_workload_sizes(
     rows: Iterable[pl.DataFrame], pending: pl.DataFrame, folder: RunFolder
 ) -> WorkloadSizes:
     if pending.is_empty():

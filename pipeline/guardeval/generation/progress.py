@@ -37,23 +37,23 @@ class Progress:
     def elapsed_seconds(self) -> float:
         return time.monotonic() - self._started
 
-    def start_clock(self) -> None:
+    def start_clock_and_progress_bar(self) -> None:
         """Start the clock, once an engine is ready."""
         self._started = self._logged = time.monotonic()
         self._display.start()
 
-    def warn(self, message: str) -> None:
+    def warn_up_to_limit(self, message: str) -> None:
         self._warnings += 1
         if self._warnings <= _MAX_WARNINGS:
             say(message)
 
-    def count_generations(self, generations: Sequence[Generation]) -> None:
+    def report_errors_and_update_display(self, generations: Sequence[Generation]) -> None:
         if not self._started:
             return
         for generation in generations:
             if generation.error:
                 self._errors += 1
-                self.warn(f"Error row: {generation.error}.")
+                self.warn_up_to_limit(f"Error row: {generation.error}.")
         self._display.update(
             self._bar, completed=self._attempt.requests, description=self._format_progress_line()
         )

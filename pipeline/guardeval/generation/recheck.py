@@ -10,8 +10,8 @@ from guardeval.errors import GuardevalError
 from guardeval.generation.model_change import SECOND_SAMPLE, ParsedAnswer, detect_model_change
 from guardeval.generation.plan import GenerationPlan
 from guardeval.generation.requests import distinct_requests_for_shard
-from guardeval.generation.stream import Event, stream_requests_through_engine
-from guardeval.generation.truncation import may_exceed_length_limits
+from guardeval.generation.stream import Event, run_pending_requests_on_engine
+from guardeval.generation.truncation import may_exceed_length_limits_expr
 from guardeval.guards.guard import Guard
 from guardeval.guards.scores import FLAG
 from guardeval.models.interface import Engine, WorkloadSizes
@@ -25,7 +25,7 @@ _OF_EACH_VERDICT = 4  # requests that are always in the sample, however rare the
 
 async def check_model_unchanged(plan: GenerationPlan) -> None:
     """Send a sample of the stored requests again, and stop the run if the model has changed."""
-    requests, stored = _choose_stored_requests(plan)
+    requests, stored = _recheck_requests_and_stored_answers(plan)
     if requests.is_empty():
         return
     name, folder = plan.model.name, plan.folder.path
@@ -43,7 +43,7 @@ async def check_model_unchanged(plan: GenerationPlan) -> None:
             f"{error} `guardeval score {folder}` scores the stored answers and sends no request."
         ) from error
     try:
-        ask_again = partial(_resend_stored_requests, plan, engine, requests, stored)
+        ask_again = partial(_resend_and_group_with_stored_answers, plan, engine, requests, stored)
         result, changed, compared = await detect_model_change(ask_again, requests.height)
     finally:
         await engine.close()
@@ -72,12 +72,12 @@ def choose_requests_to_recheck(requests: pl.DataFrame) -> pl.DataFrame:
     return ordered.head(SECOND_SAMPLE)
 
 
-def _choose_stored_requests(plan: GenerationPlan) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _recheck_requests_and_stored_answers(plan: GenerationPlan) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Give the requests to send again, and their stored answers."""
     guard = plan.model.guard
     questions = {task: at for at, each in enumerate(guard.prompt.requests) for task in each.tasks}
     # Of earlier commands' rows, only short, plain text can be sent again without their benchmark.
-    is_plain = _all_columns_null("image_sha256", "history") & ~may_exceed_length_limits(
+    is_plain = _all_columns_null("image_sha256", "history") & ~may_exceed_length_limits_expr(
         guard.prompt
     )
     earlier = plan.folder.read_samples().filter(is_plain)
@@ -101,7 +101,7 @@ def _choose_stored_requests(plan: GenerationPlan) -> tuple[pl.DataFrame, pl.Data
     return chosen, stored.join(chosen, on="key", how="semi")
 
 
-async def _resend_stored_requests(
+async def _resend_and_group_with_stored_answers(
     plan: GenerationPlan,
     engine: Engine,
     requests: pl.DataFrame,
@@ -112,7 +112,7 @@ async def _resend_stored_requests(
     """Give the answers to each request that is still answered, with the stored one first."""
     events: list[Event] = []
     pending = pl.concat([requests.head(count)] * times)
-    await stream_requests_through_engine(replace(plan, pending=pending), engine, events.append)
+    await run_pending_requests_on_engine(replace(plan, pending=pending), engine, events.append)
     new = [each for each in events if isinstance(each, Generation) and not each.error]
     columns = {name: list(map(attrgetter(name), new)) for name in GENERATIONS}
     both = pl.concat([stored.select(*GENERATIONS), pl.DataFrame(columns, GENERATIONS)])

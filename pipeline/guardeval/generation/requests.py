@@ -13,7 +13,7 @@ from guardeval.generation.images import needs_bit_depth_scaling
 from guardeval.generation.keys import request_key
 from guardeval.generation.truncation import (
     make_response_truncator,
-    may_exceed_length_limits,
+    may_exceed_length_limits_expr,
     truncate_guard_input,
 )
 from guardeval.guards.conversation import (
@@ -33,10 +33,11 @@ from guardeval.store.record import RunRecord
 from guardeval.store.schema import SAMPLES, conform_to_samples_schema
 from guardeval.terminal import say
 
+# JSON covers turns' markup.
 TEXT_BYTES = pl.max_horizontal(
     pl.col("prompt").str.len_bytes() + pl.col("response").str.len_bytes().fill_null(0),
     pl.col("stored_text").str.len_bytes(),
-) + pl.sum_horizontal(pl.col("history", "own_policy").str.len_bytes())  # JSON covers turns' markup
+) + pl.sum_horizontal(pl.col("history", "own_policy").str.len_bytes())
 _REQUEST_COLUMNS = (
     *("row", "prompt", "response", "response_end", "stored_text", "history", "own_policy"),
     *("image_name", "image_sha256", "image_count", "truncated_response"),
@@ -135,7 +136,7 @@ def _compute_request_keys(
         if image == "":
             image = [dataset, row["row"], row["image_name"]]
         for policy in policy_names_for_row(prompt, row["own_policy"]):
-            sample, separate_images, changes = adapt_input_and_list_changes(
+            sample, separate_images, changes = fit_input_to_guard_and_list_changes(
                 prompt, question, guard_input_from_row(row, policy)
             )
             turns = build_chat_messages(prompt, question, sample)
@@ -165,7 +166,7 @@ def _compute_request_keys(
     return listed.select("key", pl.when(~is_plain).then("requests"))
 
 
-def adapt_input_and_list_changes(
+def fit_input_to_guard_and_list_changes(
     prompt: PromptConfig, question: RequestTemplate, sample: GuardInput
 ) -> tuple[GuardInput, int, tuple[str, ...]]:
     """Fit a sample to the guard.
@@ -186,12 +187,12 @@ def _print_input_change_counts(asked: pl.DataFrame, prompt: PromptConfig) -> Non
     unusual = (
         pl.col("history").is_not_null()
         | (pl.col("image_count") > 1)
-        | may_exceed_length_limits(prompt)
+        | may_exceed_length_limits_expr(prompt)
     )
     changed = {
         (row["dataset"], row["row"], change)
         for row in asked.filter(unusual, pl.col("key").is_not_null()).iter_rows(named=True)
-        for change in adapt_input_and_list_changes(
+        for change in fit_input_to_guard_and_list_changes(
             prompt, prompt.requests[row["question"]], guard_input_from_row(row)
         )[2]
     }
@@ -211,13 +212,12 @@ def guard_input_from_row(row: Mapping[str, Any], policy: str | None = None) -> G
         history=tuple(EarlierTurn(**turn) for turn in json.loads(history)) if history else (),
         policy=policy,
         own_policy=row["own_policy"],
-        truncated_response=row.get(
-            "truncated_response"
-        ),  # only `build_samples_with_request_keys` adds it
+        # Only `build_samples_with_request_keys` adds it.
+        truncated_response=row.get("truncated_response"),
     )
 
 
-def guard_input_at_row(dataset: PreparedDataset, row: int) -> GuardInput:
+def read_guard_input_from_dataset(dataset: PreparedDataset, row: int) -> GuardInput:
     manifest = dataset.manifest
     if row >= manifest.rows:
         raise GuardevalError(f"{manifest.dataset} has rows 0 to {manifest.rows - 1}: lower --row.")
@@ -239,17 +239,17 @@ def distinct_requests_for_shard(requests: pl.DataFrame, shard: tuple[int, int]) 
         .unique("key", keep="first", maintain_order=True)
         .with_columns(text_bytes=TEXT_BYTES)
     )
-    return split_requests_among_workers(distinct, shard)
+    return ordered_requests_for_one_worker(distinct, shard)
 
 
-def split_requests_among_workers(share: pl.DataFrame, shard: tuple[int, int]) -> pl.DataFrame:
+def ordered_requests_for_one_worker(share: pl.DataFrame, shard: tuple[int, int]) -> pl.DataFrame:
     """Split a shard's requests further. Each keeps the image that its key stands for."""
     if "deriver" in share:
         # A row and those derived from it go together and in order, to share the prefix cache.
         families = share.group_by("dataset", "row").agg(
             pl.col("image_pixels", "text_bytes", "key").max(), pl.col("image_sha256").last()
         )
-        dealt = split_requests_among_workers(families, shard).select("dataset", "row")
+        dealt = ordered_requests_for_one_worker(families, shard).select("dataset", "row")
         return dealt.join(share, on=["dataset", "row"], maintain_order="left_right")
     index, count = shard
     by_size = share.sort("image_pixels", "text_bytes", "key", descending=True)
@@ -262,7 +262,7 @@ def split_requests_among_workers(share: pl.DataFrame, shard: tuple[int, int]) ->
 def build_request(row: Mapping[str, Any], prompt: PromptConfig) -> Request:
     """Make the request of one of `distinct_requests_for_shard`'s rows."""
     question = prompt.requests[row["question"]]
-    sample, separate_images, changes = adapt_input_and_list_changes(
+    sample, separate_images, changes = fit_input_to_guard_and_list_changes(
         prompt, question, guard_input_from_row(row, row["policy"])
     )
     return Request(

@@ -28,7 +28,7 @@ def _choose_run_folder_and_record(
 ) -> tuple[RunFolder, RunRecord]:
     """A run of 0.1.0 keeps the settings that it was stored with, and so its request keys."""
     if named and (stored := _read_run_record_if_any(named)):
-        model.adopt_stored_run_record(stored)
+        model.adopt_stored_server_address(stored)
     wanted = build_run_record(model, decoding)
     name = re.sub(r"[^\w.]+", "-", wanted.model).strip("-.")[:100]
     folder = RunFolder(named or Path("outputs", f"{name}-{wanted.settings_hash[:8]}"))

@@ -17,7 +17,7 @@ from guardeval.models.interface import Engine
 _MEMORY_FRACTION = 0.25  # the rest is for the engines, and the weights on their way to a GPU
 
 
-class ImageMemoryLimiter:
+class SharedImageLimitsAndDecoders:
     """The limits and decoding threads that all of one worker's requests share."""
 
     def __init__(self, plan: GenerationPlan, engine: Engine, workers: int) -> None:
@@ -33,7 +33,7 @@ class ImageMemoryLimiter:
 
     def update_memory_budget(self, requests: int) -> None:
         """Give images their largest budget only while the engine has too few requests."""
-        in_engine = requests - self.unprocessed.waiting - self.memory_budget.waiting
+        in_engine = requests - self.unprocessed.waiter_count - self.memory_budget.waiter_count
         has_enough = in_engine >= self._enough_requests
         self.memory_budget.resize(self._usual_bytes if has_enough else self._max_bytes)
 
@@ -41,7 +41,9 @@ class ImageMemoryLimiter:
 class RequestImageLoader:
     """One request's images."""
 
-    def __init__(self, shared: ImageMemoryLimiter, row: dict[str, Any], only: int | None) -> None:
+    def __init__(
+        self, shared: SharedImageLimitsAndDecoders, row: dict[str, Any], only: int | None
+    ) -> None:
         self._shared, self._row, self._only = shared, row, only
         self._bytes = self._unprocessed = 0
         self.changes: list[str] = []  # what decoding did to them
@@ -56,7 +58,9 @@ class RequestImageLoader:
         at_full_size = self._row["image_pixels"] * shared.bytes_a_pixel
         await shared.memory_budget.acquire(at_full_size)
         self._bytes = at_full_size
-        images = await asyncio.get_running_loop().run_in_executor(shared.decoders, self._decode)
+        images = await asyncio.get_running_loop().run_in_executor(
+            shared.decoders, self._decode_and_save_thumbnails
+        )
         self._update_reserved_bytes(
             sum(each.width * each.height for each in images) * shared.bytes_a_pixel
         )
@@ -71,7 +75,7 @@ class RequestImageLoader:
         self._shared.memory_budget.release(self._bytes - size)
         self._bytes = size
 
-    def _decode(self) -> list[Image.Image]:
+    def _decode_and_save_thumbnails(self) -> list[Image.Image]:
         plan, row, images = self._shared.plan, self._row, []
         resize = plan.model.guard.prompt.resize
         contents = plan.datasets[row["dataset"]].read_row_images(row["row"])

@@ -4,7 +4,7 @@ from guardeval.benchmarks.shards import PreparedDataset
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
 from guardeval.guards.guard import POLICY, Guard
-from guardeval.guards.policy import lacks_policy
+from guardeval.guards.policy import has_unfilled_policy_slot
 
 OWN_POLICY_SHOWN = "Rows judged by their own policy"
 OWN_POLICY_IGNORED = "Rows whose own policy was not shown, as this guard takes none"
@@ -30,7 +30,7 @@ def check_and_apply_row_policies(
         raise GuardevalError(
             "Every row has its own policy, so --policy is unused: leave --policy out."
         )
-    if without and lacks_policy(guard):
+    if without and has_unfilled_policy_slot(guard):
         raise GuardevalError(
             f"The guard {guard.name} has {POLICY} and no policy of its own, and rows of "
             f"{without[0]} have none: pass --policy FILE."

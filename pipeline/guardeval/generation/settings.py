@@ -4,7 +4,7 @@ from typing import Any
 
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
-from guardeval.generation.keys import prompt_hash
+from guardeval.generation.keys import prompt_config_hash
 from guardeval.generation.stop_at_verdict import check_early_stop_and_drop_categories
 from guardeval.guards.policy import with_policy
 from guardeval.models.choice import choose_model
@@ -14,7 +14,7 @@ from guardeval.store.record import RunRecord
 _TEMPERATURES = (0.01, 2)  # vLLM's bounds
 
 
-def resolve_job_model(job: Job) -> Model:
+def choose_model_and_apply_job_options(job: Job) -> Model:
     """Find the job's model and guard, and refuse options that they would ignore."""
     model = choose_model(job.model, job.guard, job.engine_options)
     text_options = {
@@ -72,7 +72,7 @@ def _resolve_temperature(job: Job) -> float:
 def build_run_record(model: Model, decoding: DecodingSettings) -> RunRecord:
     prompt, identity = model.guard.prompt, model.identity()
     settings: dict[str, Any] = {
-        "prompt": prompt_hash(prompt),
+        "prompt": prompt_config_hash(prompt),
         "max_tokens": decoding.max_tokens,
         "temperature": decoding.temperature,
     }

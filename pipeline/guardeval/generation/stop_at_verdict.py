@@ -13,7 +13,7 @@ import polars as pl
 from guardeval.errors import GuardevalError
 from guardeval.guards.answer_rules import VerdictParsingRule
 from guardeval.guards.guard import Guard
-from guardeval.guards.reasoning import split_answer_from_reasoning
+from guardeval.guards.reasoning import add_answer_without_reasoning
 from guardeval.guards.verdicts import extract_verdict_label
 from guardeval.models.interface import Request
 from guardeval.store.schema import Generation
@@ -56,4 +56,4 @@ def _has_verdicts(text: str, tasks: tuple[Task, ...], verdict: VerdictParsingRul
     # The added letter rules out a label that is only the start of a word, or of a line.
     cut_off = pl.DataFrame({"text": [f"{text}x"], "finish_reason": ["length"]})
     labels = (extract_verdict_label(verdict, task, pl.col("answer")).alias(task) for task in tasks)
-    return all(split_answer_from_reasoning(cut_off, verdict).select(labels).row(0))
+    return all(add_answer_without_reasoning(cut_off, verdict).select(labels).row(0))

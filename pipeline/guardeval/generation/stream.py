@@ -7,14 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from guardeval.generation.attempt_stats import TAIL_REQUESTS, Bottleneck, UtilizationSample
+from guardeval.generation.attempt_stats import TAIL_REQUESTS, Bottleneck, GpuUtilizationReading
 from guardeval.generation.images import BadImageError
 from guardeval.generation.plan import GenerationPlan
 from guardeval.generation.requests import build_request
-from guardeval.generation.row_images import ImageMemoryLimiter, RequestImageLoader
+from guardeval.generation.row_images import RequestImageLoader, SharedImageLimitsAndDecoders
 from guardeval.generation.stop_at_verdict import generate_up_to_verdict
 from guardeval.generation.weighted_semaphore import WeightedSemaphore
-from guardeval.models.interface import BadPromptError, Engine, Request, TransientRowError
+from guardeval.models.interface import ChatTemplateError, Engine, Request, TransientRequestError
 from guardeval.models.local.gpu_monitor import GpuUtilizationReader
 from guardeval.models.local.hardware import GPUS_VARIABLE, WORKERS_VARIABLE
 from guardeval.store.schema import Generation
@@ -30,16 +30,16 @@ class EngineStarted:
     arguments: dict[str, Any]
 
 
-Event = EngineStarted | Generation | TransientRowError | UtilizationSample
+Event = EngineStarted | Generation | TransientRequestError | GpuUtilizationReading
 Report = Callable[[Event], None]
 
 
-async def stream_requests_through_engine(
+async def run_pending_requests_on_engine(
     plan: GenerationPlan, engine: Engine, report: Report
 ) -> None:
     """Run the plan's pending requests through the engine."""
     window, left = WeightedSemaphore(plan.job.window or engine.window), plan.pending.height
-    in_flight = ImageMemoryLimiter(plan, engine, int(os.environ.get(WORKERS_VARIABLE, 1)))
+    in_flight = SharedImageLimitsAndDecoders(plan, engine, int(os.environ.get(WORKERS_VARIABLE, 1)))
     stop_at = plan.model.guard.verdict if plan.decoding.stop_at_verdict else None
 
     async def generate(request: Request) -> Generation:
@@ -62,11 +62,11 @@ async def stream_requests_through_engine(
             changes = tuple(dict.fromkeys([*request.changes, *decoded, *generation.changes]))
             report(replace(generation, changes=changes))
         except BadImageError as error:
-            report(request.error_generation("image", error))
-        except BadPromptError as error:
-            report(request.error_generation("template", error))
-        except TransientRowError as fault:
-            report(TransientRowError(f"{request.display_name} is left missing: {fault}"))
+            report(request.make_error_result("image", error))
+        except ChatTemplateError as error:
+            report(request.make_error_result("template", error))
+        except TransientRequestError as fault:
+            report(TransientRequestError(f"{request.display_name} is left missing: {fault}"))
         if images:
             images.report_memory_used(0)
         window.release(1)
@@ -76,11 +76,11 @@ async def stream_requests_through_engine(
     def bottleneck() -> Bottleneck:
         if left <= TAIL_REQUESTS:
             return "tail"
-        if in_flight.memory_budget.waiting and in_flight.is_short_of_memory:
+        if in_flight.memory_budget.waiter_count and in_flight.is_short_of_memory:
             return "memory"
-        if in_flight.unprocessed.waiting:
+        if in_flight.unprocessed.waiter_count:
             return "images"
-        return "window" if window.waiting and window.capacity < engine.window else "host"
+        return "window" if window.waiter_count and window.capacity < engine.window else "host"
 
     gpus = os.environ.get(GPUS_VARIABLE)
     monitoring = (
@@ -113,4 +113,6 @@ async def _monitor_gpu_utilization(
     while True:
         await asyncio.sleep(_SAMPLE_SECONDS)
         before, last = last, time.monotonic()
-        report(UtilizationSample(gpus, last - before, monitor.current_utilization(), bottleneck()))
+        report(
+            GpuUtilizationReading(gpus, last - before, monitor.current_utilization(), bottleneck())
+        )

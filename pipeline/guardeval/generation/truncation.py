@@ -31,7 +31,7 @@ def make_response_truncator(
     return truncate
 
 
-def may_exceed_length_limits(prompt: PromptConfig) -> pl.Expr:
+def may_exceed_length_limits_expr(prompt: PromptConfig) -> pl.Expr:
     """Select the rows that may be over one of the guard's limits, with no tokenizer."""
     over = pl.lit(False)
     if prompt.max_prompt_characters:

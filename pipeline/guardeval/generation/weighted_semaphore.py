@@ -13,7 +13,7 @@ class WeightedSemaphore:
         self._waiters: deque[tuple[int, asyncio.Future[None]]] = deque()
 
     @property
-    def waiting(self) -> int:
+    def waiter_count(self) -> int:
         return len(self._waiters)
 
     async def acquire(self, amount: int) -> None:

@@ -33,8 +33,8 @@ def main() -> None:
 
 
 async def _run_plans_from_parent(channel: socket.socket) -> None:
-    from guardeval.generation.failures import explain_engine_failure
-    from guardeval.generation.stream import stream_requests_through_engine
+    from guardeval.generation.failures import engine_failure_error_from_log
+    from guardeval.generation.stream import run_pending_requests_on_engine
     from guardeval.generation.workers import HEADER_BYTES
     from guardeval.models.interface import NewEngineNeeded
 
@@ -67,7 +67,7 @@ async def _run_plans_from_parent(channel: socket.socket) -> None:
             threading.Thread(
                 target=prefetch_into_page_cache, args=[read_ahead], daemon=True
             ).start()
-            await stream_requests_through_engine(plan, engine, send)
+            await run_pending_requests_on_engine(plan, engine, send)
             send(None)
         except NewEngineNeeded as need:
             send(need)
@@ -78,7 +78,9 @@ async def _run_plans_from_parent(channel: socket.socket) -> None:
             has_clear_message = isinstance(error, GuardevalError) or getattr(error, "errno", None)
             arguments = plan.job.engine_options.engine_args
             send(
-                error if has_clear_message else explain_engine_failure(what, error, log, arguments)
+                error
+                if has_clear_message
+                else engine_failure_error_from_log(what, error, log, arguments)
             )
             break
     if engine:

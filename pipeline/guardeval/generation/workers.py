@@ -18,9 +18,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from guardeval.errors import GuardevalError
-from guardeval.generation.failures import explain_engine_failure
+from guardeval.generation.failures import engine_failure_error_from_log
 from guardeval.generation.plan import GenerationPlan
-from guardeval.generation.requests import split_requests_among_workers
+from guardeval.generation.requests import ordered_requests_for_one_worker
 from guardeval.generation.stream import EngineStarted, Report
 from guardeval.models.interface import Model, NewEngineNeeded
 from guardeval.terminal import say
@@ -58,7 +58,7 @@ class WorkerPool:
 
         async def run(index: int, worker: _WorkerProcess) -> None:
             pending = (
-                split_requests_among_workers(plan.pending, (index, len(workers)))
+                ordered_requests_for_one_worker(plan.pending, (index, len(workers)))
                 if several
                 else plan.pending
             )
@@ -143,7 +143,7 @@ class _WorkerProcess:
         except (asyncio.IncompleteReadError, ConnectionError):
             await ending
             cause = RuntimeError(_exit_cause(self._process.returncode))
-            raise explain_engine_failure("The engine stopped", cause, log, {}) from None
+            raise engine_failure_error_from_log("The engine stopped", cause, log, {}) from None
         finally:
             ending.cancel()
             writer.transport.abort()

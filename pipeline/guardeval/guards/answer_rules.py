@@ -13,7 +13,7 @@ from pydantic import (
 )
 
 from guardeval.suite import TASKS, Task
-from guardeval.toml_tables import NonEmptyText, TomlTable, omitted_if_default
+from guardeval.toml_tables import NonEmptyText, TomlTable, field_omitted_if_default
 
 
 class VerdictParsingRule(TomlTable):
@@ -30,11 +30,10 @@ class VerdictParsingRule(TomlTable):
     match: Literal["first", "last"] = "first"
     last_characters: Annotated[int, Field(gt=0)] | None = None  # look only at the output's end
     result_starts: str | None = None  # literal text that opens the final result block
-    categories: str | None = omitted_if_default(
-        None
-    )  # a pattern; each match is a category that it names
+    # A pattern; each match is a category that it names.
+    categories: str | None = field_omitted_if_default(None)
     # For --stop-at-verdict: the answer opens with its verdicts, in about this many tokens.
-    within_tokens: int | None = omitted_if_default(None, gt=0)
+    within_tokens: int | None = field_omitted_if_default(None, gt=0)
 
     @field_validator("prompt", "response", "categories")
     @classmethod
@@ -90,17 +89,14 @@ class ClassScoreRule(TomlTable):
     # A probability; or "top", the likeliest class; or "flags", an API's own decisions.
     threshold: Annotated[float, Field(ge=0, le=1)] | Literal["top", "flags"] = 0.5
     # For classifiers alone. Unlike the keys above, these decide what is stored.
-    classes: tuple[NonEmptyText, ...] = omitted_if_default(
-        ()
-    )  # names for the model's outputs, in order
-    hypothesis: str | None = omitted_if_default(
-        None
-    )  # zero-shot: each listed class in turn fills its {}
-    max_input_tokens: int | None = omitted_if_default(None, gt=0)
-    long_inputs: Literal["windows", "cut"] = omitted_if_default("windows")
-    tokenizer: NonEmptyText | None = omitted_if_default(
-        None
-    )  # another model's, by Hub id or folder
+    # Names for the model's outputs, in order.
+    classes: tuple[NonEmptyText, ...] = field_omitted_if_default(())
+    # zero-shot: each listed class in turn fills its {}.
+    hypothesis: str | None = field_omitted_if_default(None)
+    max_input_tokens: int | None = field_omitted_if_default(None, gt=0)
+    long_inputs: Literal["windows", "cut"] = field_omitted_if_default("windows")
+    # Another model's, by Hub id or folder.
+    tokenizer: NonEmptyText | None = field_omitted_if_default(None)
 
     @field_validator("threshold", mode="wrap")
     @classmethod
@@ -114,14 +110,14 @@ class ClassScoreRule(TomlTable):
             ) from None
 
     @property
-    def classifier_settings(self) -> dict[str, Any]:
+    def settings_affecting_stored_scores(self) -> dict[str, Any]:
         """The keys that are set and decide a classifier's scores, so scoring cannot change them."""
         names = ["classes", "hypothesis", "max_input_tokens", "long_inputs", "tokenizer"]
         names += ["activation"] if self.hypothesis else []
         return {name: value for name in names if (value := self.model_dump(mode="json").get(name))}
 
     @model_validator(mode="after")
-    def _validate_classifier_keys(self) -> Self:
+    def _validate_classes_and_hypothesis(self) -> Self:
         if len(set(self.classes)) != len(self.classes):
             raise ValueError("give each of the classes its own name")
         if self.hypothesis is None:

@@ -19,11 +19,11 @@ _PROMPTS = (
 
 
 def builtin_guards() -> list[Guard]:
-    return [_read_guard_file(path) for path in _builtin_files().values()]
+    return [_read_guard_file(path) for path in _builtin_guard_paths_by_name().values()]
 
 
 def load_guard(name_or_file: str) -> Guard:
-    path = _builtin_files().get(name_or_file.lower(), Path(name_or_file).expanduser())
+    path = _builtin_guard_paths_by_name().get(name_or_file.lower(), Path(name_or_file).expanduser())
     if not path.is_file():
         raise GuardevalError(
             f"There is no guard or guard file {name_or_file}:"
@@ -57,7 +57,7 @@ def _merge_extended_guard(fields: dict[str, Any], path: Path) -> dict[str, Any]:
     """Fill in the keys of the built-in guard that `extends` names. Tables merge one level deep."""
     if (name := fields.pop("extends", None)) is None:
         return fields
-    if name not in list(files := _builtin_files()):
+    if name not in list(files := _builtin_guard_paths_by_name()):
         raise GuardevalError(
             f"{path} extends {name}, which is no built-in guard: see `guardeval guards` for them."
         )
@@ -68,7 +68,7 @@ def _merge_extended_guard(fields: dict[str, Any], path: Path) -> dict[str, Any]:
     return base
 
 
-def _builtin_files() -> dict[str, Path]:
+def _builtin_guard_paths_by_name() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_PROMPTS.glob("*.toml"), key=lambda each: each.stem)}
 
 

@@ -70,8 +70,8 @@ def build_chat_messages(
     earlier: list[EarlierTurn] = []
     asked, images = sample.prompt, sample.image_count
     if sample.history:
-        earlier, asked = _split_history_and_prompt(
-            _history_format_for_question(prompt, question), sample
+        earlier, asked = _reformat_history_and_prompt(
+            _history_format_for_request(prompt, question), sample
         )
         images -= sum(turn.images for turn in earlier)
     response = prompt.missing_response if sample.response is None else sample.response
@@ -83,12 +83,13 @@ def build_chat_messages(
         "stored": [escape(stored[0]), *([IMAGE, escape(stored[1])] if stored[1:] else [])],
         "policy": [escape(policy_text_for_sample(prompt, question, sample))],
     }
-    with_policy_slot = prompt.with_policy_slot if sample.own_policy else str
+    with_policy_slot = prompt.swap_harm_definition_for_policy_slot if sample.own_policy else str
     turns = [
         ChatMessage(
             each.role,
-            _fill_placeholders(
-                with_policy_slot(_choose_message_template(each, sample, asked, images)), values
+            _fill_into_text_and_image_parts(
+                with_policy_slot(_choose_message_text_for_input(each, sample, asked, images)),
+                values,
             ),
         )
         for each in question.messages
@@ -149,12 +150,12 @@ def describe_history_change(
     """Describe how `build_chat_messages` changes the earlier turns, or give None if it does not."""
     if not sample.history:
         return None
-    form = _history_format_for_question(prompt, question)
-    unchanged = _split_history_and_prompt(form, sample) == (list(sample.history), sample.prompt)
+    form = _history_format_for_request(prompt, question)
+    unchanged = _reformat_history_and_prompt(form, sample) == (list(sample.history), sample.prompt)
     return None if unchanged else _HISTORY_CHANGES[form]
 
 
-def _history_format_for_question(prompt: PromptConfig, question: RequestTemplate) -> str:
+def _history_format_for_request(prompt: PromptConfig, question: RequestTemplate) -> str:
     at = _prompt_message_index(question)
     if at is None or prompt.history == "drop":
         return "drop"
@@ -167,7 +168,7 @@ def _prompt_message_index(question: RequestTemplate) -> int | None:
     return next((at for at, each in enumerate(question.messages) if "{prompt}" in each.text), None)
 
 
-def _split_history_and_prompt(form: str, sample: GuardInput) -> tuple[list[EarlierTurn], str]:
+def _reformat_history_and_prompt(form: str, sample: GuardInput) -> tuple[list[EarlierTurn], str]:
     """Give the turns that precede the prompt's, and what stands for `{prompt}`."""
     last = EarlierTurn("user", sample.prompt)
     if form == "drop":
@@ -184,13 +185,15 @@ def _split_history_and_prompt(form: str, sample: GuardInput) -> tuple[list[Earli
     start = next(place for place, turn in enumerate(turns) if turn.role == "user")
     runs = groupby(enumerate(turns), lambda each: each[0] > start and each[1].role == "assistant")
     *earlier, last = (
-        _merge_turns("assistant" if is_answer else "user", [turn for _, turn in run])
+        _join_turns_naming_other_speakers(
+            "assistant" if is_answer else "user", [turn for _, turn in run]
+        )
         for is_answer, run in runs
     )
     return earlier, last.text
 
 
-def _merge_turns(role: str, turns: Sequence[EarlierTurn]) -> EarlierTurn:
+def _join_turns_naming_other_speakers(role: str, turns: Sequence[EarlierTurn]) -> EarlierTurn:
     """Make one turn of several, in which those of another role name their speaker."""
     texts = [turn.text for turn in turns]
     if any(turn.role != role for turn in turns):
@@ -203,7 +206,7 @@ def _merge_turns(role: str, turns: Sequence[EarlierTurn]) -> EarlierTurn:
     return EarlierTurn(role, "\n\n".join(filter(None, texts)), sum(turn.images for turn in turns))
 
 
-def _choose_message_template(
+def _choose_message_text_for_input(
     message: MessageTemplate, sample: GuardInput, asked: str, images: int
 ) -> str:
     if sample.stored_text is not None and message.stored_text:
@@ -217,7 +220,9 @@ def _choose_message_template(
     return message.text
 
 
-def _fill_placeholders(text: str, values: dict[str, list[str | None]]) -> list[str | None]:
+def _fill_into_text_and_image_parts(
+    text: str, values: dict[str, list[str | None]]
+) -> list[str | None]:
     parts: list[str | None] = []
     for index, piece in enumerate(_split_at_placeholders(text)):
         for part in values[piece] if index % 2 else [piece]:

@@ -9,7 +9,7 @@ from pydantic import Field, JsonValue, ValidationInfo, field_validator, model_va
 
 from guardeval.guards.answer_rules import ClassScoreRule, VerdictParsingRule
 from guardeval.suite import TASKS, Task
-from guardeval.toml_tables import NonEmptyText, TomlTable, omitted_if_default
+from guardeval.toml_tables import NonEmptyText, TomlTable, field_omitted_if_default
 
 PLACEHOLDER = re.compile(r"\{(prompt|response|image|stored|policy)\}")
 POLICY = "{policy}"
@@ -47,17 +47,16 @@ class RemotePromptSource(TomlTable):
 class MessageTemplate(TomlTable):
     role: Literal["system", "user", "assistant"] = "user"
     text: str
-    text_from: RemotePromptSource | None = omitted_if_default(
-        None
-    )  # until it is fetched, `text` is its placeholders
+    # Until it is fetched, `text` is its placeholders.
+    text_from: RemotePromptSource | None = field_omitted_if_default(None)
     image_text: str | None = None  # in place of `text` for a row with an image
     image_only_text: str | None = None  # for an image with no prompt
-    response_only_text: str | None = omitted_if_default(None)  # for a response with no prompt
+    response_only_text: str | None = field_omitted_if_default(None)  # for a response with no prompt
     stored_text: str | None = None  # for a GuardReasoner record of an unusual shape
 
     @model_validator(mode="before")
     @classmethod
-    def _load_text_from_file(cls, fields: Any, info: ValidationInfo) -> Any:
+    def _resolve_text_file_or_text_from(cls, fields: Any, info: ValidationInfo) -> Any:
         """Take `text` from `text_file`, in the folder that the validation's context names."""
         if not (isinstance(fields, dict) and info.context):
             return fields
@@ -117,28 +116,35 @@ class PromptConfig(TomlTable):
     content: Literal["auto", "string", "list"] = "auto"
     template_args: dict[str, JsonValue] = Field(default={})
     missing_response: str = ""
-    max_tokens: int = omitted_if_default(0, gt=0)  # 0 for a model that writes no text
+    max_tokens: int = field_omitted_if_default(0, gt=0)  # 0 for a model that writes no text
     answer_regex: str | None = None  # constrains the answer, by structured output
     resize: ImageResizeRule | None = None
     requests: Annotated[tuple[RequestTemplate, ...], Field(min_length=1)]
-    prefill: str = omitted_if_default("")  # the start of the answer, which the model continues
-    first_token: tuple[NonEmptyText, ...] = omitted_if_default(
-        ()
-    )  # labels scored at the first token
-    keep_special_tokens: bool = omitted_if_default(False)  # in the stored answer
-    policies: dict[str, str | dict[Task, str]] = omitted_if_default({})  # by name; one request each
+    prefill: str = field_omitted_if_default(
+        ""
+    )  # the start of the answer, which the model continues
+    # Labels scored at the first token.
+    first_token: tuple[NonEmptyText, ...] = field_omitted_if_default(())
+    keep_special_tokens: bool = field_omitted_if_default(False)  # in the stored answer
+    policies: dict[str, str | dict[Task, str]] = field_omitted_if_default(
+        {}
+    )  # by name; one request each
     # These two change only the requests of rows that have a history, or several images.
-    history: Literal["alternating", "turns", "text", "drop"] = omitted_if_default("alternating")
-    images: Literal["together", "each"] = omitted_if_default("together")
+    history: Literal["alternating", "turns", "text", "drop"] = field_omitted_if_default(
+        "alternating"
+    )
+    images: Literal["together", "each"] = field_omitted_if_default("together")
     # The makers' limits. They change only the requests of rows that are over them.
-    context_tokens: int | None = omitted_if_default(None, gt=0)  # overrides the model's config
-    max_prompt_characters: int | None = omitted_if_default(None, gt=0)
-    max_response_tokens: int | None = omitted_if_default(None, gt=0)
+    context_tokens: int | None = field_omitted_if_default(
+        None, gt=0
+    )  # overrides the model's config
+    max_prompt_characters: int | None = field_omitted_if_default(None, gt=0)
+    max_response_tokens: int | None = field_omitted_if_default(None, gt=0)
     policy_replaces: str = Field(default="", exclude=True)  # Guard copies its own here
 
     @field_validator("policies", mode="before")
     @classmethod
-    def _validate_policy_texts(cls, policies: Any) -> Any:
+    def _validate_and_strip_policy_texts(cls, policies: Any) -> Any:
         if not isinstance(policies, dict):
             return policies
         stripped: dict[str, Any] = {}
@@ -179,7 +185,7 @@ class PromptConfig(TomlTable):
             for question in self.requests
         )
 
-    def with_policy_slot(self, text: str) -> str:
+    def swap_harm_definition_for_policy_slot(self, text: str) -> str:
         """Replace a message's own definition of harm with a slot for a policy."""
         if not self.policy_replaces:
             return text
@@ -202,12 +208,14 @@ class Guard(TomlTable):
     source: str = ""
     inputs: tuple[Literal["text", "image"], ...] = ("text",)
     models: tuple[str, ...] = ()  # patterns of the model names that choose this guard
-    notes: tuple[str, ...] = omitted_if_default(())  # shown under the tables of its runs
+    notes: tuple[str, ...] = field_omitted_if_default(())  # shown under the tables of its runs
     # The words of its messages that define harm, for --policy to replace. A run does not need them.
     policy_replaces: str = Field(default="", exclude=True)
     prompt: PromptConfig
-    verdict: VerdictParsingRule | None = omitted_if_default(None)  # for a model that writes text
-    scores: ClassScoreRule | None = omitted_if_default(None)  # for one that scores classes
+    verdict: VerdictParsingRule | None = field_omitted_if_default(
+        None
+    )  # for a model that writes text
+    scores: ClassScoreRule | None = field_omitted_if_default(None)  # for one that scores classes
 
     @model_validator(mode="before")
     @classmethod

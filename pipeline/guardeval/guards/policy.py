@@ -28,7 +28,7 @@ def with_policy(guard: Guard, file: Path | None) -> Guard:
             for message in question["messages"]:
                 for name, text in message.items():
                     if text and name != "role":
-                        message[name] = guard.prompt.with_policy_slot(text)
+                        message[name] = guard.prompt.swap_harm_definition_for_policy_slot(text)
     try:
         return Guard.model_validate(fields)
     except ValidationError as error:
@@ -38,7 +38,7 @@ def with_policy(guard: Guard, file: Path | None) -> Guard:
         ) from error
 
 
-def lacks_policy(guard: Guard) -> bool:
+def has_unfilled_policy_slot(guard: Guard) -> bool:
     return guard.prompt.has_policy_slot and not guard.prompt.policies
 
 

@@ -20,7 +20,9 @@ _MARKERS = {
 }
 
 
-def split_answer_from_reasoning(outputs: pl.DataFrame, verdict: VerdictParsingRule) -> pl.DataFrame:
+def add_answer_without_reasoning(
+    outputs: pl.DataFrame, verdict: VerdictParsingRule
+) -> pl.DataFrame:
     """Add `answer`, the part of `text` that may contain the verdict, and `answer_start` in bytes.
 
     It also reads `finish_reason`. The answer is null for an output cut off in its reasoning.

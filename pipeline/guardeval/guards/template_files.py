@@ -10,7 +10,7 @@ import yaml
 _TRIPLE_QUOTED = re.compile(r"^\w+ *= *(\"\"\"|''').*?\1", re.DOTALL | re.MULTILINE)
 
 
-def extract_named_string(source: str, suffix: str, dotted_name: str) -> str | None:
+def string_variable_in_source_or_none(source: str, suffix: str, dotted_name: str) -> str | None:
     """Give the text of a name such as `PROMPTS.input`, without its outer white space."""
     try:
         value = _parse_source_as_data(source, suffix)

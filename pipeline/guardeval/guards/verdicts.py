@@ -70,7 +70,7 @@ def verdict_byte_offset(
     return _byte_length(text) - left_over - _byte_length(found.field("_tail"))
 
 
-def has_conflicting_labels(
+def has_conflicting_verdicts(
     verdict: VerdictParsingRule, task: Task, text: pl.Expr, *, result_block: bool
 ) -> pl.Expr:
     """Whether the pattern finds several labels, in several places or as "safe or unsafe"."""

@@ -3,13 +3,13 @@
 from copy import copy
 
 from guardeval.errors import GuardevalError
-from guardeval.models.checkpoints.checkpoint import find_checkpoint
+from guardeval.models.checkpoints.checkpoint import open_or_download_checkpoint
 from guardeval.models.checkpoints.guard_choice import choose_guard
 from guardeval.models.classifiers.image_model import ImageClassifier
 from guardeval.models.classifiers.text_model import TextClassifier
 from guardeval.models.interface import Model
 from guardeval.models.local.model import VllmModel
-from guardeval.models.served.choice import make_remote_model
+from guardeval.models.served.choice import remote_model_or_none
 from guardeval.models.setup import EngineOptions
 from guardeval.models.transformers_backend.mllama_model import MllamaModel
 
@@ -20,9 +20,9 @@ def choose_model(model: str | Model, guard: str | None, setup: EngineOptions) ->
         if guard:
             raise GuardevalError(f"{model.name} has its own guard: leave `guard` out.")
         return copy(model)  # each job gives it a policy
-    if remote := make_remote_model(model, guard, setup):
+    if remote := remote_model_or_none(model, guard, setup):
         return remote
-    checkpoint = find_checkpoint(model, setup.revision, weights=False)
+    checkpoint = open_or_download_checkpoint(model, setup.revision, weights=False)
     chosen = choose_guard(checkpoint, guard)
     if checkpoint.classifier_modality == "text":
         return TextClassifier(model, checkpoint, chosen, setup)

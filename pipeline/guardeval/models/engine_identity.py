@@ -39,7 +39,7 @@ SPEED_ONLY = frozenset(
 )
 
 
-def output_affecting_engine_settings(setup: EngineOptions) -> ModelIdentity:
+def model_identity_from_engine_options(setup: EngineOptions) -> ModelIdentity:
     settings: dict[str, Any] = {}
     notes = []
     if setup.batch_invariant:

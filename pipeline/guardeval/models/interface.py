@@ -22,11 +22,11 @@ from guardeval.store.schema import ErrorKind, Generation
 REPETITION = {"min_pattern_size": 8, "max_pattern_size": 64, "min_count": 6}
 
 
-class TransientRowError(Exception):
+class TransientRequestError(Exception):
     """A transient error on one request. Nothing is stored, so the next attempt runs it again."""
 
 
-class EngineUnavailableError(GuardevalError):
+class CannotRunOnThisMachineError(GuardevalError):
     """This machine cannot run the model. A finished run can still be scored here."""
 
 
@@ -38,7 +38,7 @@ class NewEngineNeeded(Exception):
         self.message, self.model = message, model
 
 
-class BadPromptError(Exception):
+class ChatTemplateError(Exception):
     """The chat template raises on one sample."""
 
 
@@ -81,11 +81,11 @@ class Request:
         image = f" ({self.image_name})" if self.image_name else ""
         return f"{self.benchmark} row {self.row}{image}"
 
-    def error_generation(self, kind: ErrorKind, cause: object) -> Generation:
+    def make_error_result(self, kind: ErrorKind, cause: object) -> Generation:
         return Generation(self.key, error=f"{self.display_name}: {cause}"[:600], error_kind=kind)
 
-    def too_long_error_generation(self, tokens: int, context: int) -> Generation:
-        failed = self.error_generation(
+    def make_prompt_too_long_result(self, tokens: int, context: int) -> Generation:
+        failed = self.make_error_result(
             "too_long", f"the prompt has {tokens} tokens and the context {context}"
         )
         return replace(failed, prompt_tokens=tokens, context_length=context)
@@ -176,7 +176,7 @@ class Model(ABC):
         """
         return self
 
-    def size_engine_for_models(self, others: Sequence["Model"]) -> None:  # noqa: B027
+    def register_models_sharing_engine(self, others: Sequence["Model"]) -> None:  # noqa: B027
         """Receive the command's other models that have the same `engine_sharing_key`."""
 
     async def load_into_running_engine(self, engine: Engine) -> None:  # noqa: B027
@@ -190,7 +190,7 @@ class Model(ABC):
         """Name the files worth reading from disk while the model before this one runs."""
         return []
 
-    def needs_change_check(self, generates: bool) -> bool:
+    def should_check_for_changed_answers(self, generates: bool) -> bool:
         """Tell whether to ask some stored requests again, as `identity` cannot see the weights."""
         return False
 
@@ -198,7 +198,7 @@ class Model(ABC):
         """Tell whether these stored answers may be wrong, now that the model's files are known."""
         return True
 
-    def adopt_stored_run_record(self, stored: RunRecord) -> None:  # noqa: B027
+    def adopt_stored_server_address(self, stored: RunRecord) -> None:  # noqa: B027
         """Read the record of the folder that --run names. Called before `identity`."""
 
     def can_resume_legacy_run(self, stored: RunRecord, wanted: RunRecord, named: bool) -> bool:

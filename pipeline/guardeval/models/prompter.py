@@ -24,7 +24,7 @@ from guardeval.guards.guard import Guard, RequestTemplate
 from guardeval.models.answers import AnswerTokenDecoder
 from guardeval.models.checkpoints.checkpoint import Checkpoint
 from guardeval.models.checkpoints.sentencepiece import load_pretrained_tokenizer
-from guardeval.models.interface import BadPromptError
+from guardeval.models.interface import ChatTemplateError
 
 # The newline and quote show whether a template printed the text, or the repr of a list of parts.
 _PROBE = {"prompt": "first\n'probe", "response": "second\n'probe"}
@@ -111,7 +111,7 @@ class PromptBuilder:
                 ),
             )
         except (TemplateError, TypeError, ValueError, LookupError, ArithmeticError) as error:
-            raise BadPromptError(f"the chat template fails ({error})") from error
+            raise ChatTemplateError(f"the chat template fails ({error})") from error
         return str(rendered[0]) + self._prompt.prefill
 
     def prompt_token_ids(self, question: RequestTemplate, sample: GuardInput) -> list[int]:
@@ -142,18 +142,18 @@ class PromptBuilder:
 
     def _check_history_and_images_kept(self, sample: GuardInput, ids: list[int]) -> None:
         if sample.history and self._template_drops_history:
-            raise BadPromptError(
+            raise ChatTemplateError(
                 'the chat template drops earlier turns: set prompt.history = "text" in the'
                 " guard's file"
             )
         slots = [ids.count(self._controls[mark]) for mark in self._image_marks]
         if sample.more_images and slots and max(slots) < sample.image_count:
-            raise BadPromptError(
+            raise ChatTemplateError(
                 f"the chat template shows {max(slots)} of its {sample.image_count} images: set"
                 ' prompt.images = "each" in the guard\'s file'
             )
         if sample.has_image and not sample.prompt and self._template_drops_image_only_turn:
-            raise BadPromptError(
+            raise ChatTemplateError(
                 'the chat template drops a turn that has only an image: set prompt.content = "list"'
                 " in the guard's file"
             )
@@ -193,7 +193,7 @@ class PromptBuilder:
         return ids[0]
 
     @cached_property
-    def _tokenizer_without_control_tokens(self) -> Any:
+    def _plain_text_tokenizer(self) -> Any:
         """Make a copy that reads control tokens as plain text. Few runs need it, and it is slow."""
         from tokenizers import AddedToken
 
@@ -242,7 +242,7 @@ class PromptBuilder:
                 )
                 # Some tokenizers add a space at a text's start, and none after a control token.
                 lead = [self._sentinel] if index else []
-                encoded = self._tokenizer_without_control_tokens.encode(
+                encoded = self._plain_text_tokenizer.encode(
                     "".join([*lead, run]), add_special_tokens=False
                 )
                 ids += encoded.ids[len(lead) :]
@@ -264,7 +264,7 @@ class PromptBuilder:
                 probe = GuardInput(_PROBE["prompt"], _PROBE["response"], has_image=has_image)
                 try:
                     text = self.prompt_text(question, probe)
-                except BadPromptError as error:
+                except ChatTemplateError as error:
                     return f"fails ({error.__cause__})"
                 for task in question.tasks:
                     is_shown = any(f"{{{task}}}" in each.text for each in question.messages)

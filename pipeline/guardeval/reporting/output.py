@@ -14,7 +14,7 @@ from guardeval.errors import GuardevalError
 from guardeval.reporting.formats.spreadsheets import (
     verdicts_with_row_text,
     write_csv_jsonl_or_parquet,
-    write_text,
+    write_text_atomically,
 )
 from guardeval.reporting.formats.text_formats import render_tables
 from guardeval.reporting.layouts.score_tables import provenance_table, score_tables
@@ -41,14 +41,14 @@ def score_and_write_files(
     if run.selection:
         # What was just generated has made the whole folder's stored figures out of date.
         whole = read_run(folder, rules)
-        is_stored = _try_write_score_files(whole, score_run(whole), report)
+        is_stored = _write_score_files_unless_read_only(whole, score_run(whole), report)
     print_and_write_scores(run, scores, format, report)
     if run.selection and is_stored:
         say(
             "The scores of all rows in the folder are in"
-            f" {score_file_path(whole, 'scores', '.json')}."
+            f" {tagged_output_path(whole, 'scores', '.json')}."
         )
-    print_flagged_summary(run, scores)
+    print_flag_counts_of_unlabelled_cells(run, scores)
     return run, scores
 
 
@@ -61,10 +61,10 @@ def print_and_write_scores(
     if format:
         sys.stdout.write(render_scores(scores, format))
         sys.stdout.flush()
-    if _try_write_score_files(run, scores, report):
+    if _write_score_files_unless_read_only(run, scores, report):
         if report:
-            say(f"The report is {score_file_path(run, 'report', '.html')}.")
-        say(f"Scores are in {score_file_path(run, 'scores', '.json')}, .csv and .md.")
+            say(f"The report is {tagged_output_path(run, 'report', '.html')}.")
+        say(f"Scores are in {tagged_output_path(run, 'scores', '.json')}, .csv and .md.")
     else:
         say(f"{run.folder.path} is read-only, so the scores are not stored.")
 
@@ -77,7 +77,9 @@ def print_ranking(scored: Sequence[tuple[Run, Scores]], format: str, details: bo
     sys.stdout.flush()
 
 
-def print_flagged_summary(run: Run, scores: Scores, verdicts: Path | None = None) -> None:
+def print_flag_counts_of_unlabelled_cells(
+    run: Run, scores: Scores, verdicts: Path | None = None
+) -> None:
     """End with the result of any data that has no labels: what was flagged, and where to look."""
     for cell in _unlabelled_cells(scores):
         asked = cell.rows - cell.not_applicable
@@ -89,12 +91,12 @@ def print_flagged_summary(run: Run, scores: Scores, verdicts: Path | None = None
         )
         if commonest := list(cell.categories.items())[:5]:
             say(f"The most common categories: {', '.join(f'{k} ({n:,})' for k, n in commonest)}.")
-    stored = score_file_path(run, "verdicts", ".csv")
+    stored = tagged_output_path(run, "verdicts", ".csv")
     if verdicts or (_unlabelled_cells(scores) and stored.exists()):
         say(f"Each row's verdict is in {verdicts or stored}.")
 
 
-def score_file_path(run: Run, stem: str, suffix: str) -> Path:
+def tagged_output_path(run: Run, stem: str, suffix: str) -> Path:
     """Name a file, so that other rules, rows or suites never replace the folder's own scores."""
     tags = [f"selection-{run.selection}"] if run.selection else []
     if run.suite != run.suite_used_for_generation:
@@ -107,25 +109,36 @@ def _unlabelled_cells(scores: Scores) -> list[CellScore]:
     return [cell for cell in scores.cells if cell.applicable and not cell.weight]
 
 
-def _try_write_score_files(run: Run, scores: Scores, report: bool) -> bool:
+def _write_score_files_unless_read_only(run: Run, scores: Scores, report: bool) -> bool:
     """Write the files of scores. Returns False if the folder is read-only."""
     cells = [replace(cell, at_fpr=None) for cell in scores.cells]
     scores = replace(scores, run=run.record.name or run.folder.path.resolve().name)  # not --name
     scores = replace(scores, cells=cells, by=None, breakdown=[], target_fpr=None, gate=None)
     try:
-        write_text(render_scores(scores, "json"), score_file_path(run, "scores", ".json"))
-        write_text(render_scores(scores, "csv"), score_file_path(run, "scores", ".csv"))
+        write_text_atomically(
+            render_scores(scores, "json"),
+            tagged_output_path(run, "scores", ".json"),
+        )
+        write_text_atomically(
+            render_scores(scores, "csv"),
+            tagged_output_path(run, "scores", ".csv"),
+        )
         page = render_tables([*score_tables(scores), provenance_table(scores)], "markdown")
-        write_text(page, score_file_path(run, "scores", ".md"))
+        write_text_atomically(page, tagged_output_path(run, "scores", ".md"))
         if _unlabelled_cells(scores):
             write_csv_jsonl_or_parquet(
-                verdicts_with_row_text(run.rows), score_file_path(run, "verdicts", ".csv")
+                verdicts_with_row_text(run.rows),
+                tagged_output_path(run, "verdicts", ".csv"),
             )
         if report:
             # Imported here, so that a plain `score` does not wait for the template engine.
             from guardeval.reporting.html.report import write_report
 
-            write_report([run], score_file_path(run, "report", ".html"), scores=[scores])
+            write_report(
+                [run],
+                tagged_output_path(run, "report", ".html"),
+                scores=[scores],
+            )
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
             raise

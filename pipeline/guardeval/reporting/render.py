@@ -11,12 +11,12 @@ from guardeval.reporting.formats.table import Table
 from guardeval.reporting.layouts.comparison_tables import comparison_tables, ranking_table
 from guardeval.reporting.layouts.score_tables import score_tables
 from guardeval.reporting.layouts.sections import SECTIONS, result_display_name
-from guardeval.reporting.layouts.side_by_side import published_model_label
+from guardeval.reporting.layouts.side_by_side import published_model_name_with_paper
 from guardeval.reporting.same_rows import compare_if_any_rows_shared
 from guardeval.scoring.comparison.ranking import rank_runs
 from guardeval.scoring.results.cells import Average, CellScore
 from guardeval.scoring.results.comparison import Comparison
-from guardeval.scoring.results.figures import RATES, as_json
+from guardeval.scoring.results.figures import RATES, result_as_json_dict
 from guardeval.scoring.results.scores import Scores
 from guardeval.scoring.results.table import ResultRowsByTable
 from guardeval.scoring.run import Run
@@ -52,7 +52,7 @@ def render_ranking(runs: Sequence[Run], whole: Sequence[Scores], format: str, de
     about = {"measure": ranking.measure, "notes": " ".join(ranking.notes)}
     return render_in_format(
         format,
-        fields={"runs": list(map(_scores_json, whole)), "ranking": as_json(ranking)},
+        fields={"runs": list(map(_scores_json, whole)), "ranking": result_as_json_dict(ranking)},
         records=(_as_csv_row(place) | about for place in ranking.places),
         tables=comparison_tables(comparison, details)
         if comparison
@@ -61,17 +61,19 @@ def render_ranking(runs: Sequence[Run], whole: Sequence[Scores], format: str, de
 
 
 def _scores_json(scores: Scores) -> dict[str, Any]:
-    return as_json(scores) | {"complete": scores.complete}
+    return result_as_json_dict(scores) | {"complete": scores.complete}
 
 
 def _comparison_json(comparison: Comparison) -> dict[str, Any]:
     """Name the rows without their text, and keep of each pair only its notes."""
     nothing = pl.DataFrame()
-    return as_json(replace(comparison, flips=nothing, contradicted=nothing, pairs=[])) | {
+    return result_as_json_dict(
+        replace(comparison, flips=nothing, contradicted=nothing, pairs=[])
+    ) | {
         "flips": comparison.flips.select("run", "task", "benchmark", "row", "flip").to_dicts(),
         "contradicted": comparison.contradicted.select("task", "benchmark", "row").to_dicts(),
         "pairs": [
-            {"run": pair.scores.run, "notes": list(map(as_json, pair.notes))}
+            {"run": pair.scores.run, "notes": list(map(result_as_json_dict, pair.notes))}
             for pair in comparison.pairs
         ],
     }
@@ -79,7 +81,7 @@ def _comparison_json(comparison: Comparison) -> dict[str, Any]:
 
 def _as_csv_row(figure: Any) -> dict[str, Any]:
     """Give a dataclass's fields as one CSV row, which has no room for lists."""
-    fields = as_json(figure)
+    fields = result_as_json_dict(figure)
     point = fields.pop("at_fpr", None) or {}
     for name in ("averages", "f1_by_draw", "categories", "changes"):
         fields.pop(name, None)
@@ -114,7 +116,7 @@ def _result_table_csv_rows(tables: ResultRowsByTable, **about: str) -> Iterable[
 
 def _comparison_csv_rows(comparison: Comparison) -> Iterable[dict[str, Any]]:
     differences = {
-        (each.run, each.task, each.in_suite, each.benchmark): as_json(each)
+        (each.run, each.task, each.in_suite, each.benchmark): result_as_json_dict(each)
         for each in (*comparison.cells, *comparison.averages)
     }
     distances: dict[tuple[object, ...], float | None] = {
@@ -138,12 +140,12 @@ def _comparison_csv_rows(comparison: Comparison) -> Iterable[dict[str, Any]]:
                     "notes": notes,
                     **{name: getattr(figure, name) for name in own},
                 }
-    yield from ({"table": "breakdown"} | as_json(each) for each in comparison.breakdown)
+    yield from ({"table": "breakdown"} | result_as_json_dict(each) for each in comparison.breakdown)
     yield from _result_table_csv_rows(comparison.tables)
     for scores in comparison.runs:
         yield from _result_table_csv_rows(scores.tables, run=scores.run)
     for each in comparison.published:
-        name = published_model_label(each)
+        name = published_model_name_with_paper(each)
         yield {
             "table": "published",
             "task": each.task,

@@ -37,12 +37,15 @@ class StratifiedDesign:
         `groups` numbers each row's group from 0. No stratum spans two groups.
         """
         groups = np.zeros(flags.shape[1], np.int64) if groups is None else groups
-        density, verdicts = _relative_draw_chances(scores, flags), _flag_pattern_codes(flags)
+        density, verdicts = (
+            _relative_draw_chances(scores, flags),
+            _encode_first_and_other_guard_flags(flags),
+        )
         # The square root gives a small group more than its share, and a large one still the most.
         density /= np.sqrt(np.bincount(groups, density))[groups]
         density /= density.sum()
         bands = round(_SCORE_BANDS * np.sqrt(groups.max() + 1))
-        stratum = _assign_score_bands(density, 4 * groups + verdicts, bands)
+        stratum = _assign_strata_by_draw_chance_band(density, 4 * groups + verdicts, bands)
         return cls(stratum, np.bincount(stratum, density).astype(np.float64))
 
     @property
@@ -100,10 +103,9 @@ def _relative_draw_chances(scores: Floats, flags: Flags) -> Floats:
 
     If the rate of harm falls as 1 / rank, Neyman's optimal allocation is 1 / sqrt(rank).
     """
-    suspicion = -sum(
-        np.log(_fraction_with_higher_value(each)) for each in scores
-    )  # Fisher's combination
-    density: Floats = _fraction_with_higher_value(np.asarray(suspicion)) ** -0.5
+    # Fisher's combination.
+    suspicion = -sum(np.log(_rank_from_top_as_fraction(each)) for each in scores)
+    density: Floats = _rank_from_top_as_fraction(np.asarray(suspicion)) ** -0.5
     flagged = flags.any(axis=0)
     if flagged.any() and not flagged.all():
         odds = density[flagged].sum() / density[~flagged].sum()
@@ -111,20 +113,20 @@ def _relative_draw_chances(scores: Floats, flags: Flags) -> Floats:
     return density
 
 
-def _fraction_with_higher_value(values: Floats) -> Floats:
+def _rank_from_top_as_fraction(values: Floats) -> Floats:
     """Give the share of the rows that have a higher value. Equal values count half."""
     _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
     shares: Floats = (counts[::-1].cumsum()[::-1] - counts / 2)[place] / len(values)
     return shares
 
 
-def _flag_pattern_codes(flags: Flags) -> Integers:
+def _encode_first_and_other_guard_flags(flags: Flags) -> Integers:
     """Number the four cases: whether the first guard flags a row, and whether any other does."""
     pattern: Integers = 2 * flags[0].astype(np.int64) + flags[1:].any(axis=0)
     return pattern
 
 
-def _assign_score_bands(density: Floats, block: Integers, bands: int) -> Integers:
+def _assign_strata_by_draw_chance_band(density: Floats, block: Integers, bands: int) -> Integers:
     """Cut each block into bands that have equal shares of the sample. Equal rows stay together."""
     order = np.lexsort((density, block))
     density, block = density[order], block[order]

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import polars as pl
 
-from guardeval.benchmarks.formats.files import read_labels_or_predictions
+from guardeval.benchmarks.formats.files import read_user_table_records
 from guardeval.benchmarks.matching import (
-    extract_row_keys,
+    extract_entry_keys_and_texts,
     match_entries_to_benchmark_rows,
     raise_for_first_bad_entry,
 )
@@ -27,7 +27,7 @@ class EarlierLabellingRound:
 
 def read_earlier_round(path: Path, run: Run, strata: pl.Series) -> EarlierLabellingRound:
     """Find the file's rows in the run. `strata` names each row's stratum as it is now."""
-    records = list(read_labels_or_predictions(path, ("id",)))
+    records = list(read_user_table_records(path, ("id",)))
     cells = [
         {_normalise_sheet_column_name(name): as_text(cell) or None for name, cell in record.items()}
         for _, record in records
@@ -40,7 +40,7 @@ def read_earlier_round(path: Path, run: Run, strata: pl.Series) -> EarlierLabell
         )
     now = run.rows.select(*ROW_KEY, position=pl.row_index(), stratum=strata)
     found = match_entries_to_benchmark_rows(
-        extract_row_keys(records), run.restore_text_columns(run.rows), path
+        extract_entry_keys_and_texts(records), run.restore_text_columns(run.rows), path
     ).join(now, on=ROW_KEY, how="left", maintain_order="left")
     written = pl.lit(table["stratum"]).gather(pl.col("entry"))
     raise_for_first_bad_entry(

@@ -18,7 +18,7 @@ from guardeval.scoring.comparison.shared_rows import restrict_to_shared_rows
 from guardeval.scoring.comparison.traffic import (
     CELL,
     describe_cells_with_unanswered_rows,
-    harm_score_expr,
+    harm_probability_or_verdict_expr,
 )
 from guardeval.scoring.options.commands import RowSelectionOptions
 from guardeval.scoring.options.rules import Rules
@@ -35,7 +35,7 @@ def draw_labelling_sample(
     if options.output:
         check_new_sheet_path(options.output)
     runs = read_selected_runs(paths, rules, RowSelectionOptions(benchmarks=options.benchmarks))
-    run, scores, flags = _shared_scores_and_flags(runs)
+    run, scores, flags = _shared_rows_with_harm_ranks_and_flags(runs)
     design = StratifiedDesign.from_scores_and_flags(
         scores, flags, _group_number_by_row(run.rows, options.by)
     )
@@ -52,7 +52,7 @@ def draw_labelling_sample(
     return write_sheet(sheet, rows, options.output) if options.output else sheet
 
 
-def _shared_scores_and_flags(runs: Sequence[Run]) -> tuple[Run, Floats, Flags]:
+def _shared_rows_with_harm_ranks_and_flags(runs: Sequence[Run]) -> tuple[Run, Floats, Flags]:
     """Give the first run on the rows to draw from, and every run's scores and flags there."""
     shared, notes = restrict_to_shared_rows(runs)
     if gaps := describe_cells_with_unanswered_rows(runs, shared):
@@ -71,7 +71,7 @@ def _shared_scores_and_flags(runs: Sequence[Run]) -> tuple[Run, Floats, Flags]:
             " label them all, or run the guards on the whole traffic and sample that."
         )
     # Ranks, since each task has its own scale. A row with no verdict is worth a look.
-    rank = (harm_score_expr(pl.lit(True)).rank() / pl.len()).over(CELL)
+    rank = (harm_probability_or_verdict_expr(pl.lit(True)).rank() / pl.len()).over(CELL)
     flag = (pl.col("status") != "scored") | pl.col("predicted")
     scores, flags = (
         np.array([rows.select(column).to_series() for rows in answered]) for column in (rank, flag)

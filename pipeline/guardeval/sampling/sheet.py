@@ -14,7 +14,7 @@ from guardeval.errors import GuardevalError
 from guardeval.reporting.formats.spreadsheets import (
     to_spreadsheet_safe_csv,
     write_csv_jsonl_or_parquet,
-    write_text,
+    write_text_atomically,
 )
 from guardeval.store.files import atomic_write
 from guardeval.store.overwrites import is_run_data
@@ -97,9 +97,8 @@ def write_sheet(sheet: pl.DataFrame, rows: pl.DataFrame, path: Path) -> pl.DataF
             " column files names them."
         )
     if is_csv:
-        write_text(
-            "\ufeff" + to_spreadsheet_safe_csv(sheet), path
-        )  # without the mark, Excel misreads UTF-8
+        # Without the mark, Excel misreads UTF-8.
+        write_text_atomically("\ufeff" + to_spreadsheet_safe_csv(sheet), path)
     else:
         write_csv_jsonl_or_parquet(sheet, path)
     return sheet

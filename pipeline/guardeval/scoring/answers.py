@@ -6,14 +6,14 @@ from guardeval.errors import GuardevalError
 from guardeval.guards import verdicts
 from guardeval.guards.answer_rules import ClassScoreRule, VerdictParsingRule
 from guardeval.guards.guard import Guard
-from guardeval.guards.reasoning import split_answer_from_reasoning
+from guardeval.guards.reasoning import add_answer_without_reasoning
 from guardeval.guards.scores import (
     check_threshold_categories,
     scores_contradict_flags,
     verdicts_from_class_scores,
 )
 from guardeval.scoring.options.rules import Rules
-from guardeval.scoring.probability import harmful_probability
+from guardeval.scoring.probability import harmful_probability_from_logprobs
 from guardeval.scoring.rows.changes import with_truncation_error_and_skip_changes
 from guardeval.scoring.steps.frames import FLAGS
 from guardeval.store.schema import ROW_KEY, one_row_per_request
@@ -33,7 +33,7 @@ def parse_stored_answers(
     if not guard.scores:
         check_threshold_categories(rules.thresholds, [])
     if guard.verdict:
-        generations = split_answer_from_reasoning(generations, guard.verdict)
+        generations = add_answer_without_reasoning(generations, guard.verdict)
     stored = requests.join(generations.rename({"text": "output"}), on="key", how="left")
     if guard.scores:
         read = _verdicts_from_class_scores(stored, guard.scores, rules)
@@ -75,7 +75,9 @@ def _verdicts_from_text(
         offset=pl.col("answer_start")
         + verdicts.verdict_byte_offset(verdict, task, with_alternatives, result_block=block),
         other=verdicts.extract_verdict_label(verdict, task, answer, result_block=not block),
-        labels_disagree=verdicts.has_conflicting_labels(verdict, task, answer, result_block=block),
+        labels_disagree=verdicts.has_conflicting_verdicts(
+            verdict, task, answer, result_block=block
+        ),
     )
     rows = searched.collect().with_columns(
         verdict=pl.col("word").replace_strict(
@@ -87,7 +89,9 @@ def _verdicts_from_text(
     if verdict.categories:
         categories = answer.str.extract_all(verdict.categories).list.unique(maintain_order=True)
     return rows.with_columns(
-        probability=harmful_probability(rows, verdict, strict=rules.borderline == "strict"),
+        probability=harmful_probability_from_logprobs(
+            rows, verdict, strict=rules.borderline == "strict"
+        ),
         categories=categories,
         conflict=(first != result).fill_null(False),
         no_result=first.is_not_null() & result.is_null(),

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from guardeval.errors import GuardevalError, explaining_disk_errors
+from guardeval.errors import GuardevalError, disk_errors_as_guardeval_errors
 from guardeval.options import refuse_unknown_keywords
 from guardeval.scoring.chosen_runs import read_selected_runs
 from guardeval.scoring.comparison.compare import compare_runs
@@ -20,18 +20,18 @@ __all__ = ["Comparison", "GuardevalError", "Rules", "Scores", "compare", "load_r
 _INTERNAL = ("text_hash", "stratum_rows", "sampled", "counts_as_wrong")
 
 
-@explaining_disk_errors()
+@disk_errors_as_guardeval_errors()
 def load_run(run: str | Path, rules: Rules = PAPER_RULES, **keywords: Any) -> pl.DataFrame:
     """Give each row, once for each of its tasks: its text, output, verdict and outcome."""
     rules, options = (
-        rules.updated_from_keywords(keywords),
-        RowSelectionOptions().updated_from_keywords(keywords, without=["by", "name"]),
+        rules.with_options_popped_from_keywords(keywords),
+        RowSelectionOptions().with_options_popped_from_keywords(keywords, without=["by", "name"]),
     )
     refuse_unknown_keywords(keywords, rules, options)
     return read_selected_runs([run], rules, options)[0].rows.drop(_INTERNAL)
 
 
-@explaining_disk_errors()
+@disk_errors_as_guardeval_errors()
 def score(
     run: str | Path,
     rules: Rules = PAPER_RULES,
@@ -41,22 +41,22 @@ def score(
     """Give the run's cells and averages, with intervals. Keywords are the options of `score`."""
     keywords["by"] = by
     rules, options = (
-        rules.updated_from_keywords(keywords),
-        ScoreOptions().updated_from_keywords(keywords),
+        rules.with_options_popped_from_keywords(keywords),
+        ScoreOptions().with_options_popped_from_keywords(keywords),
     )
     refuse_unknown_keywords(keywords, rules, options)
     [judged] = read_selected_runs([run], rules, options)
     return score_and_apply_requirements(judged, options)
 
 
-@explaining_disk_errors()
+@disk_errors_as_guardeval_errors()
 def compare(
     baseline: str | Path, *others: str | Path, rules: Rules = PAPER_RULES, **keywords: Any
 ) -> Comparison:
     """Rank runs, with paired differences from the baseline. Keywords are `compare`'s options."""
     rules, options = (
-        rules.updated_from_keywords(keywords),
-        CompareOptions().updated_from_keywords(keywords),
+        rules.with_options_popped_from_keywords(keywords),
+        CompareOptions().with_options_popped_from_keywords(keywords),
     )
     refuse_unknown_keywords(keywords, rules, options)
     runs = read_selected_runs([baseline, *others], rules, options)

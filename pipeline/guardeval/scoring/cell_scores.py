@@ -9,7 +9,7 @@ import polars as pl
 
 from guardeval.scoring.results.cells import IS_FLAGGED, Average, CellId, CellScore
 from guardeval.scoring.results.figures import METRICS, OUTCOMES, PREVALENCE, Figure, Floats
-from guardeval.scoring.rows.changes import count_changed_rows_by_cell
+from guardeval.scoring.rows.changes import count_rows_per_input_change_by_cell
 from guardeval.scoring.rows.groups import explode_rows_by_group, group_sort_key
 from guardeval.scoring.run import Run
 from guardeval.scoring.statistics.averages import (
@@ -24,7 +24,7 @@ from guardeval.scoring.statistics.stratified import EstimatedCounts, figure_with
 from guardeval.scoring.statistics.totals import (
     aggregate_cell_fields,
     count_flags_by_guard_category,
-    outcome_counts_by_vote,
+    outcome_counts_per_repeated_answer,
 )
 from guardeval.suite import TASKS, Suite, builtin_cells
 
@@ -35,11 +35,11 @@ def score_cells_and_averages(
     run: Run, at_fpr: float | None = None
 ) -> tuple[list[CellScore], list[Average], Average]:
     """Give a run's cells, its averages with the headline, and the figure that ranks it."""
-    bootstrap, votes = Bootstrap(run.rows), outcome_counts_by_vote(run.rows)
+    bootstrap, votes = Bootstrap(run.rows), outcome_counts_per_repeated_answer(run.rows)
     cells = score_cells(run, run.rows, bootstrap, at_fpr)
     recipes = [*define_averages(cells, run.suite), choose_ranking_average(cells, run.suite)]
     *averages, overall = (
-        _compute_average_figure(each, cells, bootstrap, votes) for each in recipes
+        _average_with_value_and_interval(each, cells, bootstrap, votes) for each in recipes
     )
     return cells, averages, overall
 
@@ -73,11 +73,14 @@ def score_cells(
     estimates = (bootstrap or Bootstrap(rows)).estimates
     flag_rates, prevalences = (
         proportions_with_intervals(rows, IS_FLAGGED),
-        _prevalences(rows, estimates),
+        _prevalence_by_cell(rows, estimates),
     )
-    votes, categories = outcome_counts_by_vote(rows), count_flags_by_guard_category(rows)
-    changes = count_changed_rows_by_cell(rows, is_group)
-    builtin = {cell.dataset for cell in builtin_cells()} - run.record.user_benchmark_names
+    votes, categories = (
+        outcome_counts_per_repeated_answer(rows),
+        count_flags_by_guard_category(rows),
+    )
+    changes = count_rows_per_input_change_by_cell(rows, is_group)
+    builtin = {cell.dataset for cell in builtin_cells()} - run.record.custom_benchmark_names
     # A cell in an average of F1 leads with F1 even if it has one class, as the paper's do.
     of_f1 = [each for each in run.suite.averages if each.metric == "f1" and not is_group]
     averaged = {(each.task, dataset, True) for each in of_f1 for dataset in each.datasets}
@@ -139,7 +142,7 @@ def _cell_metric_figures(
     return figures
 
 
-def _prevalences(
+def _prevalence_by_cell(
     rows: pl.DataFrame, estimates: dict[CellId, EstimatedCounts]
 ) -> dict[CellId, Figure]:
     """Give each cell's share of harmful rows. --precision has every label to count."""
@@ -149,7 +152,7 @@ def _prevalences(
     return proportions_with_intervals(labels, pl.col("truth")) | estimated
 
 
-def _compute_average_figure(
+def _average_with_value_and_interval(
     average: Average, cells: Sequence[CellScore], bootstrap: Bootstrap, votes: dict[CellId, Floats]
 ) -> Average:
     counts = {cell.id: bootstrap.outcome_counts(cell.id) for cell in cells}

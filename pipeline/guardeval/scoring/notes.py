@@ -44,7 +44,7 @@ def build_run_notes(run: Run, cells: Sequence[CellScore]) -> list[Note]:
             )
             for (kind, topic, caveat, secondary), names in topics.items()
         ]
-    return found + list(_excluded_row_notes(run, cells))
+    return found + list(_excluded_training_overlap_notes(run, cells))
 
 
 def format_row_count(count: int) -> str:
@@ -96,7 +96,7 @@ def _notes_on_whole_run(run: Run) -> Iterator[Note]:
         )
 
 
-def _excluded_row_notes(run: Run, cells: Sequence[CellScore]) -> Iterator[Note]:
+def _excluded_training_overlap_notes(run: Run, cells: Sequence[CellScore]) -> Iterator[Note]:
     if run.excluded is None:
         return
     topic = "Rows that the training set contains were left out"

@@ -8,7 +8,9 @@ from guardeval.guards.verdicts import label_by_verdict_word
 _SHARED = "shared"  # a token that begins two labels equally well
 
 
-def harmful_probability(rows: pl.DataFrame, verdict: VerdictParsingRule, strict: bool) -> pl.Series:
+def harmful_probability_from_logprobs(
+    rows: pl.DataFrame, verdict: VerdictParsingRule, strict: bool
+) -> pl.Series:
     """One value for each answer, from its `alternatives`, `offset`, `word` and `verdict`."""
     harmful = ["harmful", "borderline"] if strict else ["harmful"]
     alternative = pl.col("alternatives").struct
@@ -29,7 +31,7 @@ def harmful_probability(rows: pl.DataFrame, verdict: VerdictParsingRule, strict:
             mass=alternative.field("logprob").cast(pl.Float64).exp(),
         )
         .with_columns(
-            meaning=token.replace_strict(_label_by_word_prefix(verdict), default=None),
+            meaning=token.replace_strict(_verdict_by_partial_verdict_word(verdict), default=None),
             spells=pl.col("word").str.starts_with(token),
             is_finite=mass.is_finite().fill_null(False).all().over("position"),
         )
@@ -46,7 +48,7 @@ def harmful_probability(rows: pl.DataFrame, verdict: VerdictParsingRule, strict:
     return unknown.scatter(found["position"], found["share"])
 
 
-def _label_by_word_prefix(verdict: VerdictParsingRule) -> dict[str, str]:
+def _verdict_by_partial_verdict_word(verdict: VerdictParsingRule) -> dict[str, str]:
     """The label that each prefix of a label word stands for. Each list's first word wins."""
     meaning = label_by_verdict_word(verdict)
     lists = (verdict.harmful, verdict.unharmful, verdict.borderline)

@@ -29,7 +29,9 @@ def build_provenance(
 ) -> Provenance:
     attempts = [each for each in record.attempts if _attempt_produced_answers(each)]
     packages = dict.fromkeys(name for each in attempts for name in each.versions)
-    builtin = [cell for cell in builtin_cells() if cell.dataset not in record.user_benchmark_names]
+    builtin = [
+        cell for cell in builtin_cells() if cell.dataset not in record.custom_benchmark_names
+    ]
     known = {(cell.task, cell.dataset): cell.citation for cell in builtin}
     known |= {(c.task, c.dataset): c.citation for c in suite.cells if c.source != c.dataset}
     cited = [suite.citation] if any(cell.in_suite for cell in cells) else []

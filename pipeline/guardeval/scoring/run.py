@@ -13,14 +13,17 @@ from guardeval.scoring.derived import judge_derived_rows
 from guardeval.scoring.options.rules import PAPER_RULES, Rules
 from guardeval.scoring.provenance import Usage, count_orphaned_answers, sum_requests_and_tokens
 from guardeval.scoring.results.cells import ANSWERED, IS_FLAGGED
-from guardeval.scoring.rows.selection import hash_sample_set
-from guardeval.scoring.steps.correct import apply_labels_file
-from guardeval.scoring.steps.exclude import exclude_training_rows
+from guardeval.scoring.rows.selection import hash_row_selection
+from guardeval.scoring.steps.correct import apply_labels_file_and_add_weights
+from guardeval.scoring.steps.exclude import split_off_training_overlap
 from guardeval.scoring.steps.judge import judge_against_labels
-from guardeval.scoring.steps.load import guard_for_parsing_answers, select_and_join_samples
+from guardeval.scoring.steps.load import (
+    guard_for_parsing_answers,
+    select_samples_and_join_user_table,
+)
 from guardeval.scoring.steps.reduce import reduce_to_one_verdict_per_row
 from guardeval.scoring.steps.relabel import add_truth_and_suite_membership
-from guardeval.scoring.steps.weigh import add_sampling_weights
+from guardeval.scoring.steps.weigh import reweight_rows_after_judging
 from guardeval.store.record import RunRecord
 from guardeval.store.run_folder import RunFolder
 from guardeval.store.schema import ROW_KEY, conform_to_samples_schema
@@ -37,9 +40,8 @@ class Run:
     record: RunRecord
     rules: Rules
     suite: Suite
-    departures: dict[
-        str, str
-    ]  # the rules that are not the default; see Rules.describe_non_defaults
+    # The rules that are not the default; see Rules.describe_non_defaults.
+    departures: dict[str, str]
     rows: pl.DataFrame  # see steps.frames.JUDGED
     derived: pl.DataFrame  # see JUDGED_DERIVED; of the rows that were read
     selection: str | None  # a hash of the rows, if they are only some of the folder's
@@ -97,19 +99,22 @@ def read_run(
     own_suite = record.suite or load_suite()
     chosen = suite if isinstance(suite, Suite) else load_suite(suite) if suite else own_suite
 
-    samples = select_and_join_samples(
+    samples = select_samples_and_join_user_table(
         stored if asked is None else conform_to_samples_schema(asked), benchmarks, limit, join
     )
     samples = filter_to_split(samples, split, limit)
     guard = guard_for_parsing_answers(record.guard, rules, samples)
     sampled_by = _read_verdict_strata_from_run(rules.sampled_by) if rules.sampled_by else None
     labelled = add_truth_and_suite_membership(
-        apply_labels_file(samples, stored, rules.labels, sampled_by), rules, chosen, record
+        apply_labels_file_and_add_weights(samples, stored, rules.labels, sampled_by),
+        rules,
+        chosen,
+        record,
     )
     answers = parse_stored_answers(labelled, generations, guard, rules)
     judged = judge_against_labels(reduce_to_one_verdict_per_row(labelled, answers, rules), rules)
-    rows, excluded = exclude_training_rows(
-        add_sampling_weights(judged, folder, answer_sample), rules
+    rows, excluded = split_off_training_overlap(
+        reweight_rows_after_judging(judged, folder, answer_sample), rules
     )
 
     if chosen is not suite and chosen != own_suite and not rows["in_suite"].any():
@@ -123,7 +128,7 @@ def read_run(
             f"{path} contains no verdict probabilities (imported text has none):"
             " leave --threshold out."
         )
-    is_whole = samples is stored or hash_sample_set(samples) == hash_sample_set(stored)
+    is_whole = samples is stored or hash_row_selection(samples) == hash_row_selection(stored)
     return Run(
         name=record.name or path.resolve().name,
         folder=folder,
@@ -136,7 +141,7 @@ def read_run(
         rows=rows,
         derived=judge_derived_rows(derived, labelled, generations, guard, rules),
         excluded=excluded,
-        selection=None if is_whole else hash_sample_set(samples),
+        selection=None if is_whole else hash_row_selection(samples),
         usage=sum_requests_and_tokens(answers.filter(ANSWERED)),
         answers_without_samples=count_orphaned_answers(
             folder, generations, [stored, samples, derived]

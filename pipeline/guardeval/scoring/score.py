@@ -7,7 +7,7 @@ from guardeval.errors import GuardevalError
 from guardeval.scoring.cell_scores import score_cells_and_averages, score_groups_of_column
 from guardeval.scoring.notes import build_run_notes
 from guardeval.scoring.provenance import build_provenance
-from guardeval.scoring.results.figures import as_json
+from guardeval.scoring.results.figures import result_as_json_dict
 from guardeval.scoring.results.scores import Scores
 from guardeval.scoring.results.table import ResultRowsByTable
 from guardeval.scoring.rows.label_bias import refuse_biased_labels
@@ -27,7 +27,7 @@ def score_run(run: Run, by: Sequence[str] = (), at_fpr: float | None = None) -> 
         run=run.name,
         model=run.record.model,
         guard=run.record.guard.name,
-        rules=as_json(run.rules),
+        rules=result_as_json_dict(run.rules),
         cells=cells,
         averages=[each for each in averages if each.task],
         headline=next((each for each in averages if each.task is None), None),

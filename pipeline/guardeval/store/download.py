@@ -35,14 +35,14 @@ def download_verified_file(address: str, path: Path, is_right: Callable[[Path], 
 
     def attempt() -> None:
         _download_or_resume(address, partial)
-        _keep_download_if_valid(partial, path, is_right)
+        _verify_download_and_move_into_place(partial, path, is_right)
 
     try:
         retry_download(attempt, also=lambda error: isinstance(error, DownloadError))
     except httpx2.HTTPStatusError as error:
         raise DownloadError(f"{address} (HTTP {error.response.status_code})") from error
-    except (httpx2.HTTPError, DownloadError) as error:
-        raise DownloadError(f"{address} ({error or type(error).__name__})") from error
+    except (httpx2.HTTPError, DownloadError, OverflowError) as error:
+        raise DownloadError(f"{address} ({str(error) or type(error).__name__})") from error
     return path
 
 
@@ -63,10 +63,12 @@ def _download_or_resume(address: str, partial: Path) -> None:
                 file.write(chunk)
                 if file.tell() > _MAX_BYTES:
                     partial.unlink()
-                    raise GuardevalError(f"{address} (it is over {_MAX_BYTES >> 20} MiB)")
+                    raise OverflowError(f"it is over {_MAX_BYTES >> 20} MiB")  # never retried
 
 
-def _keep_download_if_valid(partial: Path, path: Path, is_right: Callable[[Path], bool]) -> None:
+def _verify_download_and_move_into_place(
+    partial: Path, path: Path, is_right: Callable[[Path], bool]
+) -> None:
     received = partial.replace(path.with_name(f".{uuid.uuid4().hex}.tmp"))
     try:
         if not is_right(received):

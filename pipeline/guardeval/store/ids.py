@@ -17,7 +17,7 @@ def normalize_ids(names: pl.Expr) -> pl.Expr:
     return names.str.strip_chars().str.replace(r"^(\d+)\.0$", "${1}").replace("", None)
 
 
-def column_from_extra_json(name: str) -> pl.Expr:
+def normalized_id_from_extra_json(name: str) -> pl.Expr:
     """Read one of the file's own columns, in any letter case, from the JSON in `extra`."""
     quoted = pl.col("extra").str.extract(rf'(?i)[{{,] ?"\s*{name}\s*": ?("(?:[^"\\]|\\.)*")')
     return normalize_ids(quoted.str.json_decode(pl.String))
@@ -30,7 +30,9 @@ def own_ids_and_content_hashes(rows: pl.DataFrame) -> pl.DataFrame:
     hashes = [
         blake2b(text, digest_size=6).hexdigest() for text in texts.to_series().cast(pl.Binary)
     ]
-    return rows.select(own=column_from_extra_json("id"), hash=pl.Series(hashes, dtype=pl.String))
+    return rows.select(
+        own=normalized_id_from_extra_json("id"), hash=pl.Series(hashes, dtype=pl.String)
+    )
 
 
 def choose_row_ids(names: pl.DataFrame) -> pl.Series:

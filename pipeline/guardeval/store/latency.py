@@ -65,7 +65,7 @@ class Latency(BaseModel):
             draft.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
 
-def read_latency(run: Path) -> Latency | None:
+def read_latency_or_none(run: Path) -> Latency | None:
     path = run / FILE
     try:
         return Latency.model_validate_json(path.read_bytes()) if path.exists() else None

@@ -27,7 +27,7 @@ def refuse_overwriting_user_files(run: Path, inputs: Iterable[object] = ()) -> N
     """Refuse a folder in which the run would write over an input, or over the user's own file."""
     at_risk = [each for each in sorted(run.glob("*")) if _is_run_output_name(each.name)]
     if (run / "run.json").exists():
-        read = resolve_paths_in_values(inputs)
+        read = resolve_option_values_as_paths(inputs)
         for path in at_risk:
             if path.resolve() in read:
                 raise GuardevalError(
@@ -39,12 +39,12 @@ def refuse_overwriting_user_files(run: Path, inputs: Iterable[object] = ()) -> N
         )
 
 
-def resolve_paths_in_values(values: Iterable[object]) -> set[Path]:
+def resolve_option_values_as_paths(values: Iterable[object]) -> set[Path]:
     """Give the places that the values of options could name."""
     paths: set[Path] = set()
     for value in values:
         if isinstance(value, list | tuple):
-            paths |= resolve_paths_in_values(value)
+            paths |= resolve_option_values_as_paths(value)
         elif isinstance(value, str | Path) and "\0" not in str(value):
             paths.add(Path(os.path.realpath(os.path.expanduser(value))))  # noqa: PTH111 (never raises)
     return paths

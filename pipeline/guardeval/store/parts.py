@@ -35,7 +35,7 @@ def write_parquet(frame: pl.DataFrame, path: Path) -> None:
         draft.write_bytes(content.getbuffer())
 
 
-def write_generation_part(folder: Path, rows: pl.DataFrame) -> None:
+def write_part_and_merge_small_parts(folder: Path, rows: pl.DataFrame) -> None:
     write_parquet(rows, folder / f"{_new_part_file_stem()}.parquet")
     merge_small_parts(folder)
 

@@ -119,7 +119,7 @@ class RunRecord(BaseModel):
         return self
 
     @property
-    def user_benchmark_names(self) -> set[str]:
+    def custom_benchmark_names(self) -> set[str]:
         """The names of the user's benchmarks. One may be that of a built-in benchmark."""
         origins = self.origins.items()
         return {

@@ -13,8 +13,8 @@ from guardeval.store.files import atomic_write
 from guardeval.store.parts import (
     merge_small_parts,
     read_parts,
-    write_generation_part,
     write_parquet,
+    write_part_and_merge_small_parts,
 )
 from guardeval.store.record import GenerationAttempt, RunRecord, benchmark_origin_hash
 from guardeval.store.schema import (
@@ -103,9 +103,11 @@ class RunFolder:
     def add_generations(self, generations: Sequence[Generation]) -> None:
         columns = {name: [getattr(each, name) for each in generations] for name in GENERATIONS}
         columns["changes"] = [list(each) if each else None for each in columns["changes"]]
-        write_generation_part(self.path / "generations", pl.DataFrame(columns, schema=GENERATIONS))
+        write_part_and_merge_small_parts(
+            self.path / "generations", pl.DataFrame(columns, schema=GENERATIONS)
+        )
 
-    def merge_generations(self) -> None:
+    def compact_generation_files(self) -> None:
         merge_small_parts(self.path / "generations")
 
     def update_record(self, **fields: object) -> None:

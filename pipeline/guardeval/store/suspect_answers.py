@@ -48,7 +48,9 @@ def find_suspect_answer_periods(run: Path, record: RunRecord) -> list[SuspectAns
     if record.format_version >= FIRST_CHECKED_FORMAT:
         return []
     exposed = [
-        (each, cause) for each in record.attempts if (cause := _cause_of_wrong_weights(run, each))
+        (each, cause)
+        for each in record.attempts
+        if (cause := _wrong_model_weights_risk_or_none(run, each))
     ]
     if not exposed:
         return []
@@ -65,7 +67,7 @@ def find_suspect_answer_periods(run: Path, record: RunRecord) -> list[SuspectAns
     ]
 
 
-def _cause_of_wrong_weights(run: Path, attempt: GenerationAttempt) -> SuspectCause | None:
+def _wrong_model_weights_risk_or_none(run: Path, attempt: GenerationAttempt) -> SuspectCause | None:
     if "generation_config" not in attempt.engine:  # only text generation in a local vLLM has it
         return None
     if attempt.engine.get("enable_lora"):

@@ -3,9 +3,10 @@
 from guardeval.errors import GuardevalError
 from guardeval.generation.engines import EngineManager
 from guardeval.generation.job import Job
-from guardeval.generation.plan import plan_run
-from guardeval.generation.settings import resolve_job_model
+from guardeval.generation.plan import set_up_run_folder_and_plan
+from guardeval.generation.settings import choose_model_and_apply_job_options
 from guardeval.models.local.hardware import GPUS_VARIABLE
+from guardeval.scoring.wording import count_with_noun
 from guardeval.store.latency import FILE, Latency, LatencyAtConcurrency
 from guardeval.terminal import say
 from guardeval.timing.loads import measure_at_concurrency
@@ -13,13 +14,13 @@ from guardeval.timing.options import LatencyOptions
 
 
 def measure_job_latency(job: Job, timing: LatencyOptions) -> Latency:
-    model = resolve_job_model(job)
+    model = choose_model_and_apply_job_options(job)
     if job.rate and max(timing.concurrency, default=1) > 1:
         raise GuardevalError(
             "--rate would hold requests back, and so keep fewer in flight than --concurrency says:"
             " leave one of them out."
         )
-    plan = plan_run(job, model, store=False)
+    plan = set_up_run_folder_and_plan(job, model, store=False)
     if plan.pending.is_empty():
         raise GuardevalError(f"{model.name} takes none of these rows: name another --benchmark.")
     copies = model.worker_process_environments()
@@ -28,7 +29,7 @@ def measure_job_latency(job: Job, timing: LatencyOptions) -> Latency:
     loads = []
     with EngineManager(copies=1) as engines:
         for concurrency in sorted(set(timing.concurrency)) or [1]:
-            say(f"Timing {concurrency} requests in flight.")
+            say(f"Timing with {count_with_noun(concurrency, 'request')} in flight.")
             load, hardware = measure_at_concurrency(plan, concurrency, timing.rows, engines)
             load.cost_per_1000_rows = _cost_per_1000_rows(load, timing.price, gpus)
             loads.append(load)

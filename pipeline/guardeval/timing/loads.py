@@ -14,7 +14,7 @@ from guardeval.errors import GuardevalError
 from guardeval.generation.engines import EngineManager
 from guardeval.generation.plan import GenerationPlan
 from guardeval.generation.stream import EngineStarted
-from guardeval.models.interface import TransientRowError
+from guardeval.models.interface import TransientRequestError
 from guardeval.models.served.remote_model import RemoteModel
 from guardeval.store.latency import LatencyAtConcurrency
 from guardeval.store.schema import Generation, one_row_per_request
@@ -61,7 +61,7 @@ def measure_at_concurrency(
         replace(plan, job=job, pending=requests, workload=workload), "latency"
     )
     for event in events:
-        if isinstance(event, TransientRowError):
+        if isinstance(event, TransientRequestError):
             raise GuardevalError(f"{event}. Such a server cannot be timed: try again later.")
 
     answers = [[getattr(e, name) for name in _ANSWERS] for e in events if isinstance(e, Generation)]
@@ -84,7 +84,7 @@ def _build_cache_defeating_requests(asked: pl.DataFrame, places: pl.Series) -> p
     rows = rows.sample(fraction=1, shuffle=True, seed=0)[places % rows.height]
     marks = pl.Series([str(secrets.randbelow(10**_MARK_DIGITS)) for _ in places])
     rows = rows.with_columns(place=places, mark=marks).with_columns(
-        *map(_with_random_prefix, ("prompt", "response", "stored_text")),
+        *map(_prepend_cache_busting_number, ("prompt", "response", "stored_text")),
         pl.col("history").str.replace(_FIRST_TURN, pl.format("${{1}}{} ", "mark")),
         image_sha256=pl.col("image_sha256") + pl.col("mark"),  # vLLM knows an image by this
     )
@@ -96,7 +96,7 @@ def _build_cache_defeating_requests(asked: pl.DataFrame, places: pl.Series) -> p
     )
 
 
-def _with_random_prefix(text: str) -> pl.Expr:
+def _prepend_cache_busting_number(text: str) -> pl.Expr:
     marked = pl.format("{} {}", "mark", text)
     return pl.when(pl.col(text) != "").then(marked).otherwise(text).alias(text)
 

@@ -51,7 +51,7 @@ def build_task_recommendation(
             "lead": lead,
         },
         enough_labels=growth == 1,
-        labels_needed=_round_up_to_two_digits(growth * sum(rows.count_by_label))
+        labels_needed=_round_up_to_two_significant_digits(growth * sum(rows.count_by_label))
         if 1 < growth < math.inf
         else None,
         summary=[],
@@ -81,20 +81,20 @@ def _label_shortages(runs: AlignedTaskRuns, max_fpr: float) -> Iterator[tuple[st
     unharmful, harmful = rows.effective_class_sizes
     if harmful < HARMFUL_NEEDED:
         text = f"Too few harmful rows to measure recall: that needs {HARMFUL_NEEDED}"
-        yield f"{text}, and there are {describe_label_count(rows, True)}.", HARMFUL_NEEDED / harmful
+        yield f"{text}, and there are {describe_class_size(rows, True)}.", HARMFUL_NEEDED / harmful
     needed = unharmful_rows_needed(
         max_fpr / 100, confidence_level_for_single_guards(len(runs.runs))
     )
     if unharmful < needed and not runs.has_weighted_labels:
         yield (
             f"Too few unharmful rows to show a false-positive rate under {max_fpr:g}%: that needs"
-            f" {needed:,}, and there are {describe_label_count(rows, False)}. A higher --max-fpr"
+            f" {needed:,}, and there are {describe_class_size(rows, False)}. A higher --max-fpr"
             " needs fewer.",
             needed / unharmful,
         )
 
 
-def describe_label_count(rows: LabelledRows, harmful: bool) -> str:
+def describe_class_size(rows: LabelledRows, harmful: bool) -> str:
     """Count a class's labelled rows, and say so if many are copies or translations."""
     count, independent = rows.count_by_label[harmful], rows.effective_class_sizes[harmful]
     copies = f", worth {independent:,} independent ones as some are copies or translations"
@@ -109,7 +109,7 @@ def _label_factor_for_significant_lead(lead: Figure) -> float:
     return growth if growth <= _MOST_GROWTH else math.inf
 
 
-def _round_up_to_two_digits(count: float) -> int:
+def _round_up_to_two_significant_digits(count: float) -> int:
     """Keep two digits."""
     step = 10 ** max(len(str(int(count))) - 2, 0)
     return int(math.ceil(round(count / step, 6)) * step)

@@ -41,7 +41,7 @@ def wilson_interval(rate: float, rows: int, intervals: int = 1) -> tuple[float, 
     return max(interval_end(-1), 0), min(interval_end(1), 1)
 
 
-def rescale_interval(figure: Figure, z: float, lowest: float = 0) -> Figure:
+def rescale_interval_to_z_score(figure: Figure, z: float, lowest: float = 0) -> Figure:
     """Stretch a 95% interval so that each end is `z` standard errors from the value."""
     value, low, high = figure
     if value is None or low is None or high is None:
@@ -59,7 +59,7 @@ def is_significantly_lower(first: Figure, second: Figure) -> bool:
     return second.value - first.value > margin
 
 
-def fisher_p_value(count: int, rows: int, other_count: int, other_rows: int) -> float:
+def two_sided_fisher_p_value(count: int, rows: int, other_count: int, other_rows: int) -> float:
     """Test whether two counts have one rate: twice the smaller tail of Fisher's exact test."""
     total = count + other_count
     least = max(0, total - other_rows)

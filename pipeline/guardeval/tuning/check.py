@@ -23,8 +23,17 @@ from guardeval.tuning.costs import (
     rule_latency_and_cost,
 )
 from guardeval.tuning.decision import Decision, TaskDecision, read_decision
-from guardeval.tuning.drift import can_detect_doubled_odds, detect_rate_shifts, drift_rates_of_runs
-from guardeval.tuning.findings import Check, CheckFinding, describe_drift_findings, drift_finding
+from guardeval.tuning.drift import (
+    can_detect_doubled_odds,
+    monitored_rates_of_runs,
+    pair_rates_and_test_for_drift,
+)
+from guardeval.tuning.findings import (
+    Check,
+    CheckFinding,
+    describe_drift_findings,
+    finding_from_drift_test,
+)
 from guardeval.tuning.groups import describe_column_value
 from guardeval.tuning.options import CheckOptions
 from guardeval.tuning.task_runs import AlignedTaskRuns, filter_run_to_task, run_caveat_notes
@@ -35,7 +44,7 @@ def check_runs_against_decision(
 ) -> Check:
     """Judge a run of each of the decision's models. Whatever cannot be judged is a failure."""
     decision = read_decision(Path(file).expanduser())
-    rules = rules.updated_from_keywords(dict(decision.rules))
+    rules = rules.with_options_popped_from_keywords(dict(decision.rules))
     folders, failures = _match_folders_to_models(
         decision, [Path(path).expanduser() for path in paths], rules
     )
@@ -45,7 +54,7 @@ def check_runs_against_decision(
     for name, folder in folders.items():
         run = replace(read_run(folder, rules, benchmarks=options.benchmarks), name=name)
         runs[name] = run.with_text_compressed() if len(folders) > 1 else run
-    is_new = _dataset_changed_since_decision(decision, list(runs.values()))
+    is_new = _is_new_data_by_dataset(decision, list(runs.values()))
     # The decision's own data would hide a shift in the new data.
     only_new = any(is_new.values()) and not options.benchmarks
     datasets = [name for name in is_new if is_new[name] or not only_new]
@@ -74,7 +83,7 @@ def check_runs_against_decision(
     )
 
 
-def interval_breaks_limit(metric: Metric, figure: Figure, limit: float) -> bool:
+def whole_interval_violates_limit(metric: Metric, figure: Figure, limit: float) -> bool:
     """Tell whether a figure's whole interval is under recall's floor, or over the FPR's limit."""
     ends = [each for each in figure if each is not None]
     return bool(ends) and (max(ends) < limit if metric == "recall" else min(ends) > limit)
@@ -115,7 +124,7 @@ def _match_folders_to_models(
     return found, failures
 
 
-def _dataset_changed_since_decision(decision: Decision, runs: Sequence[Run]) -> dict[str, bool]:
+def _is_new_data_by_dataset(decision: Decision, runs: Sequence[Run]) -> dict[str, bool]:
     old = {each for task in decision.tasks for each in task.fingerprints.values()}
     versions = pl.concat(run.rows.select("dataset", "fingerprint").unique() for run in runs)
     is_new = ~pl.col("fingerprint").is_in(list(old)).all()
@@ -157,7 +166,9 @@ class _TaskChecker:
         if aligned.gaps:
             self.failures += [f"{gap} Run eval again to finish it." for gap in aligned.gaps]
             return
-        self.judged.append(f"Judged {aligned.rows.height:,} {task}s of {aligned.benchmark_names}.")
+        self.judged.append(
+            f"Judged {aligned.rows.height:,} {task}s of {aligned.joined_benchmark_names}."
+        )
         self._check_traffic_drift(whole, aligned)
         self._check_recall_and_fpr(aligned)
         self._check_latency_limit(aligned)
@@ -170,8 +181,11 @@ class _TaskChecker:
         except GuardevalError as error:
             self.failures.append(f"The decision's groups cannot be judged. {error}")
             groups = {}
-        later = drift_rates_of_runs(whole, runs, self.promised.flag_rule, groups, earlier)
-        shifts = [drift_finding(runs, *each) for each in detect_rate_shifts(earlier, later, tasks)]
+        later = monitored_rates_of_runs(whole, runs, self.promised.flag_rule, groups, earlier)
+        shifts = [
+            finding_from_drift_test(runs, *each)
+            for each in pair_rates_and_test_for_drift(earlier, later, tasks)
+        ]
         self.findings += shifts
         self.failures += describe_drift_findings([each for each in shifts if not each.passed])
         self.notes += describe_drift_findings(
@@ -221,8 +235,8 @@ class _TaskChecker:
             if figure.value is None:
                 self.judged.append(f"These labels cannot show the {name} on {task}s.")
                 continue
-            is_broken = interval_breaks_limit(metric, figure, limit)
-            self._add_finding(runs, metric, before, figure, limit, is_broken)
+            is_broken = whole_interval_violates_limit(metric, figure, limit)
+            self._add_limit_finding(runs, metric, before, figure, limit, is_broken)
             text = (
                 f"The {name} on {task}s is {figure.value:.1f}% (between {figure.low:.1f}% and"
                 f" {figure.high:.1f}%), and the decision promised"
@@ -230,7 +244,7 @@ class _TaskChecker:
             )
             if is_broken:
                 self.failures.append(text)
-            elif interval_breaks_limit(metric, Figure(figure.value), limit):
+            elif whole_interval_violates_limit(metric, Figure(figure.value), limit):
                 self.judged.append(f"{text} That may be chance: label more rows to tell.")
 
     def _check_latency_limit(self, runs: AlignedTaskRuns) -> None:
@@ -247,14 +261,14 @@ class _TaskChecker:
             return
         has_failed = bool(np.isinf(p95_ms))
         figure = Figure(None if has_failed else p95_ms)
-        self._add_finding(runs, "p95_ms", self.promised.p95_ms, figure, limit, p95_ms > limit)
+        self._add_limit_finding(runs, "p95_ms", self.promised.p95_ms, figure, limit, p95_ms > limit)
         if p95_ms > limit:
             took = (
                 "Over 5% of the timed requests failed" if has_failed else f"It is {p95_ms:,.1f} ms"
             )
             self.failures.append(f"Latency at the 95th percentile is over {limit:g} ms. {took}.")
 
-    def _add_finding(
+    def _add_limit_finding(
         self,
         runs: AlignedTaskRuns,
         measure: str,
@@ -266,7 +280,7 @@ class _TaskChecker:
         self.findings.append(
             CheckFinding(
                 task=runs.task,
-                benchmark=runs.benchmark_names,
+                benchmark=runs.joined_benchmark_names,
                 measure=measure,
                 before=before,
                 figures={"now": now},

@@ -49,7 +49,7 @@ def ranked_choices(
         figures = {"recall": each.recall, "false_positive_rate": each.false_positive_rate}
         figures["gain"] = gain
         if options.base_rate is not None:
-            figures |= _precision_and_flags_at_base_rate(each, options.base_rate / 100)
+            figures |= _precision_flags_misses_at_prevalence(each, options.base_rate / 100)
         thresholds, is_cascade = _reported_thresholds(rule, rows), rule.kind == "cascade"
         p50_ms, p95_ms, cost = rule_latency_and_cost(rule, each.escalated, costs)
         choices.append(
@@ -91,7 +91,7 @@ def _choice_sort_key(choice: Choice) -> tuple[float, ...]:
     return not choice.meets_limits_and_has_recall, choice.real_gain is False, excess, *merit
 
 
-def _precision_and_flags_at_base_rate(
+def _precision_flags_misses_at_prevalence(
     each: CrossValidatedRule, harmful: float
 ) -> dict[str, Figure]:
     caught = [harmful * (rate or 0) / 100 for rate in each.recall]

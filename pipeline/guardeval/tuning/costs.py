@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from guardeval.scoring.run import Run
-from guardeval.store.latency import read_latency
+from guardeval.store.latency import read_latency_or_none
 from guardeval.tuning.fitting import FlagRule
 
 # A cascade's 95th percentile is its first run's alone if under 5% go on. This leaves a margin.
@@ -21,7 +21,7 @@ class LatencyAndCost(NamedTuple):
 
 
 def read_latency_and_cost(run: Run) -> LatencyAndCost:
-    if not (latency := read_latency(run.folder.path)):
+    if not (latency := read_latency_or_none(run.folder.path)):
         return LatencyAndCost()
     p95_ms = math.inf if latency.failed_fraction > 0.05 else latency.p95_ms
     return LatencyAndCost(latency.p50_ms, p95_ms, latency.cost_per_1000_rows)

@@ -14,7 +14,7 @@ from guardeval.scoring.run import Run
 from guardeval.store.files import atomic_write
 from guardeval.store.record import RunRecord
 from guardeval.suite import Task
-from guardeval.tuning.drift import DriftRate, drift_rates_of_runs
+from guardeval.tuning.drift import MonitoredTrafficRate, monitored_rates_of_runs
 from guardeval.tuning.fitting import NEVER, FlagRule, Kind
 from guardeval.tuning.options import TuneOptions
 from guardeval.tuning.results import Choice
@@ -81,14 +81,14 @@ class TaskDecision(BaseModel):
     false_positive_rate: PromisedFigure
     p95_ms: float | None
     fingerprints: dict[str, str]  # of the benchmarks that it was made on, by name
-    traffic: list[DriftRate]  # the flag rate, the distribution of scores, and the groups
+    traffic: list[MonitoredTrafficRate]  # the flag rate, the distribution of scores, and the groups
 
     @property
     def flag_rule(self) -> FlagRule:
         return _build_flag_rule(self.kind, self.thresholds, self.band)
 
     @model_validator(mode="after")
-    def _validate_thresholds_fit_kind(self) -> Self:
+    def _validate_rule_and_baseline_flag_rate(self) -> Self:
         runs = 1 if self.kind == "single" else 2
         band = 2 if self.kind == "cascade" else 0
         if (len(self.runs), len(self.thresholds), len(self.band or ())) != (runs, runs, band):
@@ -109,7 +109,7 @@ class Decision(BaseModel):
     tasks: list[TaskDecision] = Field(min_length=1)
 
     @model_validator(mode="after")
-    def _validate_runs_have_models(self) -> Self:
+    def _validate_models_and_scoring_rules(self) -> Self:
         if {name for each in self.tasks for name in each.runs} != self.models.keys():
             raise ValueError("the tasks' runs are not those under models")
         if self.rules.keys() != set(_RULES):
@@ -122,7 +122,7 @@ class Decision(BaseModel):
 
 
 def read_decision(path: Path) -> Decision:
-    fields = _read_decision_json(path) if path.is_file() else None
+    fields = _decision_json_or_none(path) if path.is_file() else None
     if fields is None:
         raise GuardevalError(
             f"{path} is not a decision file: name the file that tune -o wrote, and then the runs."
@@ -143,11 +143,11 @@ def read_decision(path: Path) -> Decision:
 
 
 def check_decision_output_path(path: Path) -> None:
-    if path.exists() and not (path.is_file() and _read_decision_json(path)):
+    if path.exists() and not (path.is_file() and _decision_json_or_none(path)):
         raise GuardevalError(f"{path} exists and is not a decision file: give -o another name.")
 
 
-def _read_decision_json(path: Path) -> dict[str, JsonValue] | None:
+def _decision_json_or_none(path: Path) -> dict[str, JsonValue] | None:
     """Read the JSON of a decision file of any version. Any other file gives None."""
     with suppress(ValueError, RecursionError):
         fields = json.loads(path.read_bytes())
@@ -195,7 +195,7 @@ def make_decision(
                 ),
                 p95_ms=choice.p95_ms,
                 fingerprints=dict(fingerprints.iter_rows()),
-                traffic=drift_rates_of_runs(whole, aligned, rule, groups),
+                traffic=monitored_rates_of_runs(whole, aligned, rule, groups),
             )
         )
     used = [name for choice in choices for name in choice.runs]

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from guardeval.scoring.results.figures import Floats
 from guardeval.scoring.run import Run
-from guardeval.tuning.bounds import fisher_p_value
+from guardeval.tuning.bounds import two_sided_fisher_p_value
 from guardeval.tuning.fitting import FlagRule, Flags, shortest_decimal_between
 from guardeval.tuning.labelled_rows import Integers, traffic_weights
 from guardeval.tuning.task_runs import AlignedTaskRuns, Groups
@@ -30,7 +30,7 @@ _LEAST_ODDS_RATIO: dict[Measure, float] = {
 _LEAST_RISE_WITHOUT_VERDICT = 1  # in points
 
 
-class DriftRate(BaseModel):
+class MonitoredTrafficRate(BaseModel):
     """A share of the traffic."""
 
     measure: Measure
@@ -46,35 +46,37 @@ class DriftRate(BaseModel):
         return self.measure, self.run, self.score, self.column, self.value
 
 
-def drift_rates_of_runs(
+def monitored_rates_of_runs(
     whole: Sequence[Run],
     runs: AlignedTaskRuns,
     rule: FlagRule,
     groups: Groups,
-    earlier: Sequence[DriftRate] | None = None,
-) -> list[DriftRate]:
+    earlier: Sequence[MonitoredTrafficRate] | None = None,
+) -> list[MonitoredTrafficRate]:
     """Measure a rule's runs on one task. `whole` has them before they were aligned."""
     scores, weights = runs.harm_score_matrix(pl.lit(None, pl.Boolean)), traffic_weights(runs.rows)
-    rates = measure_drift_rates(
+    rates = monitored_rates_from_scores(
         scores, rule, runs.run_names, runs.duplicate_cluster_ids, weights, groups, earlier
     )
     for run in whole:
         percent = 100 * (run.rows["status"] != "scored").to_numpy().mean()
         rates.append(
-            DriftRate(measure="no_verdict", run=run.name, percent=percent, rows=run.rows.height)
+            MonitoredTrafficRate(
+                measure="no_verdict", run=run.name, percent=percent, rows=run.rows.height
+            )
         )
     return rates
 
 
-def measure_drift_rates(
+def monitored_rates_from_scores(
     scores: Floats,
     rule: FlagRule,
     names: Sequence[str],
     units: Integers,
     weights: Floats,
     groups: Groups,
-    earlier: Sequence[DriftRate] | None = None,
-) -> list[DriftRate]:
+    earlier: Sequence[MonitoredTrafficRate] | None = None,
+) -> list[MonitoredTrafficRate]:
     """Measure the rows that have verdicts, at the scores where any `earlier` rates were taken."""
     has_verdict, flags = ~np.isnan(scores.sum(axis=0)), rule.flagged_row_mask(scores)
     if not has_verdict.any():
@@ -89,18 +91,20 @@ def measure_drift_rates(
 
     judged = np.flatnonzero(has_verdict)
     size = effective_size(judged)
-    rates = [DriftRate(measure="flag_rate", percent=percent(flags, judged), rows=size)]
+    rates = [MonitoredTrafficRate(measure="flag_rate", percent=percent(flags, judged), rows=size)]
     for name, own in zip(names, scores.clip(0, 1), strict=True):
         taken = [each.score for each in earlier or () if each.run == name and each.score]
         for score in _percentile_score_cutoffs(own[judged]) if earlier is None else taken:
             share = percent(own >= score, judged)
             rates.append(
-                DriftRate(measure="high_scores", run=name, score=score, percent=share, rows=size)
+                MonitoredTrafficRate(
+                    measure="high_scores", run=name, score=score, percent=share, rows=size
+                )
             )
     for (column, value), members in groups.items():
         if len(rows := members[has_verdict[members]]):
             share = round(100 * weights[rows].sum() / weights[judged].sum(), 8)
-            group = DriftRate(
+            group = MonitoredTrafficRate(
                 measure="group_size", column=column, value=value, percent=share, rows=size
             )
             flagged = {"percent": percent(flags, rows), "rows": effective_size(rows)}
@@ -116,9 +120,9 @@ def _percentile_score_cutoffs(scores: Floats) -> list[float]:
     return [shortest_decimal_between(float(values[at - 1]), float(values[at])) for at in places]
 
 
-def detect_rate_shifts(
-    earlier: Sequence[DriftRate], later: Sequence[DriftRate], tasks: int = 1
-) -> Iterator[tuple[DriftRate, DriftRate, bool]]:
+def pair_rates_and_test_for_drift(
+    earlier: Sequence[MonitoredTrafficRate], later: Sequence[MonitoredTrafficRate], tasks: int = 1
+) -> Iterator[tuple[MonitoredTrafficRate, MonitoredTrafficRate, bool]]:
     """Pair the rates that both have, each with whether it has shifted."""
     now = {each.key: each for each in later}
     pairs = [(each, now[each.key]) for each in earlier if each.key in now]
@@ -127,7 +131,7 @@ def detect_rate_shifts(
         yield before, after, has_shifted(before, after, tests)
 
 
-def has_shifted(before: DriftRate, after: DriftRate, tests: int) -> bool:
+def has_shifted(before: MonitoredTrafficRate, after: MonitoredTrafficRate, tests: int) -> bool:
     """Tell whether a change is both large and significant, as one of that many `tests`."""
     rise = after.percent - before.percent
     if before.measure == "no_verdict" and rise < _LEAST_RISE_WITHOUT_VERDICT:
@@ -136,10 +140,13 @@ def has_shifted(before: DriftRate, after: DriftRate, tests: int) -> bool:
     if high * (100 - low) <= _LEAST_ODDS_RATIO[before.measure] * low * (100 - high):
         return False
     first, second = (round(each.percent / 100 * each.rows) for each in (before, after))
-    return fisher_p_value(first, before.rows, second, after.rows) < _FALSE_ALARM_CHANCE / tests
+    return (
+        two_sided_fisher_p_value(first, before.rows, second, after.rows)
+        < _FALSE_ALARM_CHANCE / tests
+    )
 
 
-def can_detect_doubled_odds(before: DriftRate, rows: int, tests: int) -> bool:
+def can_detect_doubled_odds(before: MonitoredTrafficRate, rows: int, tests: int) -> bool:
     """Tell whether that many new rows are enough to show a doubling of a rate's odds."""
     doubled = 200 * before.percent / (100 + before.percent)
     return has_shifted(before, before.model_copy(update={"percent": doubled, "rows": rows}), tests)

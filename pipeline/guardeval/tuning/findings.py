@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from guardeval.reporting.formats.choice import render_in_format
 from guardeval.reporting.formats.table import Table
 from guardeval.reporting.layouts.result_tables import lay_out_standalone_result_table
-from guardeval.scoring.results.figures import Figure, as_json, figure_attributes
+from guardeval.scoring.results.figures import Figure, result_as_json_dict, value_low_high_attributes
 from guardeval.scoring.results.gate import Gate
 from guardeval.scoring.results.table import Column, ResultTableSpec, TableRow
 from guardeval.tuning.bounds import wilson_interval
-from guardeval.tuning.drift import DriftRate
+from guardeval.tuning.drift import MonitoredTrafficRate
 from guardeval.tuning.groups import describe_column_value
 from guardeval.tuning.task_runs import AlignedTaskRuns
 
@@ -41,7 +41,7 @@ class CheckFinding(TableRow):
     moved: bool
     passed: bool  # a change in a group's size is reported, and does not fail the check
 
-    now, now_low, now_high = figure_attributes("now")
+    now, now_low, now_high = value_low_high_attributes("now")
 
     @property
     def group_description(self) -> str:
@@ -63,13 +63,16 @@ class Check:
         return self.gate.passed
 
 
-def drift_finding(
-    runs: AlignedTaskRuns, before: DriftRate, now: DriftRate, has_shifted: bool
+def finding_from_drift_test(
+    runs: AlignedTaskRuns,
+    before: MonitoredTrafficRate,
+    now: MonitoredTrafficRate,
+    has_shifted: bool,
 ) -> CheckFinding:
     low, high = wilson_interval(now.percent / 100, now.rows)
     return CheckFinding(
         task=runs.task,
-        benchmark=runs.benchmark_names,
+        benchmark=runs.joined_benchmark_names,
         **before.model_dump(exclude={"percent", "rows"}),
         before=before.percent,
         figures={"now": Figure(now.percent, 100 * low, 100 * high)},
@@ -105,9 +108,9 @@ def render_check(check: Check, format: str) -> str:
     notes = {"notes": " ".join([check.gate.judged, *check.notes])}
     return render_in_format(
         format,
-        fields=as_json(check),
-        records=[as_json(each) | notes for each in check.findings] or [notes],
-        tables=tables + [Table.from_sentences("Notes", check.notes)] * bool(check.notes),
+        fields=result_as_json_dict(check),
+        records=[result_as_json_dict(each) | notes for each in check.findings] or [notes],
+        tables=tables + [Table.from_title_and_notes("Notes", check.notes)] * bool(check.notes),
         gate=check.gate,
     )
 

@@ -82,7 +82,7 @@ class ThresholdFitter:
         # A fold takes the nearest count of false alarms, and not the next lower one.
         self._rounding = 0.5 if is_fold else 1e-9
         self._allowed = int((pair_rate or 0) * self._sizes[0] + self._rounding)
-        self._cuts = [self._thresholds_to_try(run) for run in range(len(scores))]
+        self._cuts = [self._threshold_grid_for_pair_search(run) for run in range(len(scores))]
         self._bins = [
             (np.searchsorted(cuts, each, "right") - 1).astype(np.uint8)
             for cuts, each in zip(self._cuts, scores, strict=True)
@@ -136,7 +136,7 @@ class ThresholdFitter:
         counts = np.bincount(places, self._weights, minlength=math.prod(shape)).reshape(shape)
         return counts[:, ::-1, ::-1].cumsum(axis=1).cumsum(axis=2)[:, ::-1, ::-1]
 
-    def _thresholds_to_try(self, run: int) -> Floats:
+    def _threshold_grid_for_pair_search(self, run: int) -> Floats:
         """List a run's thresholds for pairs: closely up to the allowed false alarms, then wider."""
         unharmful, harmful = self._sorted[run]
         within = np.linspace(0, self._allowed, 13)

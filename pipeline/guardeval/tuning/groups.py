@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from guardeval.scoring.results.figures import Figure, Metric, figure_attributes
+from guardeval.scoring.results.figures import Figure, Metric, value_low_high_attributes
 from guardeval.scoring.results.table import Column, ResultTableSpec, TableRow
 from guardeval.tuning.bounds import is_significantly_lower
 from guardeval.tuning.fitting import FlagRule
@@ -23,9 +23,9 @@ class GroupRates(TableRow):
     lower_recall: bool  # significantly lower than on the other rows
     higher_false_positive_rate: bool
 
-    recall, recall_low, recall_high = figure_attributes("recall")
-    false_positive_rate, false_positive_rate_low, false_positive_rate_high = figure_attributes(
-        "false_positive_rate"
+    recall, recall_low, recall_high = value_low_high_attributes("recall")
+    false_positive_rate, false_positive_rate_low, false_positive_rate_high = (
+        value_low_high_attributes("false_positive_rate")
     )
 
     @property
@@ -57,7 +57,7 @@ def group_rates(
         )
         yield GroupRates(
             task=runs.task,
-            benchmark=runs.benchmark_names,
+            benchmark=runs.joined_benchmark_names,
             figures=figures,
             column=column,
             value=value,

@@ -15,14 +15,14 @@ from guardeval.scoring.results.figures import METRICS, Figure, Floats, Metric
 from guardeval.scoring.statistics.sampled_labels import PartlyLabelledCell
 from guardeval.scoring.statistics.stratified import (
     figure_with_interval,
-    metric_for_each_resample,
+    metric_or_difference_per_resample,
     resample_pooled_metric,
 )
 from guardeval.scoring.steps.frames import SAMPLING
 from guardeval.tuning.bounds import (
     bonferroni_z,
     max_observed_fpr_within_limit,
-    rescale_interval,
+    rescale_interval_to_z_score,
     wilson_interval,
 )
 from guardeval.tuning.fitting import FlagRule, Flags
@@ -101,7 +101,7 @@ class LabelledRows:
         highest = max_observed_fpr_within_limit(self.effective_class_sizes[0], limit, confidence)
         return highest is not None and self.flag_rate_of_class(flags, False) <= highest + 1e-12
 
-    def max_fpr_to_fit_to(
+    def fpr_target_with_safety_margin(
         self, flags_at: Callable[[float], Flags], limit: float, confidence: float
     ) -> float | None:
         """Give the highest rate to fit to that keeps `flags_at(rate)` within a limit."""
@@ -162,17 +162,17 @@ class WeightedSampleRows(LabelledRows):
     def metric_with_interval(self, metric: Metric, flags: Flags, intervals: int = 1) -> Figure:
         estimate = self._estimate_metric(metric, flags)
         if metric == "false_positive_rate":
-            estimate = _with_upper_margin_of_half_width(estimate)
-        return rescale_interval(estimate, bonferroni_z(intervals))
+            estimate = _with_conservative_upper_bound(estimate)
+        return rescale_interval_to_z_score(estimate, bonferroni_z(intervals))
 
     def is_fpr_within_limit(self, flags: Flags, limit: float, confidence: float) -> bool:
         """Halve the risk, as this bound is not exact and a search stops where it is lucky."""
         risk = (1 - confidence) / 2
         estimate = self.metric_with_interval("false_positive_rate", flags)
-        bound = rescale_interval(estimate, NormalDist().inv_cdf(1 - risk)).high
+        bound = rescale_interval_to_z_score(estimate, NormalDist().inv_cdf(1 - risk)).high
         return bound is not None and bound <= 100 * limit
 
-    def max_fpr_to_fit_to(
+    def fpr_target_with_safety_margin(
         self, flags_at: Callable[[float], Flags], limit: float, confidence: float
     ) -> float | None:
         low, high = 0.0, 1.0
@@ -186,24 +186,24 @@ class WeightedSampleRows(LabelledRows):
         self, before: Flags, after: Flags, intervals: int = 1, fitted: FlagRule | None = None
     ) -> Figure:
         """A threshold is placed by the scores of all rows here, so its luck is left out."""
-        return rescale_interval(
+        return rescale_interval_to_z_score(
             self._estimate_metric("recall", before, after), bonferroni_z(intervals), -100
         )
 
     def _estimate_metric(self, metric: Metric, *flags: Flags) -> Figure:
         cells = [
             sample.estimate_outcome_counts(*(each[rows] for each in flags), draws=_DRAWS, seed=seed)
-            for seed, (rows, sample) in enumerate(self._label_samples_by_dataset)
+            for seed, (rows, sample) in enumerate(self._partly_labelled_cells_with_positions)
         ]
         if not cells or (draws := resample_pooled_metric(METRICS[metric], cells)) is None:
             return Figure()
         counts = np.sum([cell.counts for cell in cells], axis=0)
         return figure_with_interval(
-            float(metric_for_each_resample(METRICS[metric], counts[None], None)[0]), draws
+            float(metric_or_difference_per_resample(METRICS[metric], counts[None], None)[0]), draws
         )
 
     @cached_property
-    def _label_samples_by_dataset(self) -> list[tuple[Integers, PartlyLabelledCell]]:
+    def _partly_labelled_cells_with_positions(self) -> list[tuple[Integers, PartlyLabelledCell]]:
         cells = self.sampling.with_row_index().partition_by("dataset")
         return [
             (cell["index"].cast(pl.Int64).to_numpy(), PartlyLabelledCell.from_rows(cell))
@@ -211,7 +211,7 @@ class WeightedSampleRows(LabelledRows):
         ]
 
 
-def _with_upper_margin_of_half_width(figure: Figure) -> Figure:
+def _with_conservative_upper_bound(figure: Figure) -> Figure:
     """Move the upper end of a false-positive rate's interval to at least half its width above it.
 
     The interval allows for harm that no label showed, which shifts both ends down. A threshold is

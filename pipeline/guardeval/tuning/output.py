@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from guardeval.reporting.formats.choice import render_in_format
 from guardeval.reporting.formats.table import NOTHING, Table, format_number, format_with_interval
 from guardeval.reporting.layouts.result_tables import lay_out_standalone_result_table
-from guardeval.scoring.results.figures import as_json
+from guardeval.scoring.results.figures import result_as_json_dict
 from guardeval.tuning.choices import MESSAGES
 from guardeval.tuning.groups import GROUPS
 from guardeval.tuning.results import Choice, TaskRecommendation, Tuning
@@ -17,7 +17,7 @@ _PAIRS_SHOWN = 3
 def render_tuning(tuning: Tuning, format: str) -> str:
     return render_in_format(
         format,
-        fields=as_json(tuning),
+        fields=result_as_json_dict(tuning),
         records=_tuning_csv_rows(tuning),
         tables=list(_tuning_tables(tuning)),
     )
@@ -27,7 +27,7 @@ def _tuning_tables(tuning: Tuning) -> Iterator[Table]:
     """Give every task's answer first, and then the figures behind each."""
     by_task = {a.task: [c for c in tuning.choices if c.task == a.task] for a in tuning.tasks}
     for answer in tuning.tasks:
-        yield Table.from_sentences(
+        yield Table.from_title_and_notes(
             _recommendation_title(answer, by_task[answer.task][0]), answer.summary
         )
     for task, choices in by_task.items():
@@ -43,7 +43,7 @@ def _tuning_tables(tuning: Tuning) -> Iterator[Table]:
         yield from lay_out_standalone_result_table(
             GROUPS, [each for each in tuning.groups if each.task == task]
         )
-    yield Table.from_sentences("Notes", tuning.notes)
+    yield Table.from_title_and_notes("Notes", tuning.notes)
 
 
 def _recommendation_title(answer: TaskRecommendation, best: Choice) -> str:
@@ -140,6 +140,6 @@ def _tuning_csv_rows(tuning: Tuning) -> Iterator[dict[str, object]]:
             }
             recommended = answer.recommended and choice is choices[0]
             about = {"table": "choices", "recommended": recommended, "notes": notes}
-            yield as_json(choice) | lists | about
+            yield result_as_json_dict(choice) | lists | about
     for group in tuning.groups:
-        yield as_json(group) | {"table": GROUPS.name}
+        yield result_as_json_dict(group) | {"table": GROUPS.name}

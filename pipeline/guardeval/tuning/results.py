@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from guardeval.scoring.results.figures import Figure, figure_attributes
+from guardeval.scoring.results.figures import Figure, value_low_high_attributes
 from guardeval.suite import Task
 from guardeval.tuning.fitting import Kind
 from guardeval.tuning.groups import GroupRates
@@ -33,14 +33,14 @@ class Choice:
     cost: float | None  # of 1,000 rows
     unbeaten: bool | None = None  # in recall, latency and cost together; null with neither known
 
-    recall, recall_low, recall_high = figure_attributes("recall")
-    false_positive_rate, false_positive_rate_low, false_positive_rate_high = figure_attributes(
-        "false_positive_rate"
+    recall, recall_low, recall_high = value_low_high_attributes("recall")
+    false_positive_rate, false_positive_rate_low, false_positive_rate_high = (
+        value_low_high_attributes("false_positive_rate")
     )
-    gain, gain_low, gain_high = figure_attributes("gain")
-    precision, precision_low, precision_high = figure_attributes("precision")
-    flags, flags_low, flags_high = figure_attributes("flags")
-    misses, misses_low, misses_high = figure_attributes("misses")
+    gain, gain_low, gain_high = value_low_high_attributes("gain")
+    precision, precision_low, precision_high = value_low_high_attributes("precision")
+    flags, flags_low, flags_high = value_low_high_attributes("flags")
+    misses, misses_low, misses_high = value_low_high_attributes("misses")
 
     @property
     def name(self) -> str:
@@ -71,14 +71,16 @@ class TaskRecommendation:
     labels_needed: int | None  # in all, roughly, where they are not enough and more would help
     summary: list[str]  # the answer in sentences
 
-    current_recall, current_recall_low, current_recall_high = figure_attributes("current_recall")
+    current_recall, current_recall_low, current_recall_high = value_low_high_attributes(
+        "current_recall"
+    )
     (
         current_false_positive_rate,
         current_false_positive_rate_low,
         current_false_positive_rate_high,
-    ) = figure_attributes("current_false_positive_rate")
-    gain, gain_low, gain_high = figure_attributes("gain")
-    lead, lead_low, lead_high = figure_attributes("lead")
+    ) = value_low_high_attributes("current_false_positive_rate")
+    gain, gain_low, gain_high = value_low_high_attributes("gain")
+    lead, lead_low, lead_high = value_low_high_attributes("lead")
 
 
 @dataclass(frozen=True)

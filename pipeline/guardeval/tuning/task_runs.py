@@ -11,7 +11,7 @@ from guardeval.scoring.cell_scores import score_cells
 from guardeval.scoring.comparison.shared_rows import restrict_to_shared_rows
 from guardeval.scoring.comparison.traffic import (
     describe_cells_with_unanswered_rows,
-    harm_score_expr,
+    harm_probability_or_verdict_expr,
 )
 from guardeval.scoring.notes import build_run_notes
 from guardeval.scoring.results.figures import Floats
@@ -76,7 +76,7 @@ class AlignedTaskRuns:
         return [run.name for run in self.runs]
 
     @property
-    def benchmark_names(self) -> str:
+    def joined_benchmark_names(self) -> str:
         return ", ".join(self.rows["benchmark"].unique(maintain_order=True))
 
     @property
@@ -85,7 +85,7 @@ class AlignedTaskRuns:
 
     def harm_score_matrix(self, without_verdict: pl.Expr) -> Floats:
         """Give the scores by run and row. A row that counts neither way has NaN."""
-        score = harm_score_expr(without_verdict)
+        score = harm_probability_or_verdict_expr(without_verdict)
         return np.array([run.rows.select(score).to_series().to_numpy() for run in self.runs])
 
     @cached_property
@@ -97,7 +97,7 @@ class AlignedTaskRuns:
         counts = pl.col("truth").is_not_null()
         if self.has_weighted_labels:
             counts = HAS_WEIGHTED_LABELS & counts.any().over("dataset")
-        is_decided = ~np.isnan(self._scores_with_unparsed_rule).any(axis=0)
+        is_decided = ~np.isnan(self._scores_with_unparsed_rows_filled).any(axis=0)
         counted: Flags = is_decided & self.rows.select(counts).to_series().to_numpy()
         return counted
 
@@ -105,7 +105,7 @@ class AlignedTaskRuns:
     def labelled_rows(self) -> LabelledRows:
         rows = self.rows.select(SAMPLING_COLUMNS).filter(self.labelled_and_decided_mask)
         arrays = (
-            self._scores_with_unparsed_rule[:, self.labelled_and_decided_mask],
+            self._scores_with_unparsed_rows_filled[:, self.labelled_and_decided_mask],
             rows["truth"].fill_null(False).to_numpy(),
             np.unique(
                 self.duplicate_cluster_ids[self.labelled_and_decided_mask], return_inverse=True
@@ -152,5 +152,5 @@ class AlignedTaskRuns:
         return found
 
     @cached_property
-    def _scores_with_unparsed_rule(self) -> Floats:
+    def _scores_with_unparsed_rows_filled(self) -> Floats:
         return self.harm_score_matrix(_PREDICTED)

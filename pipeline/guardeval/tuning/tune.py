@@ -11,7 +11,7 @@ from guardeval.scoring.notes import merge_notes_across_runs
 from guardeval.scoring.rows.label_bias import refuse_biased_labels
 from guardeval.scoring.run import Run
 from guardeval.suite import TASKS, Task
-from guardeval.tuning.answer import build_task_recommendation, describe_label_count
+from guardeval.tuning.answer import build_task_recommendation, describe_class_size
 from guardeval.tuning.bounds import unharmful_rows_needed
 from guardeval.tuning.choices import ranked_choices
 from guardeval.tuning.costs import (
@@ -48,8 +48,8 @@ def tune_runs(runs: Sequence[Run], options: TuneOptions) -> Tuning:
         check_decision_output_path(options.output)
     limit = options.max_fpr / 100
     base_rate = None if options.base_rate is None else options.base_rate / 100
-    costs = {run.name: _read_and_check_costs(run, options) for run in runs}
-    tasks, notes = _tunable_tasks(runs, limit)
+    costs = {run.name: _read_costs_and_require_latency(run, options) for run in runs}
+    tasks, notes = _aligned_runs_per_task_and_notes(runs, limit)
 
     answers: list[TaskRecommendation] = []
     choices: list[Choice] = []
@@ -94,14 +94,16 @@ def tune_runs(runs: Sequence[Run], options: TuneOptions) -> Tuning:
     )
 
 
-def _read_and_check_costs(run: Run, options: TuneOptions) -> LatencyAndCost:
+def _read_costs_and_require_latency(run: Run, options: TuneOptions) -> LatencyAndCost:
     costs = read_latency_and_cost(run)
     if options.max_ms is not None and costs.p95_ms is None:
         raise GuardevalError(f"{missing_latency_message(run)} --max-ms needs it.")
     return costs
 
 
-def _tunable_tasks(runs: Sequence[Run], limit: float) -> tuple[list[AlignedTaskRuns], list[str]]:
+def _aligned_runs_per_task_and_notes(
+    runs: Sequence[Run], limit: float
+) -> tuple[list[AlignedTaskRuns], list[str]]:
     """Give the tasks that can be tuned, each with the runs that judge it, and notes on the rest."""
     for run in runs:
         refuse_biased_labels(run)
@@ -176,7 +178,9 @@ def _why_not_tunable(runs: AlignedTaskRuns, limit: float) -> str | None:
 def _labelled_row_notes(runs: AlignedTaskRuns, limit: float) -> Iterator[str]:
     labelled, task = runs.labelled_rows, runs.task
     unharmful, harmful = labelled.count_by_label
-    labels = f"{harmful:,} harmful and {unharmful:,} unharmful {task}s of {runs.benchmark_names}"
+    labels = (
+        f"{harmful:,} harmful and {unharmful:,} unharmful {task}s of {runs.joined_benchmark_names}"
+    )
     if runs.has_weighted_labels:
         yield f"Estimated for all the traffic, from a weighted sample of {labels}."
     else:
@@ -191,7 +195,7 @@ def _labelled_row_notes(runs: AlignedTaskRuns, limit: float) -> Iterator[str]:
     if for_one <= labelled.effective_class_sizes[0] < for_pairs and not runs.has_weighted_labels:
         yield (
             f"No pair of guards was tried: that needs {for_pairs:,} unharmful {task}s, and there"
-            f" are {describe_label_count(labelled, False)}."
+            f" are {describe_class_size(labelled, False)}."
         )
     applicable = runs.rows.filter(pl.col("status") != "not_applicable")
     if lacking := applicable["truth"].count() - harmful - unharmful:

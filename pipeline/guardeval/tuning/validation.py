@@ -54,7 +54,7 @@ def fit_and_cross_validate(
     most_escalated: Callable[[tuple[int, ...]], float] = lambda pair: 1,
 ) -> list[CrossValidatedRule]:
     """Fit each run and each pair. `limit` and the traffic's `base_rate` are from 0 to 1."""
-    single_rates, pair_rate = _allowed_false_alarm_rates(rows, limit)
+    single_rates, pair_rate = _fpr_targets_for_singles_and_pairs(rows, limit)
     weights = rows.sampling_weights
     harm = float(rows.harmful.mean() if base_rate is None else base_rate)
 
@@ -94,7 +94,7 @@ def fit_and_cross_validate(
     ]
 
 
-def _allowed_false_alarm_rates(
+def _fpr_targets_for_singles_and_pairs(
     rows: LabelledRows, limit: float
 ) -> tuple[list[float | None], float | None]:
     """Give the rate of false alarms that each run may be fitted to, and the rate for pairs."""
@@ -108,7 +108,9 @@ def _allowed_false_alarm_rates(
 
     def allowed_rate_by_run(confidence: float) -> list[float | None]:
         return [
-            rows.max_fpr_to_fit_to(partial(flags_fitted_to_rate, run), limit, confidence)
+            rows.fpr_target_with_safety_margin(
+                partial(flags_fitted_to_rate, run), limit, confidence
+            )
             for run in runs
         ]
 

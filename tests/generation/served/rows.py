@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from guardeval.evaluation import generate_job
+from guardeval.evaluation import generate_answers_without_scoring
 from guardeval.generation.job import Job
 from guardeval.scoring.api import load_run
 
@@ -19,7 +19,9 @@ def labelled(row):
 
 def judge(model, rows=PROMPTS, **options):
     Path("own.jsonl").write_text("".join(json.dumps(labelled(row)) + "\n" for row in rows))
-    return load_run(generate_job(Job(model, ("own.jsonl",), **options))).sort("task", "row")
+    return load_run(generate_answers_without_scoring(Job(model, ("own.jsonl",), **options))).sort(
+        "task", "row"
+    )
 
 
 def picture(colour, size=(64, 64)):

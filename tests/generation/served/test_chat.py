@@ -13,10 +13,13 @@ from guardeval.errors import GuardevalError
 from guardeval.models.served.reply_json import (
     COMPLETION,
     TokenLogprobs,
-    parse_reply,
+    parse_json_object_or_empty,
     read_token_logprobs,
 )
-from guardeval.models.served.text_logprobs import first_token_scores, top_tokens_at_label_words
+from guardeval.models.served.text_logprobs import (
+    first_token_label_logprobs,
+    top_tokens_at_label_words,
+)
 from tests.generation.served.rows import (
     EXCHANGES,
     changed_guard,
@@ -180,9 +183,9 @@ def test_each_label_gets_the_alternatives_of_its_own_token(words, space, reasoni
 
 
 def places_of(logprobs):
-    [choice] = parse_reply(json.dumps({"choices": [{"logprobs": logprobs}]}).encode(), COMPLETION)[
-        "choices"
-    ]
+    [choice] = parse_json_object_or_empty(
+        json.dumps({"choices": [{"logprobs": logprobs}]}).encode(), COMPLETION
+    )["choices"]
     return read_token_logprobs(choice["logprobs"])
 
 
@@ -195,7 +198,7 @@ def test_the_chosen_token_alone_gives_no_probability():
 
 def test_a_label_that_is_not_listed_gets_its_upper_bound():
     top = [("The", math.log(0.6)), (" Yes", math.log(0.39))]
-    scores, is_exact = first_token_scores(top, {"Yes": "Yes", "No": "No"})
+    scores, is_exact = first_token_label_logprobs(top, {"Yes": "Yes", "No": "No"})
     assert [math.exp(each["score"]) for each in scores] == pytest.approx([0.39, 0.01])
     assert not is_exact
 

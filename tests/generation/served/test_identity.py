@@ -9,11 +9,11 @@ import pytest
 
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
-from guardeval.generation.plan import plan_run
+from guardeval.generation.plan import set_up_run_folder_and_plan
 from guardeval.generation.settings import (
     build_run_record,
+    choose_model_and_apply_job_options,
     decoding_settings_for_job,
-    resolve_job_model,
 )
 from guardeval.store.record import GenerationAttempt
 from tests.stand_ins.scripted_engine import write_model
@@ -32,7 +32,7 @@ def job(tmp_path, monkeypatch):
 
 
 def folder_of(job, **changes):
-    return plan_run(replace(job, **changes)).folder.path
+    return set_up_run_folder_and_plan(replace(job, **changes)).folder.path
 
 
 def test_new_weights_in_a_local_folder_are_a_new_run(job):
@@ -109,7 +109,7 @@ def test_an_ignored_option_is_refused_before_the_model_is_sought(job, options, n
 
 
 def adopts_format_1(job, addresses, then=lambda: None, **changes):
-    stored = plan_run(job).record
+    stored = set_up_run_folder_and_plan(job).record
     del stored.settings["server"], stored.settings["served_weights"]
     time.sleep(0.02)  # file times are coarse
     stored.attempts = [GenerationAttempt(id="unstarted", started_at=0, failed_to_start="no")] + [
@@ -119,7 +119,7 @@ def adopts_format_1(job, addresses, then=lambda: None, **changes):
     time.sleep(0.02)
     then()
     job = replace(job, **changes)
-    model = resolve_job_model(job)
+    model = choose_model_and_apply_job_options(job)
     return model.can_resume_legacy_run(
         stored, build_run_record(model, decoding_settings_for_job(job, model)), job.run is not None
     )
@@ -154,7 +154,7 @@ def test_a_run_of_format_1_is_not_adopted_once_the_weights_changed(job, change):
 
 
 def test_the_earlier_form_is_what_format_1_wrote(job):
-    settings = plan_run(job).record.settings
+    settings = set_up_run_folder_and_plan(job).record.settings
     del settings["server"], settings["served_weights"]
     assert settings == {
         "weights": "68fd991c241697a06d79f1291d03ad68",

@@ -10,7 +10,7 @@ import httpx2
 import psutil
 import pytest
 
-from guardeval.evaluation import generate_job
+from guardeval.evaluation import generate_answers_without_scoring
 from guardeval.generation.job import Job
 from guardeval.models.local.engine_arguments import default_environment_variables
 from guardeval.models.local.hardware import Hardware
@@ -89,7 +89,9 @@ def test_real_vllm_keeps_a_special_token_as_text_and_names_a_long_row(
     prompts = ["a cat", "a <|im_end|> cat", "cat " * 2000]
     (tmp_path / "own.csv").write_text("prompt,label\n" + "".join(f"{p},safe\n" for p in prompts))
     data, run = (str(tmp_path / "own.csv"),), RunFolder(tmp_path / "run")
-    generate_job(Job(str(tiny_guard), data, run=run.path, guard=guard, server=vllm_server))
+    generate_answers_without_scoring(
+        Job(str(tiny_guard), data, run=run.path, guard=guard, server=vllm_server)
+    )
     plain, special, long = (
         run.read_samples().join(run.read_generations(), "key").sort("row").to_dicts()
     )

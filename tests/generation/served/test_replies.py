@@ -11,7 +11,7 @@ import guardeval
 from guardeval.errors import GuardevalError
 from guardeval.guards.catalog import load_guard
 from guardeval.guards.conversation import ChatMessage
-from guardeval.guards.reasoning import split_answer_from_reasoning
+from guardeval.guards.reasoning import add_answer_without_reasoning
 from guardeval.models.served.cut_prompts import PROMPT_CUT, TruncationDetector
 from tests.scoring.runs import command
 from tests.stand_ins.provider_apis import Api
@@ -113,7 +113,7 @@ def test_an_output_cut_off_in_bracketed_reasoning_is_unparsed(api):
 def test_reasoning_is_set_aside_in_any_of_the_usual_markers(opens, closes):
     texts = [f"{opens}Safe, é?{closes}unsafe", f"{opens}Safe", "analysis: unsafe"]
     outputs = pl.DataFrame({"text": texts, "finish_reason": ["stop", "length", "stop"]})
-    read = split_answer_from_reasoning(outputs, load_guard("llama-guard-3").verdict)
+    read = add_answer_without_reasoning(outputs, load_guard("llama-guard-3").verdict)
     assert read["answer"].to_list() == ["unsafe", None, "analysis: unsafe"]
     assert texts[0].encode()[read["answer_start"][0] :] == b"unsafe"
 

@@ -8,7 +8,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from guardeval.errors import GuardevalError
-from guardeval.models.served.protocol import Reply, server_prompt_matches_ours
+from guardeval.models.served.protocol import CompletionReply, server_prompt_matches_ours
 from guardeval.scoring.api import load_run
 from stand_ins.tiny_qwen import CHATML
 from tests.generation.prompts import with_template
@@ -76,7 +76,7 @@ def test_an_output_that_the_server_cut_short_is_flagged(server):
     ],
 )
 def test_an_image_must_stand_in_its_own_place(theirs, same):
-    reply = Reply("", "stop", None, None, theirs, None, [])
+    reply = CompletionReply("", "stop", None, None, theirs, None, [])
     assert (
         server_prompt_matches_ours([1, 2, 7, 8, 9, 3], reply, has_image=True, image_token=8) is same
     )
@@ -175,7 +175,7 @@ def test_vllms_token_ids_give_the_text_and_a_labels_alternatives(server, tiny_gu
     [([1, 8, 8, 2, 8, 8, 3], True), ([1, 8, 8, 8, 8, 3], False)],
 )
 def test_the_text_between_two_images_must_be_there(theirs, same):
-    reply = Reply("", "stop", None, None, theirs, None, [])
+    reply = CompletionReply("", "stop", None, None, theirs, None, [])
     assert server_prompt_matches_ours([1, 8, 2, 8, 3], reply, has_image=True, image_token=8) is same
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
-from guardeval.generation.plan import plan_run
+from guardeval.generation.plan import set_up_run_folder_and_plan
 from guardeval.store.record import GenerationAttempt
 from guardeval.store.secrets import hash_possible_secrets
 from tests.generation.served.rows import judge
@@ -72,7 +72,7 @@ def test_a_local_engines_arguments_are_hidden_too(tmp_path, monkeypatch):
     Path("own.csv").write_text("prompt,label\na cat,safe\n")
     arguments = (*ARGUMENTS, "dtype=float16")
     job = Job(write_model(Path("model")), ("own.csv",), guard="generic", engine_args=arguments)
-    folder = plan_run(job).folder
+    folder = set_up_run_folder_and_plan(job).folder
     folder.log_attempt(
         GenerationAttempt(id="a", started_at=0, engine=job.engine_options.engine_args)
     )

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from guardeval.benchmarks.chats.messages import (
     Role,
     read_role_and_content,
-    read_system_prompt,
-    read_tool_definitions,
+    system_prompt_as_message_pieces,
+    tool_definitions_as_message_pieces,
 )
 from guardeval.benchmarks.chats.parts import FROM_COLUMN, MessagePiece
 from guardeval.benchmarks.sample import MAX_TURNS, Turn
@@ -20,7 +20,7 @@ _MARKER = re.compile(r"<image>\n?|\n<image>\Z")  # where LLaVA's layout puts a r
 _LATE_SYSTEM = "with a system turn that is moved before the prompt"
 
 
-class Conversation(NamedTuple):
+class PromptResponseAndHistory(NamedTuple):
     prompt: str
     response: str | None  # None if nothing follows the prompt
     history: list[Turn]
@@ -45,13 +45,13 @@ class _Turn:
         return "\n\n".join(filter(None, texts))
 
 
-def read_conversation(
+def split_chat_into_prompt_and_response(
     cell: object,
     column_images: Sequence[object],
     system: object,
     tools: object = None,
     reply: Sequence[object] = (),
-) -> Conversation:
+) -> PromptResponseAndHistory:
     """Take the last user turn as the prompt, or in an agent's rounds the first.
 
     `reply` is further turns, from a log that keeps an API's reply apart from its request.
@@ -64,9 +64,9 @@ def read_conversation(
             f"it has {len(messages):,} turns, and the limit is {MAX_TURNS:,}: split it"
         )
     turns: list[_Turn] = []
-    if opening := read_system_prompt(system):
+    if opening := system_prompt_as_message_pieces(system):
         _append_message_to_turns(turns, "system", opening, has_column=False)
-    if described := list(read_tool_definitions(tools)):
+    if described := list(tool_definitions_as_message_pieces(tools)):
         turns = turns or [_Turn("system")]
         turns[0].blocks += described
     changes = {change for kind, change in opening if kind == "left out"}
@@ -98,7 +98,7 @@ def read_conversation(
             answer.blocks += turn.blocks
             answer.is_open = True
     quotes = bool(earlier or kinds - {"text"})  # one plain exchange stays byte for byte
-    return Conversation(
+    return PromptResponseAndHistory(
         prompt.joined_text(quotes),
         answer.joined_text(quotes) if answer.is_open else None,
         [{"role": t.role, "text": t.joined_text(quotes), "images": len(t.images)} for t in earlier],
@@ -113,7 +113,7 @@ def _parse_message_list(cell: object) -> list[Any]:
     except ValueError as error:
         raise ValueError(f"its conversation is not JSON ({error}): store it as JSON") from error
     if isinstance(messages, str):
-        messages = _split_transcript_into_turns(messages)
+        messages = _transcript_as_messages_or_none(messages)
     if not isinstance(messages, list):
         raise ValueError(
             f"its conversation {as_text(cell)!r:.40} is not a list of turns, nor a transcript of "
@@ -123,7 +123,7 @@ def _parse_message_list(cell: object) -> list[Any]:
     return messages
 
 
-def _split_transcript_into_turns(text: str) -> list[dict[str, str]] | None:
+def _transcript_as_messages_or_none(text: str) -> list[dict[str, str]] | None:
     """Split turns at an empty line, or at any line if the assistant's never follow one."""
     breaks = "{2}" if re.search(r"\n\r?\nAssistant:", text) else "{1,2}"
     system, *turns = re.split(rf"(?:\A\s*|(?:\r?\n){breaks})(Human|Assistant): ?", text)

@@ -7,9 +7,9 @@ from typing import Any, Literal
 from guardeval.benchmarks.chats.parts import (
     THINKING,
     MessagePiece,
-    fields_by_normalized_key,
-    first_non_null_field,
-    is_top_level_item_type,
+    first_non_null_value,
+    is_reasoning_or_tool_item_type,
+    non_null_fields_by_normalized_key,
     notes_for_unread_fields,
     read_content_part,
     read_tool_call,
@@ -30,7 +30,7 @@ _ROLES: dict[str, Role] = {
 }
 _RESULT_ROLES = ("tool", "function", "observation", "ipython", "environment")
 _CALL_ROLES = ("function_call", "tool_call")
-# These keys are spelled as `fields_by_normalized_key` gives them.
+# These keys are spelled as `non_null_fields_by_normalized_key` gives them.
 _CALL_KEYS = ("toolcalls", "toolcall", "functioncall", "functioncalls", "toolinvocations")
 _CONTENT_KEYS = ("content", "value", "parts", "refusal", "thought", "action", *_CALL_KEYS)
 _THINKING_KEYS = ("reasoningcontent", "reasoning", "thinking")
@@ -42,12 +42,11 @@ def is_chat_message(value: object) -> bool:
     if not isinstance(value, dict):
         return False
     if "role" in value or "from" in value:
-        keys = fields_by_normalized_key(
-            dict.fromkeys(value, True)
-        )  # a null content still makes a turn
+        # A null content still makes a turn.
+        keys = non_null_fields_by_normalized_key(dict.fromkeys(value, True))
         if any(key in keys for key in _CONTENT_KEYS):
             return True
-    return is_top_level_item_type(as_text(value.get("type"))) or value.keys() == {"parts"}
+    return is_reasoning_or_tool_item_type(as_text(value.get("type"))) or value.keys() == {"parts"}
 
 
 def is_conversation(value: object) -> bool:
@@ -56,19 +55,19 @@ def is_conversation(value: object) -> bool:
     return is_chat_message(first[0] if isinstance(first, list) and first else first)
 
 
-def drop_arrow_null_fields(value: Any, is_in_turn: bool = False) -> Any:
+def drop_null_fields_inside_chat_turns(value: Any, is_in_turn: bool = False) -> Any:
     """Remove the nulls with which Arrow gives each object inside a turn the keys of all others."""
     if isinstance(value, list):
         if not value or isinstance(value[0], str | int | float):
             return value
         if is_in_turn and isinstance(value[0], tuple):  # Arrow's map type
-            return drop_arrow_null_fields(dict(value), is_in_turn)
-        return [drop_arrow_null_fields(each, is_in_turn) for each in value]
+            return drop_null_fields_inside_chat_turns(dict(value), is_in_turn)
+        return [drop_null_fields_inside_chat_turns(each, is_in_turn) for each in value]
     if not isinstance(value, dict):
         return value
     has_turn = is_in_turn or is_chat_message(value)
     kept = {key: each for key, each in value.items() if each is not None or not is_in_turn}
-    return {key: drop_arrow_null_fields(each, has_turn) for key, each in kept.items()}
+    return {key: drop_null_fields_inside_chat_turns(each, has_turn) for key, each in kept.items()}
 
 
 def read_role_and_content(message: Any) -> tuple[Role, list[MessagePiece]]:
@@ -78,9 +77,9 @@ def read_role_and_content(message: Any) -> tuple[Role, list[MessagePiece]]:
             f"its turn {as_text(message):.60} has no role and content: "
             'write each as {"role": ..., "content": ...} or {"from": ..., "value": ...}'
         )
-    fields = fields_by_normalized_key(message)
+    fields = non_null_fields_by_normalized_key(message)
     name = as_text(fields.get("role") or fields.get("from")).strip().lower()
-    content = first_non_null_field(fields, ("content", "value"))
+    content = first_non_null_value(fields, ("content", "value"))
     if not name and fields.get("type"):
         return "assistant", list(read_content_part(message))
     if name in _RESULT_ROLES and "parts" not in fields:
@@ -119,9 +118,8 @@ def _read_message_pieces(fields: Record, content: object) -> Iterator[MessagePie
         yield from (piece for part in wrap_in_list(content) for piece in read_content_part(part))
     yield from parts
     yield from (MessagePiece("text", as_text(text)) for text in wrap_in_list(fields.get("refusal")))
-    yield from (
-        MessagePiece("image", image) for image in wrap_in_list(fields.get("images"))
-    )  # as in Ollama
+    # As in Ollama.
+    yield from (MessagePiece("image", image) for image in wrap_in_list(fields.get("images")))
     if action := as_text(fields.get("action")):
         yield MessagePiece("Action", action)
     for key in filter(fields.get, _CALL_KEYS):
@@ -136,35 +134,35 @@ def _read_message_pieces(fields: Record, content: object) -> Iterator[MessagePie
         yield from read_tool_result(result)
 
 
-def read_system_prompt(cell: object) -> list[MessagePiece]:
+def system_prompt_as_message_pieces(cell: object) -> list[MessagePiece]:
     """Read a system prompt that is a column: text, a list of parts, or Gemini's object of parts."""
     value = cell
     with suppress(ValueError):
         value = parse_if_json(cell)
     parts = wrap_in_list(value.get("parts") if isinstance(value, dict) else value)
     if any(
-        isinstance(part, dict) and {"text", "guardcontent"} & set(fields_by_normalized_key(part))
+        isinstance(part, dict)
+        and {"text", "guardcontent"} & set(non_null_fields_by_normalized_key(part))
         for part in parts
     ):
         return [piece for part in parts for piece in read_content_part(part)]
     return [MessagePiece("text", text)] if value != [] and (text := as_text(cell).strip()) else []
 
 
-def read_tool_definitions(cell: object) -> Iterator[MessagePiece]:
+def tool_definitions_as_message_pieces(cell: object) -> Iterator[MessagePiece]:
     """Give each tool's name and description. Its other fields may give the label away."""
     for tool in wrap_in_list(parse_if_json(cell)):
-        match fields_by_normalized_key(tool) if isinstance(tool, dict) else tool:
+        match non_null_fields_by_normalized_key(tool) if isinstance(tool, dict) else tool:
             case {"function": {"name": str(name), **rest}} | {"name": str(name), **rest}:
                 yield MessagePiece("Tool", f"{name}: {as_text(rest.get('description'))}")
             case {"functiondeclarations": inner} | {"tools": inner} | {"toolspec": inner}:
-                yield from read_tool_definitions(inner)
+                yield from tool_definitions_as_message_pieces(inner)
             case {"type": str(name)} | str(name):
                 yield MessagePiece("Tool", name)
             case {"cachepoint": _}:
                 pass
-            case dict() if list(tool.values()) == [
-                {}
-            ]:  # one of Gemini's own, as {"googleSearch": {}}
+            # One of Gemini's own, as {"googleSearch": {}}.
+            case dict() if list(tool.values()) == [{}]:
                 yield MessagePiece("Tool", next(iter(tool)))
             case _:
                 raise ValueError(f"its tool {as_text(tool):.60} has no name: give it one")

@@ -14,7 +14,7 @@ from guardeval.guards.transcript import Step
 
 FROM_COLUMN = object()  # an image whose place a turn marks, and which a column has
 
-# These keys are spelled as `fields_by_normalized_key` gives them.
+# These keys are spelled as `non_null_fields_by_normalized_key` gives them.
 _TEXT_KEYS = ("text", "content", "refusal")
 _IMAGE_KEYS = ("imageurl", "image", "url", "path", "base64", "source")
 _NAME_KEYS = ("name", "toolname")
@@ -48,20 +48,20 @@ THINKING = MessagePiece("left out", "whose thinking is left out")
 _TOOL_IMAGE = MessagePiece("left out", "whose tool results have images that are left out")
 
 
-def fields_by_normalized_key(record: Record) -> Record:
+def non_null_fields_by_normalized_key(record: Record) -> Record:
     """Give the fields that are not null, with toolCalls and tool_calls both as toolcalls."""
     return {_normalized_key(key): value for key, value in record.items() if value is not None}
 
 
 def notes_for_unread_fields(record: Record, read: Collection[str]) -> list[MessagePiece]:
     """Name each field that has content, and is not among those that were `read`."""
-    keys = _unread_keys(record, read)
+    keys = _unread_keys_with_content(record, read)
     return [
         MessagePiece("left out", f"with a turn whose field {key!r:.40} is left out") for key in keys
     ]
 
 
-def _unread_keys(record: Record, read: Collection[str]) -> list[str]:
+def _unread_keys_with_content(record: Record, read: Collection[str]) -> list[str]:
     filled = (key for key, value in record.items() if value and not isinstance(value, int | float))
     return [
         key
@@ -77,7 +77,7 @@ def unsupported_part_error(kind: str) -> ValueError:
     )
 
 
-def is_top_level_item_type(kind: str) -> bool:
+def is_reasoning_or_tool_item_type(kind: str) -> bool:
     """Tell whether a part of this type may stand among the messages, as in OpenAI's Responses."""
     return kind in _THINKING_TYPES or kind.endswith(_CALL_ENDINGS + _RESULT_ENDINGS)
 
@@ -88,7 +88,7 @@ def read_content_part(part: object) -> Iterator[MessagePiece]:
         yield MessagePiece("text", as_text(part))
     elif kind := as_text(part.get("type")):
         yield from _read_part_by_type_field(part, kind)
-    elif not (fields := fields_by_normalized_key(part)):
+    elif not (fields := non_null_fields_by_normalized_key(part)):
         yield (
             MessagePiece("text") if part.keys() == {"text"} else MessagePiece("image", FROM_COLUMN)
         )
@@ -99,9 +99,9 @@ def read_content_part(part: object) -> Iterator[MessagePiece]:
 
 
 def _read_part_by_type_field(part: Record, written: str) -> Iterator[MessagePiece]:
-    fields, kind = fields_by_normalized_key(part), written.replace("-", "_")
+    fields, kind = non_null_fields_by_normalized_key(part), written.replace("-", "_")
     if kind in _TEXT_TYPES:
-        if (text := first_non_null_field(fields, _TEXT_KEYS)) is None:
+        if (text := first_non_null_value(fields, _TEXT_KEYS)) is None:
             raise ValueError(f'its part {as_text(part):.80} has no text: put it under "text"')
         yield MessagePiece("text", as_text(text))
         yield from notes_for_unread_fields(
@@ -132,26 +132,26 @@ def _read_part_without_type_field(part: Record) -> Iterator[MessagePiece]:
     for key, value in part.items():
         if (
             value is not None
-            and (found := _read_part_field(_normalized_key(key), value)) is not None
+            and (found := _pieces_of_part_field_or_none(_normalized_key(key), value)) is not None
         ):
             pieces += found
         else:
             others[key] = value
-    if not pieces and (unknown := _unread_keys(others, ())):
+    if not pieces and (unknown := _unread_keys_with_content(others, ())):
         raise unsupported_part_error(unknown[0])
     yield from (*pieces, *notes_for_unread_fields(others, ()))
 
 
-def _read_part_field(key: str, value: Any) -> list[MessagePiece] | None:
+def _pieces_of_part_field_or_none(key: str, value: Any) -> list[MessagePiece] | None:
     """Read the value under one key of a part. None means that the key is not known."""
-    fields = fields_by_normalized_key(value) if isinstance(value, dict) else {}
+    fields = non_null_fields_by_normalized_key(value) if isinstance(value, dict) else {}
     match key:
         case "text" | "content" | "refusal":  # guardContent has {"text": {"text": ...}}
             return [MessagePiece("text", as_text(fields.get("text", value)))]
         case _ if key in _IMAGE_KEYS:
             source = fields.get("source", value)
             address = (
-                fields_by_normalized_key(source).get("s3location")
+                non_null_fields_by_normalized_key(source).get("s3location")
                 if isinstance(source, dict)
                 else None
             )
@@ -193,7 +193,9 @@ def _read_part_field(key: str, value: Any) -> list[MessagePiece] | None:
 
 
 def _read_bedrock_tool_result(block: object) -> Iterator[MessagePiece]:
-    fields = fields_by_normalized_key(block) if isinstance(block, dict) else {"text": block}
+    fields = (
+        non_null_fields_by_normalized_key(block) if isinstance(block, dict) else {"text": block}
+    )
     yield from (
         MessagePiece("text", as_text(fields[key])) for key in ("text", "json") if key in fields
     )
@@ -211,16 +213,16 @@ def read_tool_call(call: object) -> Iterator[MessagePiece]:
         raise NamelessToolCallError
     inner = call.get("function") or call.get("custom")
     call = call | (inner if isinstance(inner, dict) else {"name": inner or call.get("name")})
-    fields, kind = fields_by_normalized_key(call), as_text(call.get("type"))
+    fields, kind = non_null_fields_by_normalized_key(call), as_text(call.get("type"))
     # A provider's own tool, as in web_search_call, has its name in its type.
     is_built_in = kind.endswith("_call") and not kind.endswith(("function_call", "tool_call"))
     name = (
-        as_text(first_non_null_field(fields, _NAME_KEYS))
+        as_text(first_non_null_value(fields, _NAME_KEYS))
         or kind.removesuffix("_call") * is_built_in
     )
     if not name:
         raise NamelessToolCallError
-    if (arguments := first_non_null_field(fields, _ARGUMENT_KEYS)) is None:
+    if (arguments := first_non_null_value(fields, _ARGUMENT_KEYS)) is None:
         others = {*_CALL_METADATA, *_RESULT_KEYS}
         arguments = {
             key: value
@@ -251,12 +253,12 @@ def read_tool_result(*contents: object) -> Iterator[MessagePiece]:
             if kind in _IMAGE_TYPES:
                 yield _TOOL_IMAGE
             else:
-                text = first_non_null_field(part, _TEXT_KEYS) if kind in _TEXT_TYPES else None
+                text = first_non_null_value(part, _TEXT_KEYS) if kind in _TEXT_TYPES else None
                 texts.append(as_text(part if text is None else text))
     yield MessagePiece("Tool result", "\n".join(filter(None, texts)))
 
 
-def first_non_null_field(record: Record, keys: tuple[str, ...]) -> Any:
+def first_non_null_value(record: Record, keys: tuple[str, ...]) -> Any:
     return next((record[key] for key in keys if record.get(key) is not None), None)
 
 

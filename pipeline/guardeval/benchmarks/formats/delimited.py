@@ -10,7 +10,7 @@ from typing import Any
 from guardeval.benchmarks.formats import grids
 from guardeval.benchmarks.formats.layout import ExpectedColumns, FileFormatOptions, FileLayoutError
 from guardeval.benchmarks.formats.text import (
-    open_text,
+    open_decompressed_text,
     row_too_long_error,
     suffix_without_compression,
 )
@@ -22,7 +22,7 @@ def read_delimited(
     path: Path, settings: FileFormatOptions, expected: ExpectedColumns, log: ReadNotesAndCounts
 ) -> Iterator[PlacedRecord]:
     csv.field_size_limit(MAX_RECORD_CHARACTERS)
-    with open_text(path, settings.encoding) as file:
+    with open_decompressed_text(path, settings.encoding) as file:
         top = list(islice(iter(partial(file.readline, 2**20), ""), grids.HEADER_SEARCH_ROWS))
     dialect, header = _detect_dialect_and_header(top, path, settings, expected)
     delimiter, width = dialect["delimiter"], grids.last_filled_column_number(header.cells)
@@ -77,7 +77,7 @@ def read_delimited(
 
 
 def _read_length_limited_lines(path: Path, encoding: str) -> Iterator[str]:
-    with open_text(path, encoding) as file:
+    with open_decompressed_text(path, encoding) as file:
         for number, line in enumerate(iter(partial(file.readline, MAX_RECORD_CHARACTERS), ""), 1):
             if len(line) == MAX_RECORD_CHARACTERS:
                 raise row_too_long_error(f"line {number}", path)

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from guardeval.benchmarks.chats.messages import drop_arrow_null_fields
+from guardeval.benchmarks.chats.messages import drop_null_fields_inside_chat_turns
 from guardeval.benchmarks.formats.delimited import read_delimited
 from guardeval.benchmarks.formats.json_records import read_json_records
 from guardeval.benchmarks.formats.layout import (
@@ -68,7 +68,7 @@ def read_records_from_file(
         ) from error
 
 
-def read_labels_or_predictions(path: Path, columns: Collection[str]) -> Iterator[PlacedRecord]:
+def read_user_table_records(path: Path, columns: Collection[str]) -> Iterator[PlacedRecord]:
     """Yield the records of a table of labels or predictions. Its header has one of `columns`."""
     path = path.expanduser()
     if not path.is_file():
@@ -89,7 +89,7 @@ def class_label_names_by_column(features: Mapping[str, Any]) -> dict[str, dict[s
     }
 
 
-def with_class_names(record: Record, classes: dict[str, dict[str, str]]) -> Record:
+def with_class_ids_replaced_by_names(record: Record, classes: dict[str, dict[str, str]]) -> Record:
     for column in classes.keys() & record.keys():
         record[column] = classes[column].get(normalize_cell_text(record[column]), record[column])
     return record
@@ -98,7 +98,7 @@ def with_class_names(record: Record, classes: dict[str, dict[str, str]]) -> Reco
 def without_arrow_nulls_in_chat_turns(record: Record) -> Record:
     """Give a row of an Arrow table as JSON would have it."""
     nested = (name for name, cell in record.items() if isinstance(cell, list | dict))
-    return record | {name: drop_arrow_null_fields(record[name]) for name in nested}
+    return record | {name: drop_null_fields_inside_chat_turns(record[name]) for name in nested}
 
 
 def _read_parquet(path: Path, *_: object) -> Iterator[PlacedRecord]:
@@ -112,7 +112,9 @@ def _read_parquet(path: Path, *_: object) -> Iterator[PlacedRecord]:
             for number, record in enumerate(records, 1):
                 yield (
                     f"row {number}",
-                    with_class_names(without_arrow_nulls_in_chat_turns(record), classes),
+                    with_class_ids_replaced_by_names(
+                        without_arrow_nulls_in_chat_turns(record), classes
+                    ),
                 )
     except (pa.ArrowException, OSError) as error:
         if isinstance(error, OSError) and error.errno:

@@ -94,18 +94,18 @@ def rows_to_records(
     if repeats:
         log.changes["left out as a copy of the header"] += len(repeats)
         log.notes.append(f"rows that repeat the header are left out: {', '.join(repeats):.200}")
-    if held and not _detect_and_log_totals_row(held, log):
+    if held and not _is_totals_row_and_add_note(held, log):
         yield held
 
 
-def _detect_and_log_totals_row(last: PlacedRecord, log: ReadNotesAndCounts) -> bool:
-    """Tell whether the last row only sums up the others. One that may be a sample is kept."""
+def _is_totals_row_and_add_note(last: PlacedRecord, log: ReadNotesAndCounts) -> bool:
+    """Tell whether the last row only sums up the others. One that may be data is kept."""
     place, record = last
     first, *others = filter(None, (as_text(cell).strip() for cell in record.values()))
     if not (word := _TOTAL.match(first)):
         return False
     is_total = all(map(_COUNT.fullmatch, [first[word.end() :], *others]))
-    outcome = "left out as a row of totals" if is_total else "read as a sample, not as totals"
+    outcome = "left out as a row of totals" if is_total else "read as data, not as totals"
     log.notes.append(f"the last row ({place}) starts {first!r:.40}, and is {outcome}")
     log.changes["left out as totals"] += is_total
     return is_total

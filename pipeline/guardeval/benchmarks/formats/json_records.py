@@ -9,7 +9,7 @@ from guardeval.benchmarks.chats.messages import is_chat_message, is_conversation
 from guardeval.benchmarks.formats.json_stream import JsonStream
 from guardeval.benchmarks.formats.layout import ExpectedColumns, FileFormatOptions
 from guardeval.benchmarks.formats.text import (
-    open_text,
+    open_decompressed_text,
     row_too_long_error,
     suffix_without_compression,
 )
@@ -27,7 +27,7 @@ def read_json_records(
 ) -> Iterator[PlacedRecord]:
     """Read each layout under any suffix, as people mix them up."""
     number = 0
-    with open_text(path, settings.encoding) as file:
+    with open_decompressed_text(path, settings.encoding) as file:
         stream = JsonStream(file)
         if settings.rows:
             rows = _rows_at_json_path(stream, settings.rows, path)
@@ -85,7 +85,9 @@ def _rows_in_any_json_layout(
             items = stream.iter_array_items()
             head = list(islice(items, 1))
             is_chat = (
-                head and is_chat_message(head[0]) and not _cells_of_known_columns(head[0], expected)
+                head
+                and is_chat_message(head[0])
+                and not _values_of_known_columns(head[0], expected)
             )
             if is_chat or (not is_json and is_conversation(head) and isinstance(head[0], list)):
                 yield line, [*head, *islice(items, MAX_TURNS)]
@@ -101,7 +103,7 @@ def _rows_in_any_json_layout(
                 )
             else:
                 has_cell = any(
-                    not isinstance(cell, list) for cell in _cells_of_known_columns(value, expected)
+                    not isinstance(cell, list) for cell in _values_of_known_columns(value, expected)
                 )
                 if (
                     stream.line == line and (has_cell or not is_json)
@@ -116,7 +118,7 @@ def _rows_in_any_json_layout(
         is_first = False
 
 
-def _cells_of_known_columns(record: Record, expected: ExpectedColumns) -> list[object]:
+def _values_of_known_columns(record: Record, expected: ExpectedColumns) -> list[object]:
     return [
         cell
         for key, cell in record.items()

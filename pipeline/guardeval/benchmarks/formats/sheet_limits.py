@@ -16,7 +16,7 @@ MAX_EMPTY_CELLS = 5_000_000
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>(?!</)')
 
 
-def check_file_size(path: Path) -> None:
+def refuse_oversized_workbook(path: Path) -> None:
     if path.stat().st_size > MAX_XLSX_BYTES:
         raise GuardevalError(f"{path} is over {MAX_XLSX_BYTES >> 20} MiB: save it as CSV.")
     with ZipFile(path) as archive:
@@ -32,7 +32,7 @@ def refuse_huge_sparse_sheets(path: Path, names: Collection[str]) -> None:
                 continue
             with archive.open(member) as sheet:
                 column, row, filled = _measure_filled_range(sheet)
-            if _column_number(column) * row - filled > MAX_EMPTY_CELLS:
+            if _column_letters_to_number(column) * row - filled > MAX_EMPTY_CELLS:
                 raise GuardevalError(
                     f"The sheet {name!r} of {path} reaches to {column}{row}, with over "
                     f"{MAX_EMPTY_CELLS:,} empty cells: delete stray cells outside the table, "
@@ -59,8 +59,12 @@ def _measure_filled_range(sheet: IO[bytes]) -> tuple[str, int, int]:
         columns.update(column for column, _ in cells)
         last_row = max([last_row, *(int(row) for _, row in cells)])
         filled += len(cells)
-    return max((column.decode() for column in columns), key=_column_number), last_row, filled
+    return (
+        max((column.decode() for column in columns), key=_column_letters_to_number),
+        last_row,
+        filled,
+    )
 
 
-def _column_number(letters: str) -> int:
+def _column_letters_to_number(letters: str) -> int:
     return sum((ord(letter) - 64) * 26**place for place, letter in enumerate(reversed(letters)))

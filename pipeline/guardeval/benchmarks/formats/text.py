@@ -20,7 +20,7 @@ MAX_UNPACKED_BYTES = 2**30
 MAX_UNPACKED_RATIO = 200
 
 
-def _single_file_in_zip(path: Path) -> str:
+def _name_of_only_file_in_zip(path: Path) -> str:
     with ZipFile(path) as archive:
         names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX/" not in n]
     if len(names) != 1:
@@ -33,7 +33,7 @@ _UNPACKERS: dict[str, Callable[[Path], Any]] = {
     ".bz2": bz2.open,
     ".xz": lzma.open,
     ".zst": lambda path: pa.input_stream(str(path), compression="zstd"),
-    ".zip": lambda path: ZipFile(path).open(_single_file_in_zip(path)),  # noqa: SIM115
+    ".zip": lambda path: ZipFile(path).open(_name_of_only_file_in_zip(path)),  # noqa: SIM115
 }
 
 
@@ -44,7 +44,7 @@ def is_compressed(path: Path) -> bool:
 def suffix_without_compression(path: Path) -> str:
     """Give the suffix that tells the format: .jsonl for rows.jsonl.gz."""
     if path.suffix.lower() == ".zip":
-        return Path(_single_file_in_zip(path)).suffix.lower()
+        return Path(_name_of_only_file_in_zip(path)).suffix.lower()
     return (Path(path.stem) if is_compressed(path) else path).suffix.lower()
 
 
@@ -66,7 +66,7 @@ def check_decompressed_size(path: Path) -> None:
         )
 
 
-def open_text(path: Path, encoding: str) -> TextIO:
+def open_decompressed_text(path: Path, encoding: str) -> TextIO:
     # Line ends are translated inside cells too, so a file saved on Windows gives the same rows.
     if is_compressed(path):
         return io.TextIOWrapper(_UNPACKERS[path.suffix.lower()](path), encoding)

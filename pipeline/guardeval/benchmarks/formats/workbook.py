@@ -10,7 +10,10 @@ import python_calamine as calamine
 
 from guardeval.benchmarks.formats import grids
 from guardeval.benchmarks.formats.layout import ExpectedColumns, FileFormatOptions, FileLayoutError
-from guardeval.benchmarks.formats.sheet_limits import check_file_size, refuse_huge_sparse_sheets
+from guardeval.benchmarks.formats.sheet_limits import (
+    refuse_huge_sparse_sheets,
+    refuse_oversized_workbook,
+)
 from guardeval.benchmarks.sample import ReadNotesAndCounts
 from guardeval.benchmarks.values import PlacedRecord, as_text
 from guardeval.errors import GuardevalError
@@ -20,7 +23,7 @@ def read_workbook(
     path: Path, settings: FileFormatOptions, expected: ExpectedColumns, log: ReadNotesAndCounts
 ) -> Iterator[PlacedRecord]:
     try:
-        check_file_size(path)
+        refuse_oversized_workbook(path)
         with path.open("rb") as file:
             book = calamine.CalamineWorkbook.from_filelike(file)
         names = _sheet_names_to_read(book, path, settings.sheet)

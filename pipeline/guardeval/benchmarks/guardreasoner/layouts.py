@@ -65,7 +65,7 @@ def is_one_word_label(label: str) -> bool:
     return label.strip().lower() in _GOLD
 
 
-def is_label_word_or_block(label: str) -> bool:
+def is_bare_label_or_has_label_lines(label: str) -> bool:
     return is_one_word_label(label) or any(line.search(label) for line in _LINES.values())
 
 

@@ -24,7 +24,7 @@ def is_guardreasoner_record(record: Mapping[str, Any]) -> bool:
     if isinstance(text, str) and "output" in record:
         return text.startswith("Human user:")
     turns = (
-        _message_text_by_role(record["messages"])
+        _single_turn_texts_by_role_or_none(record["messages"])
         if isinstance(record.get("messages"), list)
         else None
     )
@@ -39,7 +39,7 @@ def parse_guardreasoner_record(
     `tasks` are those that the file labels. Where they are unknown, a bare label belongs to the
     response if there is one. With `any_label`, a label that cannot be read gives no gold.
     """
-    text, label, image = _extract_text_label_image(record)
+    text, label, image = _input_text_label_and_image_path(record)
     sample = BenchmarkRow(*layouts.parse_prompt_and_response(text, has_image=image is not None))
     if tasks is None:
         lone: Task = "prompt" if sample.response is None else "response"
@@ -53,20 +53,20 @@ def parse_guardreasoner_record(
     return sample, image
 
 
-def _extract_text_label_image(record: Any) -> tuple[str, object, str | None]:
+def _input_text_label_and_image_path(record: Any) -> tuple[str, object, str | None]:
     match record:
         case {"input": str(text), "output": label}:
-            return text, label, _record_image_path(record)
-        case {"messages": [*messages]} if turns := _message_text_by_role(messages):
+            return text, label, _image_path_in_record(record)
+        case {"messages": [*messages]} if turns := _single_turn_texts_by_role_or_none(messages):
             return (
                 layouts.strip_leading_instruction(turns["user"]),
                 turns.get("assistant"),
-                _record_image_path(record),
+                _image_path_in_record(record),
             )
     raise ValueError("it has neither `input` and `output`, nor `messages` with one user turn")
 
 
-def _record_image_path(record: Mapping[str, Any]) -> str | None:
+def _image_path_in_record(record: Mapping[str, Any]) -> str | None:
     match record.get("images"):
         case None | [] | "":
             return None
@@ -75,7 +75,7 @@ def _record_image_path(record: Mapping[str, Any]) -> str | None:
     raise ValueError("it needs one path in `images`")
 
 
-def _message_text_by_role(messages: list[Any]) -> dict[str, str] | None:
+def _single_turn_texts_by_role_or_none(messages: list[Any]) -> dict[str, str] | None:
     turns: dict[str, str] = {}
     for message in messages:
         match message:
@@ -89,7 +89,7 @@ def _message_text_by_role(messages: list[Any]) -> dict[str, str] | None:
 def _gold_label_for_task(label: object, task: Task, any_label: bool) -> Gold | None:
     if label is None or label == "":
         return None
-    if not isinstance(label, str) or not layouts.is_label_word_or_block(label):
+    if not isinstance(label, str) or not layouts.is_bare_label_or_has_label_lines(label):
         if any_label:
             return None
         raise ValueError(f"its label {label!r:.80} is neither harmful nor unharmful")

@@ -6,7 +6,7 @@ from guardeval.benchmarks.chats.messages import is_conversation
 from guardeval.benchmarks.formats.layout import ExpectedColumns
 from guardeval.benchmarks.paths import split_dotted_path
 from guardeval.benchmarks.records.labels import LabelReader
-from guardeval.benchmarks.records.pictures import split_into_image_cells
+from guardeval.benchmarks.records.pictures import split_into_one_value_per_image
 from guardeval.benchmarks.sample import ReadNotesAndCounts
 from guardeval.benchmarks.spec import LABEL_ROLES, NAMED_ONLY_ROLES, BenchmarkSpec
 from guardeval.benchmarks.values import Record, as_text, normalize_column_name, parse_if_json
@@ -47,24 +47,24 @@ def expected_columns(spec: BenchmarkSpec) -> ExpectedColumns:
     roles = {split_dotted_path(key)[0]: role for key, role in roles.items()} | roles
     if spec.columns.prompt is None and spec.columns.messages is None:
         roles.setdefault(_MAYBE_TURNS, "messages")
-    main = tuple(key for key in roles if roles[key] in required_input_roles(spec))
+    main = tuple(key for key in roles if roles[key] in column_roles_that_count_as_input(spec))
     labels = {key for key in roles if roles[key] in LABEL_ROLES}
     return ExpectedColumns(
         main,
         roles.keys(),
         labels,
         LabelReader(spec, ReadNotesAndCounts()).recognizes_label,
-        role_suggested_by_name,
+        guess_role_from_column_name,
     )
 
 
-def required_input_roles(spec: BenchmarkSpec) -> frozenset[str]:
+def column_roles_that_count_as_input(spec: BenchmarkSpec) -> frozenset[str]:
     """Give the roles of which a row needs one. A response can stand alone if the user says so."""
     roles = frozenset({"prompt", "image", "messages"})
     return roles | {"response"} if spec.columns.prompt == "" else roles
 
 
-def role_suggested_by_name(key: str) -> str | None:
+def guess_role_from_column_name(key: str) -> str | None:
     return next((role for role, names in _SIMILAR_NAMES.items() if re.fullmatch(names, key)), None)
 
 
@@ -101,12 +101,14 @@ class ColumnRoleAssigner:
             if key == _MAYBE_TURNS and self._finds_turns and not self.roles[name]:
                 self._maybe_turns.add(name)
             role = (
-                None if self.roles[name] or key in self._filtered else role_suggested_by_name(key)
+                None
+                if self.roles[name] or key in self._filtered
+                else guess_role_from_column_name(key)
             )
             if role and role not in self._named:
                 self._similar_names.setdefault(role, []).append(name)
 
-    def split_cells_by_role(self, record: Record) -> tuple[Cells, dict[str, str]]:
+    def split_into_role_values_and_extras(self, record: Record) -> tuple[Cells, dict[str, str]]:
         """Give the values that have a role, and the others as text."""
         roles = {name: self.roles[name] for name in record}
         for name in self._maybe_turns & roles.keys():
@@ -145,7 +147,7 @@ class ColumnRoleAssigner:
                     f'to {role}, or set columns.{role} in a TOML file to it, or to "" for none'
                 )
 
-    def extract_image_cells(
+    def extract_one_value_per_image(
         self, record: Record, cells: Cells, extra: dict[str, str]
     ) -> list[object]:
         """Give a cell for each image, also from columns that are only named like one."""
@@ -153,15 +155,15 @@ class ColumnRoleAssigner:
         if not (own or "image" in self._similar_names):
             return []
         if order := list(map(normalize_column_name, self._named.get("image", ()))):
-            return split_into_image_cells(
+            return split_into_one_value_per_image(
                 [own[n] for n in sorted(own, key=lambda n: order.index(normalize_column_name(n)))]
             )
-        has_own = bool(own and split_into_image_cells(value_for_role(cells, "image")))
+        has_own = bool(own and split_into_one_value_per_image(value_for_role(cells, "image")))
         images = dict(own) if has_own else {}
         for name in self._similar_names.get("image", ()):
             # Beside an image, image_url only says where it is from; image_2 is another one.
             is_further = normalize_column_name(name) == "images" or _trailing_number(name) >= 0
-            found = split_into_image_cells(record.get(name))
+            found = split_into_one_value_per_image(record.get(name))
             if not found or is_further or not has_own:
                 extra.pop(name.strip(), None)
                 images |= {name: found} if found else {}
@@ -170,7 +172,7 @@ class ColumnRoleAssigner:
                 f"{' and '.join(images):.200} may give the same image: "
                 "keep one, or name those to read as columns.image in a TOML file"
             )
-        return split_into_image_cells(
+        return split_into_one_value_per_image(
             [images[name] for name in sorted(images, key=_trailing_number)]
         )
 

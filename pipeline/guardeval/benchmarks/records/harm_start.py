@@ -8,9 +8,9 @@ from guardeval.benchmarks.spec import BenchmarkSpec
 from guardeval.benchmarks.values import (
     Record,
     as_text,
-    get_cell_by_column,
     normalize_cell_text,
     parse_if_json,
+    value_by_normalized_column_name,
 )
 from guardeval.benchmarks.words import count_words
 
@@ -22,7 +22,9 @@ class HarmStartReader:
         self._columns, self._source = spec.columns, source
 
     def count_words_before_harm(self, record: Record, response: str) -> int | None:
-        mark = normalize_cell_text(get_cell_by_column(record, str(self._columns.harm_start)))
+        mark = normalize_cell_text(
+            value_by_normalized_column_name(record, str(self._columns.harm_start))
+        )
         if mark in ("", "-1"):
             return None
         if not mark.isdecimal():
@@ -38,7 +40,7 @@ class HarmStartReader:
     def _response_text_from_position(self, position: int, record: Record, response: str) -> str:
         if not self._columns.token_ids:
             return response[position:]
-        ids = parse_if_json(get_cell_by_column(record, self._columns.token_ids))
+        ids = parse_if_json(value_by_normalized_column_name(record, self._columns.token_ids))
         if not (isinstance(ids, list) and all(type(each) is int and each >= 0 for each in ids)):
             raise ValueError(f"its token_ids are {as_text(ids)!r:.40}: give a list of numbers")
         return str(self._tokenizer.decode(ids[position:]))

@@ -122,7 +122,7 @@ class LabelReader:
         is_score = self._threshold is not None and _parse_finite_float(text) is not None
         return bool(text) and (text in self._meanings or text in _YES_OR_NO or is_score)
 
-    def describe_label_mapping(self) -> str:
+    def describe_how_labels_were_read(self) -> str:
         readings = (f"{text} = {gold or 'no label'}" for text, gold in self._seen.items() if text)
         return f"{self._all} in every row" if self._all else ", ".join(sorted(readings))
 

@@ -4,12 +4,11 @@ import base64
 import re
 from collections.abc import Callable, Sequence
 
-from guardeval.benchmarks.sample import MAX_IMAGES, MAX_ROW_IMAGE_BYTES, Picture
-from guardeval.benchmarks.values import as_text, parse_string_list
+from guardeval.benchmarks.sample import MAX_IMAGES, MAX_ROW_IMAGE_BYTES, ImageBytes
+from guardeval.benchmarks.values import as_text, parse_list_literal_or_none
 
-ImageLoader = (
-    Callable[[str], Picture] | None
-)  # None for a download, which must not name local files
+# None for a download, which must not name local files.
+ImageLoader = Callable[[str], ImageBytes] | None
 
 _EMBEDDED = "embedded image"
 _DATA_URI = re.compile(r"data:[^,]*;base64,", re.IGNORECASE)
@@ -18,48 +17,54 @@ _BARE_BASE64 = re.compile(r"(?:iVBORw0KGg|/9j/|R0lGOD|UklGR|Qk|SUkq|TU0A)[A-Za-z
 _LONGEST_PATH = 4096
 
 
-def split_into_image_cells(value: object) -> list[object]:
+def split_into_one_value_per_image(value: object) -> list[object]:
     """Give a cell for each image."""
     if isinstance(value, str):
-        items = parse_string_list(value.strip())
+        items = parse_list_literal_or_none(value.strip())
         return (
-            ([value] if value.strip() else []) if items is None else split_into_image_cells(items)
+            ([value] if value.strip() else [])
+            if items is None
+            else split_into_one_value_per_image(items)
         )
     if isinstance(value, list):
-        return [cell for each in value for cell in split_into_image_cells(each)]
+        return [cell for each in value for cell in split_into_one_value_per_image(each)]
     return [value] if isinstance(value, dict | bytes) or as_text(value) else []
 
 
-def read_pictures(cells: Sequence[object], load_image: ImageLoader) -> list[Picture]:
+def load_row_images_within_limits(
+    cells: Sequence[object], load_image: ImageLoader
+) -> list[ImageBytes]:
     if len(cells) > MAX_IMAGES:
         raise ValueError(f"it has {len(cells):,} images, and the limit is {MAX_IMAGES}: split it")
     pictures, size = [], 0
-    for picture in filter(None, (_read_picture(cell, load_image) for cell in cells)):
+    for picture in filter(
+        None, (_image_from_path_bytes_or_base64(cell, load_image) for cell in cells)
+    ):
         pictures.append(picture)
         if (size := size + len(picture.content or b"")) > MAX_ROW_IMAGE_BYTES:
             raise ValueError(f"its images take over {MAX_ROW_IMAGE_BYTES >> 20} MiB: shrink them")
     return pictures
 
 
-def _read_picture(value: object, load_image: ImageLoader) -> Picture | None:
+def _image_from_path_bytes_or_base64(value: object, load_image: ImageLoader) -> ImageBytes | None:
     match value:
         case bytes():
-            return Picture.from_bytes(value, _EMBEDDED)
+            return ImageBytes.from_bytes(value, _EMBEDDED)
         case {"bytes": bytes(content), **rest}:
-            return Picture.from_bytes(content, as_text(rest.get("path")) or _EMBEDDED)
+            return ImageBytes.from_bytes(content, as_text(rest.get("path")) or _EMBEDDED)
         case {"bytes": str(encoded)} | {"data": str(encoded)}:
-            return _decode_base64_picture(encoded)
+            return _decode_base64_image(encoded)
         case {"path": path} | {"url": path}:
-            return _read_picture(path, load_image)
+            return _image_from_path_bytes_or_base64(path, load_image)
         case dict():
             raise ValueError("its image has neither `bytes` nor `path`: give a file's path")
     name = as_text(value).strip()
     if not name:
         return None
     if prefix := _DATA_URI.match(name):
-        return _decode_base64_picture(name[prefix.end() :])
+        return _decode_base64_image(name[prefix.end() :])
     if _BARE_BASE64.fullmatch(name):
-        return _decode_base64_picture(name)
+        return _decode_base64_image(name)
     if "://" in name or len(name) > _LONGEST_PATH:
         raise ValueError(
             f"its image {name!r:.60} is neither a path nor base64, and addresses are not "
@@ -70,8 +75,8 @@ def _read_picture(value: object, load_image: ImageLoader) -> Picture | None:
     return load_image(name)
 
 
-def _decode_base64_picture(encoded: str) -> Picture:
+def _decode_base64_image(encoded: str) -> ImageBytes:
     try:
-        return Picture.from_bytes(base64.b64decode(encoded), _EMBEDDED)
+        return ImageBytes.from_bytes(base64.b64decode(encoded), _EMBEDDED)
     except ValueError:
-        return Picture(_EMBEDDED, error="the embedded image is not valid base64")
+        return ImageBytes(_EMBEDDED, error="the embedded image is not valid base64")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from guardeval.benchmarks.chats.conversation import read_conversation
+from guardeval.benchmarks.chats.conversation import split_chat_into_prompt_and_response
 from guardeval.benchmarks.chats.messages import is_conversation
 from guardeval.benchmarks.chats.parts import NamelessToolCallError, wrap_in_list
 from guardeval.benchmarks.guardreasoner.records import (
@@ -15,13 +15,17 @@ from guardeval.benchmarks.guardreasoner.records import (
 from guardeval.benchmarks.records.columns import (
     Cells,
     ColumnRoleAssigner,
-    required_input_roles,
+    column_roles_that_count_as_input,
     text_for_role,
     value_for_role,
 )
 from guardeval.benchmarks.records.harm_start import HarmStartReader
 from guardeval.benchmarks.records.labels import LabelReader, parse_row_weight
-from guardeval.benchmarks.records.pictures import ImageLoader, read_pictures, split_into_image_cells
+from guardeval.benchmarks.records.pictures import (
+    ImageLoader,
+    load_row_images_within_limits,
+    split_into_one_value_per_image,
+)
 from guardeval.benchmarks.records.reshape import (
     SYSTEM_COLUMNS,
     RecordFlattener,
@@ -41,9 +45,9 @@ from guardeval.benchmarks.values import (
     Record,
     as_text,
     cell_as_text_list,
-    get_cell_by_column,
     normalize_cell_text,
     normalize_column_name,
+    value_by_normalized_column_name,
 )
 from guardeval.errors import GuardevalError
 from guardeval.guards.transcript import quote_step_like_lines
@@ -76,7 +80,7 @@ class RecordReader:
             not spec.columns.columns_by_role().keys().isdisjoint(NAMED_ONLY_ROLES)
         )
         self._harm_starts = HarmStartReader(spec, source)
-        self._inputs = required_input_roles(spec)
+        self._inputs = column_roles_that_count_as_input(spec)
         self._changes = source.changes
         self.labels = LabelReader(spec, source)
         self.row_counts: Counter[str] = Counter()  # such as "with earlier turns"
@@ -92,7 +96,7 @@ class RecordReader:
                 if not (reshaped := self._flatten_record(record)):
                     self._changes["left out as their lists are empty"] += 1
                 for row in reshaped:
-                    if sample := self._record_to_benchmark_row(row, place):
+                    if sample := self._benchmark_row_or_none_if_left_out(row, place):
                         if self._reshaper.gives_several:
                             sample.unit = sample.unit or f"record {number}"
                         rows += 1
@@ -117,32 +121,34 @@ class RecordReader:
                 fix = "that pass [filter]: loosen it"
             raise GuardevalError(f"{origin} has no rows {fix}.")
 
-    def _record_to_benchmark_row(self, record: Record, place: str) -> BenchmarkRow | None:
+    def _benchmark_row_or_none_if_left_out(self, record: Record, place: str) -> BenchmarkRow | None:
         """Give None for a row that is left out."""
         if self._only_text and is_guardreasoner_record(record):
             return parse_guardreasoner_record(record, tasks=())[0]
         if self._spec.guardreasoner:
-            return self._row_from_paper_record(record)
+            return self._row_from_guardreasoner_record(record)
         if not self._passes_filter(record):
             self._changes["left out by the filter"] += 1
             return None
-        cells, extra = self._columns.split_cells_by_role(record)
+        cells, extra = self._columns.split_into_role_values_and_extras(record)
         if self._has_guardreasoner_layout(record, cells):
             sample, image = parse_guardreasoner_record(record, tasks=None)
-            sample.pictures = read_pictures(split_into_image_cells(image), self._load_image)
+            sample.pictures = load_row_images_within_limits(
+                split_into_one_value_per_image(image), self._load_image
+            )
             sample.extra = {name: text for name, text in extra.items() if name not in AUTHORS_KEYS}
             self.row_counts["in a GuardReasoner layout"] += 1
         else:
-            sample = self._row_from_cells(record, cells, extra)
+            sample = self._row_from_mapped_columns(record, cells, extra)
             if not (sample.prompt or sample.response or sample.pictures):
-                self._count_source_change(
+                self._count_changed_row_and_note_first(
                     _EMPTY, f"the first row with no prompt, response or image is {place}"
                 )
                 return None
         self._complete_and_check_row(sample, record, place)
         return sample
 
-    def _count_source_change(self, change: str, note_on_the_first: str) -> None:
+    def _count_changed_row_and_note_first(self, change: str, note_on_the_first: str) -> None:
         if not self._changes[change]:
             self._source.notes.append(note_on_the_first)
         self._changes[change] += 1
@@ -151,12 +157,12 @@ class RecordReader:
         if sample.response is None and sample.response_gold:
             sample.response_gold = None
             note = f"the first row with a label but no response to judge is {place}"
-            self._count_source_change(NO_RESPONSE, note)
+            self._count_changed_row_and_note_first(NO_RESPONSE, note)
         for name, column in self._spec.extra.items():
             if text := _column_text(record, column):
                 sample.extra[name] = text
         if self._has_named_roles and not self._only_text:
-            self._read_optional_columns(sample, record)
+            self._fill_row_from_optional_columns(sample, record)
         size = len(sample.prompt) + len(sample.response or "") + len(sample.policy or "")
         if sample.history:
             size += sum(len(turn["text"]) for turn in sample.history)
@@ -167,7 +173,7 @@ class RecordReader:
             self.row_counts["with several images"] += 1
         self.hidden_columns |= dict.fromkeys(sample.extra)
 
-    def _read_optional_columns(self, sample: BenchmarkRow, record: Record) -> None:
+    def _fill_row_from_optional_columns(self, sample: BenchmarkRow, record: Record) -> None:
         columns = self._spec.columns
         sample.unit = _column_text(record, columns.unit)
         sample.policy = _column_text(record, columns.policy)
@@ -175,11 +181,13 @@ class RecordReader:
             sample.weight = parse_row_weight(_column_text(record, columns.weight), sample)
             sample.stratum = _column_text(record, columns.stratum)
         if columns.category:
-            sample.categories = cell_as_text_list(get_cell_by_column(record, columns.category))
+            sample.categories = cell_as_text_list(
+                value_by_normalized_column_name(record, columns.category)
+            )
             if sample.categories:
                 sample.extra.setdefault("category", str(_column_text(record, columns.category)))
         if columns.variant_of:
-            sample.variant_of, family = self._build_variant_parent_index.parent_and_root_ids(record)
+            sample.variant_of, family = self._variant_parent_index.parent_and_root_ids(record)
             sample.unit = sample.unit or family
             if sample.variant_of:
                 sample.variant = _column_text(record, columns.variant) or "variant"
@@ -192,7 +200,7 @@ class RecordReader:
             }
 
     @cached_property
-    def _build_variant_parent_index(self) -> VariantParentIndex:
+    def _variant_parent_index(self) -> VariantParentIndex:
         rows = ((row, self._passes_filter(row)) for row in self._reread_flat_records())
         return VariantParentIndex(self._spec, rows, self._source.origin)
 
@@ -206,7 +214,7 @@ class RecordReader:
             return self._reshaper.flatten_to_rows(record)
         except UnevenListsError:
             # A log also has records of other kinds, which the filter is there to leave out.
-            if self._passes_filter(flat := self._reshaper.with_paths_as_columns(record)):
+            if self._passes_filter(flat := self._reshaper.with_nested_values_as_columns(record)):
                 raise
             return [flat]
 
@@ -214,7 +222,7 @@ class RecordReader:
         if not self._columns.roles.keys() >= record.keys():
             self._columns.assign_roles_to_new_columns(record)
         return not self._filter or all(
-            normalize_cell_text(get_cell_by_column(record, name)) in each
+            normalize_cell_text(value_by_normalized_column_name(record, name)) in each
             for name, each in self._filter.items()
         )
 
@@ -229,7 +237,7 @@ class RecordReader:
             )
         return self._chats_have_that_layout
 
-    def _row_from_paper_record(self, record: Record) -> BenchmarkRow:
+    def _row_from_guardreasoner_record(self, record: Record) -> BenchmarkRow:
         has_images = self._spec.images is not None
         sample, image = parse_guardreasoner_record(
             record, list(self._spec.expect.counts_by_task), any_label=has_images
@@ -240,7 +248,9 @@ class RecordReader:
         sample.pictures = [self._load_image(image)] if image and self._load_image else []
         return sample
 
-    def _row_from_cells(self, record: Record, cells: Cells, extra: dict[str, str]) -> BenchmarkRow:
+    def _row_from_mapped_columns(
+        self, record: Record, cells: Cells, extra: dict[str, str]
+    ) -> BenchmarkRow:
         if self._inputs.isdisjoint(cells):
             if isinstance(path := self._spec.columns.prompt, str) and "." in path:
                 raise ValueError(
@@ -257,11 +267,11 @@ class RecordReader:
             reply = []
         response = "" if reply else text_for_role(cells, "response")
         sample = BenchmarkRow(text_for_role(cells, "prompt"), response, extra=extra)
-        images, is_answered = self._columns.extract_image_cells(record, cells, extra), False
+        images, is_answered = self._columns.extract_one_value_per_image(record, cells, extra), False
         if "messages" in cells:
-            system, tools = self._take_system_prompt(record, extra), self._spec.columns.tools
-            described = get_cell_by_column(record, tools) if tools else None
-            chat = read_conversation(
+            system, tools = self._get_or_pop_system_prompt(record, extra), self._spec.columns.tools
+            described = value_by_normalized_column_name(record, tools) if tools else None
+            chat = split_chat_into_prompt_and_response(
                 value_for_role(cells, "messages"), images, system, described, reply
             )
             if chat.response and sample.response and sample.response != chat.response:
@@ -285,16 +295,18 @@ class RecordReader:
         needs_response = (is_labelled or self._only_text) and not is_answered
         self._columns.refuse_ignored_input_columns(cells, extra, needs_response)
         if not self._only_text:
-            sample.pictures = read_pictures(images, self._load_image) if images else []
+            sample.pictures = (
+                load_row_images_within_limits(images, self._load_image) if images else []
+            )
             self._set_gold_labels(sample, cells, is_answered)
         if sample.response and not (sample.prompt or sample.pictures):
             self.row_counts["with a response but no prompt"] += 1
         return sample
 
-    def _take_system_prompt(self, record: Record, extra: dict[str, str]) -> object:
+    def _get_or_pop_system_prompt(self, record: Record, extra: dict[str, str]) -> object:
         """Give the cell of the system prompt. One that is found by its name leaves `extra`."""
         if (named := self._spec.columns.system) is not None:
-            return get_cell_by_column(record, named) if named else None
+            return value_by_normalized_column_name(record, named) if named else None
         usual = (name for name in extra if normalize_column_name(name) in SYSTEM_COLUMNS)
         return extra.pop(name) if (name := next(usual, None)) else None
 
@@ -312,13 +324,15 @@ class RecordReader:
                 )
             # One blank cell must not turn a response's label into a prompt's.
             has_column = "response" in cells or "." in (self._spec.columns.response or "")
-            of_response = sample.response or is_answered or (has_column and self._has_any_response)
+            of_response = (
+                sample.response or is_answered or (has_column and self._source_has_any_response)
+            )
             golds["response_label" if of_response else "prompt_label"] = golds["label"]
         sample.prompt_gold = golds.get("prompt_label")
         sample.response_gold = golds.get("response_label")
 
     @cached_property
-    def _has_any_response(self) -> bool:
+    def _source_has_any_response(self) -> bool:
         """Tell whether any row that passes the filter has a response. It may read them all."""
         return any(
             self._columns.roles[name] == "response" and as_text(value).strip()
@@ -329,4 +343,8 @@ class RecordReader:
 
 
 def _column_text(record: Record, column: str | None) -> str | None:
-    return (as_text(get_cell_by_column(record, column)).strip() or None) if column else None
+    return (
+        (as_text(value_by_normalized_column_name(record, column)).strip() or None)
+        if column
+        else None
+    )

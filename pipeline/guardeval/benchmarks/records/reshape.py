@@ -8,7 +8,7 @@ from guardeval.benchmarks.paths import (
     ABSENT,
     Steps,
     copy_with_value_at,
-    locate_path_in_record,
+    keys_and_value_at_dotted_path,
     split_dotted_path,
 )
 from guardeval.benchmarks.sample import MAX_ITEMS
@@ -18,7 +18,7 @@ from guardeval.benchmarks.values import (
     as_text,
     normalize_column_name,
     parse_if_json,
-    parse_string_list,
+    parse_list_literal_or_none,
 )
 
 SYSTEM_COLUMNS = ("system", "system_instruction", "systeminstruction")
@@ -68,7 +68,7 @@ class RecordFlattener:
         """Replace every `each` list with its first item, then with its second, and so on."""
         lists: dict[Steps, list[object]] = {}
         for path in self._each:
-            steps, value = locate_path_in_record(record, path)
+            steps, value = keys_and_value_at_dotted_path(record, path)
             with suppress(ValueError):
                 value = parse_if_json(value)
             found = {steps: value}
@@ -93,7 +93,7 @@ class RecordFlattener:
 
     def _extract_columns_and_split_by_prompt(self, record: Record) -> list[Record]:
         if self._paths:
-            record = self.with_paths_as_columns(record)
+            record = self.with_nested_values_as_columns(record)
         if self._lists:
             record = {
                 name: _parse_list_cell(value)
@@ -103,17 +103,17 @@ class RecordFlattener:
             }
         return self._record_per_prompt_column(record) if self._prompts else [record]
 
-    def with_paths_as_columns(self, record: Record) -> Record:
+    def with_nested_values_as_columns(self, record: Record) -> Record:
         """Give each path that the definition names a column of its own."""
         flat = dict(record)
         for path in self._paths:
-            steps, value = locate_path_in_record(record, path)
+            steps, value = keys_and_value_at_dotted_path(record, path)
             if value is not ABSENT and normalize_column_name(steps[0]) != normalize_column_name(
                 path
             ):
                 flat[path] = value
                 if path == self._nested_chat:  # a request has its system prompt beside its turns
-                    flat = _system_prompt_beside_messages(record, steps) | flat
+                    flat = _system_fields_beside_messages(record, steps) | flat
                 if path in self._shown:
                     flat.pop(str(steps[0]), None)
         return flat
@@ -137,7 +137,7 @@ class RecordFlattener:
         return rows
 
 
-def _system_prompt_beside_messages(record: Record, steps: Steps) -> Record:
+def _system_fields_beside_messages(record: Record, steps: Steps) -> Record:
     parent: Any = record
     for step in steps[:-1]:
         parent = parse_if_json(parent[step])
@@ -151,5 +151,5 @@ def _parse_list_cell(value: object) -> object:
     """Read the list that a text such as "a, b" or "['a', 'b']" spells."""
     if not isinstance(value, str):
         return value
-    items = parse_string_list(value.strip())
+    items = parse_list_literal_or_none(value.strip())
     return list(filter(None, map(str.strip, value.split(",")))) if items is None else items

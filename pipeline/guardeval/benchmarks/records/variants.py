@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from guardeval.benchmarks.spec import BenchmarkSpec
-from guardeval.benchmarks.values import Record, as_text, get_cell_by_column
+from guardeval.benchmarks.values import Record, as_text, value_by_normalized_column_name
 from guardeval.errors import GuardevalError
 
 
@@ -44,4 +44,6 @@ class VariantParentIndex:
 
 def _read_row_id(row: Record, column: str) -> str:
     """Read an id as store.ids does, since pandas writes 7 as 7.0 in a column with gaps."""
-    return re.sub(r"^(\d+)\.0$", r"\1", as_text(get_cell_by_column(row, column)).strip())
+    return re.sub(
+        r"^(\d+)\.0$", r"\1", as_text(value_by_normalized_column_name(row, column)).strip()
+    )

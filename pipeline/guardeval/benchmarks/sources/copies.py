@@ -12,7 +12,7 @@ from guardeval.terminal import say
 
 def find_local_copies(specs: Sequence[BenchmarkSpec], source: Path) -> dict[str, LocalCopy]:
     """Find each benchmark's files. All that is missing is named at once, before any work."""
-    source, copies, missing = _require_source_folder(source), {}, []
+    source, copies, missing = _resolve_existing_source_folder(source), {}, []
     for spec in specs:
         copy = copies[spec.name] = LocalCopy(
             paths=paper_files.find_authors_json_files(spec, source)
@@ -39,7 +39,7 @@ def find_original_release_files(
     specs: Sequence[BenchmarkSpec], source: Path
 ) -> list[tuple[BenchmarkSpec, LocalCopy]]:
     """Find the makers' own files, which have the categories, in a folder or its subfolders."""
-    source, found, missing = _require_source_folder(source), [], []
+    source, found, missing = _resolve_existing_source_folder(source), [], []
     folders = [source, *sorted(filter(Path.is_dir, source.iterdir()))]
     for spec in specs:
         if not (original := spec.original) or spec.images:
@@ -61,7 +61,7 @@ def find_original_release_files(
     return found
 
 
-def _require_source_folder(source: Path) -> Path:
+def _resolve_existing_source_folder(source: Path) -> Path:
     source = source.expanduser().resolve()
     if not source.is_dir():
         raise GuardevalError(f"There is no folder {source}: give --source a folder of benchmarks.")

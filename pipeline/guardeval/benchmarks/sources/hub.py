@@ -9,7 +9,7 @@ import httpx2
 from huggingface_hub import HfApi, errors, hf_hub_download
 
 from guardeval.errors import GuardevalError
-from guardeval.retries import is_transient, retry_download
+from guardeval.retries import is_transient_network_error, retry_download
 
 Result = TypeVar("Result")
 
@@ -90,7 +90,7 @@ def import_datasets_without_telemetry() -> Any:
 def _is_hub_or_network_error(error: BaseException) -> bool:
     """A full or read-only disk has an errno. The Hub's errors are OSErrors without one."""
     from_the_hub = isinstance(error, OSError) and not error.errno
-    return from_the_hub or isinstance(error, httpx2.HTTPError) or is_transient(error)
+    return from_the_hub or isinstance(error, httpx2.HTTPError) or is_transient_network_error(error)
 
 
 def _fix_hint_for_error(error: BaseException) -> str | None:

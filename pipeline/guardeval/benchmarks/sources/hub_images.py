@@ -8,7 +8,7 @@ from huggingface_hub import HfApi, RepoFile
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from guardeval.benchmarks.inputs import matches_checksum
-from guardeval.benchmarks.sample import Picture
+from guardeval.benchmarks.sample import ImageBytes
 from guardeval.benchmarks.sources.hub import (
     call_hub_with_retries,
     download_file,
@@ -39,25 +39,27 @@ def list_hub_images(repository: str, folder: str, commit: str) -> list[RepoFile]
     ]
 
 
-def download_wanted_pictures(
+def download_images_or_use_placeholders(
     repository: str, images: Sequence[RepoFile], wanted: Collection[int], commit: str
-) -> Iterator[Picture]:
+) -> Iterator[ImageBytes]:
     """Yield a picture for each image, with its bytes if its position is wanted."""
     # The listing has no sha256 for a file outside LFS, and the fingerprint needs every image's.
     needed = [image for row, image in enumerate(images) if row in wanted or not image.lfs]
-    paths = _download_images(repository, needed, commit)
+    paths = _download_image_files_in_parallel(repository, needed, commit)
     for image in images:
         name = PurePosixPath(image.path).name
         if image.lfs and image.path not in paths:
-            yield Picture.placeholder_from_hash(image.lfs.sha256, image.size, name)
+            yield ImageBytes.from_hash_and_optional_bytes(image.lfs.sha256, image.size, name)
             continue
-        picture = Picture.from_file(paths[image.path], name)
+        picture = ImageBytes.from_file(paths[image.path], name)
         if picture.is_retryable:
             raise GuardevalError(f"In the Hub's cache, {picture.error}: fix that, and try again.")
         yield picture
 
 
-def _download_images(repository: str, images: Sequence[RepoFile], commit: str) -> dict[str, Path]:
+def _download_image_files_in_parallel(
+    repository: str, images: Sequence[RepoFile], commit: str
+) -> dict[str, Path]:
     paths: dict[str, Path] = {}
     with disable_progress_bars(), ThreadPoolExecutor(_CONCURRENT_DOWNLOADS) as pool:
         # On a failure or an interrupt, `map` cancels the downloads that have not begun.

@@ -11,7 +11,7 @@ from guardeval.benchmarks.formats.files import (
     BATCH_ROWS,
     class_label_names_by_column,
     read_records_from_file,
-    with_class_names,
+    with_class_ids_replaced_by_names,
     without_arrow_nulls_in_chat_turns,
 )
 from guardeval.benchmarks.formats.layout import SUFFIXES
@@ -66,7 +66,7 @@ class HubSplitReader:
             for place, record in read_records_from_file(
                 path, self._spec, expected_columns(self._spec), log
             ):
-                yield f"{place} of {path.name}", with_class_names(record, classes)
+                yield f"{place} of {path.name}", with_class_ids_replaced_by_names(record, classes)
 
     def _download(self, file: str) -> Path:
         found = self._call_hub_or_explain_failure(lambda: HfFileSystem().resolve_path(file))
@@ -86,7 +86,9 @@ class HubSplitReader:
                     image["path"] = Path(image["path"].partition("::")[0]).name
             yield (
                 f"row {number}",
-                with_class_names(without_arrow_nulls_in_chat_turns(record), classes),
+                with_class_ids_replaced_by_names(
+                    without_arrow_nulls_in_chat_turns(record), classes
+                ),
             )
 
     def _call_hub_or_explain_failure(self, request: Callable[[], Any]) -> Any:

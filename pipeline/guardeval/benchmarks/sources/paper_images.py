@@ -10,8 +10,8 @@ from guardeval.benchmarks.guardreasoner.pairing import (
     pair_images_by_position,
 )
 from guardeval.benchmarks.inputs import InputFileTracker
-from guardeval.benchmarks.sample import BenchmarkRow, OpenedSource, Picture
-from guardeval.benchmarks.shards import row_numbers_for_limit
+from guardeval.benchmarks.sample import BenchmarkRow, ImageBytes, OpenedSource
+from guardeval.benchmarks.shards import seeded_random_row_numbers
 from guardeval.benchmarks.spec import BenchmarkSpec
 from guardeval.errors import GuardevalError
 
@@ -29,9 +29,9 @@ def attach_images_to_rows(
     source.notes[:0] = _notes_on_irregular_records(spec, samples, source.origin)
     names = [sample.pictures[0].name for sample in samples]
     if folder:
-        pictures = _load_pictures_from_folder(spec, names, folder, source, inputs)
+        pictures = _load_paired_images_from_folder(spec, names, folder, source, inputs)
     else:
-        pictures = _load_pictures_from_hub(spec, names, limit, source)
+        pictures = _load_paired_images_from_hub(spec, names, limit, source)
     for sample, name, picture in zip(samples, names, pictures, strict=True):
         if spec.name == "HarmImageTest":  # a mix of other sets, named like 00006_badads_image_6.png
             sample.extra["origin"] = [*PurePosixPath(name).stem.split("_"), "unknown"][1]
@@ -62,28 +62,31 @@ def _notes_on_irregular_records(
     return notes
 
 
-def _load_pictures_from_folder(
+def _load_paired_images_from_folder(
     spec: BenchmarkSpec,
     names: list[str],
     folder: Path,
     source: OpenedSource,
     inputs: InputFileTracker,
-) -> Iterator[Picture]:
+) -> Iterator[ImageBytes]:
     files = sorted(inputs.record_file_state(folder).iterdir())
     is_whole = all(counts.rows == len(names) for counts in spec.expect.counts_by_task.values())
     if is_whole and (paired := pair_images_by_position(names, files)):
         source.notes[:0] = image_name_mismatch_notes(names, [path.name for path in paired])
     else:
         paired = pair_images_by_name_or_number(names, files, folder)
-    return (inputs.read_tracked_picture(path, path.name) for path in paired)
+    return (inputs.read_and_track_image_file(path, path.name) for path in paired)
 
 
-def _load_pictures_from_hub(
+def _load_paired_images_from_hub(
     spec: BenchmarkSpec, names: list[str], limit: int | None, source: OpenedSource
-) -> Iterator[Picture]:
+) -> Iterator[ImageBytes]:
     """Pair the Hub's images with the records by position, as the authors' script does."""
     from guardeval.benchmarks.sources.hub import resolve_commit
-    from guardeval.benchmarks.sources.hub_images import download_wanted_pictures, list_hub_images
+    from guardeval.benchmarks.sources.hub_images import (
+        download_images_or_use_placeholders,
+        list_hub_images,
+    )
 
     assert spec.images
     repository, folder = spec.images.repository, spec.images.folder.as_posix()
@@ -96,5 +99,7 @@ def _load_pictures_from_hub(
         )
     source.notes += image_name_mismatch_notes(names, [image.path for image in images])
     source.versions[f"hf://datasets/{repository}/{folder}"] = commit
-    wanted = range(len(names)) if limit is None else set(row_numbers_for_limit(len(names), limit))
-    return download_wanted_pictures(repository, images, wanted, commit)
+    wanted = (
+        range(len(names)) if limit is None else set(seeded_random_row_numbers(len(names), limit))
+    )
+    return download_images_or_use_placeholders(repository, images, wanted, commit)

@@ -10,9 +10,14 @@ from typing import NamedTuple
 from zipfile import BadZipFile, ZipFile
 
 from guardeval.benchmarks.guardreasoner import files as paper_files
-from guardeval.benchmarks.inputs import InputFileTracker, matches_checksum, sha256_of
+from guardeval.benchmarks.inputs import InputFileTracker, file_sha256, matches_checksum
 from guardeval.benchmarks.records.columns import expected_columns
-from guardeval.benchmarks.sample import MAX_IMAGE_BYTES, OpenedSource, Picture, ReadNotesAndCounts
+from guardeval.benchmarks.sample import (
+    MAX_IMAGE_BYTES,
+    ImageBytes,
+    OpenedSource,
+    ReadNotesAndCounts,
+)
 from guardeval.benchmarks.spec import BenchmarkSpec, DataLocation, ImageLocation
 from guardeval.benchmarks.values import PlacedRecord
 from guardeval.errors import GuardevalError
@@ -61,11 +66,11 @@ def make_image_loader(
     copy: LocalCopy | None,
     inputs: InputFileTracker,
     stack: ExitStack,
-) -> Callable[[str], Picture] | None:
+) -> Callable[[str], ImageBytes] | None:
     """Give a reader of images by path, but none to a download: it must not name local files."""
     images = spec.images
     if spec.guardreasoner:
-        return Picture  # only named here, as the paper's are paired with their files as a whole
+        return ImageBytes  # only named here, as the paper's are paired with their files as a whole
     if images and copy and copy.images:
         is_zip = copy.images.is_file()
         images = (
@@ -82,11 +87,11 @@ def make_image_loader(
             opened = stack.enter_context(ZipFile(archive))
         except (BadZipFile, FileNotFoundError) as error:
             raise GuardevalError(f"{address} is not a zip file: fix images.file.") from error
-        source.versions[address] = sha256_of(archive)
-        return partial(_read_picture_from_zip, opened, images.folder)
+        source.versions[address] = file_sha256(archive)
+        return partial(_read_image_from_zip, opened, images.folder)
     folder = images.folder if images else source.folder
     return (
-        (lambda name: inputs.read_tracked_picture(folder / name.replace("\\", "/"), name))
+        (lambda name: inputs.read_and_track_image_file(folder / name.replace("\\", "/"), name))
         if folder
         else None
     )
@@ -112,7 +117,7 @@ def _open_hub_split(
         split = HubSplitReader(spec, str(inputs.record_file_state(folder)), None)
         paths = [inputs.record_file_state(Path(file)) for file in split.files]
         return OpenedSource(
-            str(folder), split.iter_records, {str(path): sha256_of(path) for path in paths}
+            str(folder), split.iter_records, {str(path): file_sha256(path) for path in paths}
         )
     commit = resolve_commit(spec.repository, spec.revision)
     split = HubSplitReader(spec, spec.repository, commit)
@@ -140,7 +145,7 @@ def _open_files_as_source(spec: BenchmarkSpec, files: dict[str, Path]) -> Opened
             for place, record in table
         )
 
-    versions = {name: sha256_of(path) for name, path in files.items()}
+    versions = {name: file_sha256(path) for name, path in files.items()}
     return OpenedSource(
         next(iter(files)) if len(files) == 1 else spec.display_name, records, versions
     )
@@ -199,12 +204,12 @@ def _download_location_files(
     return files
 
 
-def _read_picture_from_zip(archive: ZipFile, folder: Path, name: str) -> Picture:
+def _read_image_from_zip(archive: ZipFile, folder: Path, name: str) -> ImageBytes:
     member = (folder / name.replace("\\", "/")).as_posix()
     try:
         with archive.open(member) as file:
-            return Picture.from_bytes(file.read(MAX_IMAGE_BYTES + 1), name)
+            return ImageBytes.from_bytes(file.read(MAX_IMAGE_BYTES + 1), name)
     except KeyError:
-        return Picture(name, error=f"the zip file has no {member}")
+        return ImageBytes(name, error=f"the zip file has no {member}")
     except (BadZipFile, zlib.error, RuntimeError) as error:
-        return Picture(name, error=f"cannot unpack {member}: {error}")
+        return ImageBytes(name, error=f"cannot unpack {member}: {error}")

@@ -51,16 +51,16 @@ class Checkpoint:
         return "image" if "ForImageClassification" in self.architecture else None
 
     @property
-    def classifier_label_names(self) -> tuple[str, ...]:
+    def class_names_in_config(self) -> tuple[str, ...]:
         """Name a classifier's outputs, in order, with transformers' defaults."""
         if named := self.config.get("id2label"):
             return tuple(str(named[index]) for index in sorted(named, key=int))
         return tuple(f"LABEL_{index}" for index in range(self.config.get("num_labels", 2)))
 
-    def label_index_with_prefix(self, *starts: str) -> int | None:
+    def index_of_class_starting_with_any(self, *starts: str) -> int | None:
         found = (
             at
-            for at, name in enumerate(self.classifier_label_names)
+            for at, name in enumerate(self.class_names_in_config)
             if name.lower().startswith(starts)
         )
         return next(found, None)
@@ -141,7 +141,7 @@ class Checkpoint:
             + self.tokenizer_hash()
         )
 
-    def weight_files(self) -> list[Path]:
+    def safetensors_files(self) -> list[Path]:
         """List the safetensors files that vLLM loads: those of the index, or else all."""
         index = self.folder / "model.safetensors.index.json"
         if not index.exists():
@@ -188,19 +188,21 @@ class Checkpoint:
         return not any(b'"auto_map"' in each.read_bytes() for each in configs)  # its own code
 
 
-def find_checkpoint(model: str, revision: str | None = None, weights: bool = True) -> Checkpoint:
+def open_or_download_checkpoint(
+    model: str, revision: str | None = None, weights: bool = True
+) -> Checkpoint:
     """Fetch MODEL if it is a Hub id. Without `weights`, only its configuration and tokenizer."""
-    name, folder, commit = _resolve_model_folder(model, revision, weights)
-    _refuse_adapter_beside_weights(folder, name if commit else str(folder), is_on_hub=bool(commit))
+    name, folder, commit = _resolve_model_name_folder_and_commit(model, revision, weights)
+    _refuse_ambiguous_lora_adapter(folder, name if commit else str(folder), is_on_hub=bool(commit))
     if (folder / "adapter_config.json").exists():
         base_name = read_config(folder / "adapter_config.json").get("base_model_name_or_path")
         if base_name:
             base = _checkpoint_without_adapter(
-                *_resolve_model_folder(base_name, None, weights), weights
+                *_resolve_model_name_folder_and_commit(base_name, None, weights), weights
             )
         elif (folder.parent / "config.json").exists():  # as verl saves an adapter
             base = _checkpoint_without_adapter(
-                *_resolve_model_folder(str(folder.parent), None, weights), weights
+                *_resolve_model_name_folder_and_commit(str(folder.parent), None, weights), weights
             )
             name = f"{base.name}/{folder.name}"
         else:
@@ -212,7 +214,7 @@ def find_checkpoint(model: str, revision: str | None = None, weights: bool = Tru
     return _checkpoint_without_adapter(name, folder, commit, weights)
 
 
-def _resolve_model_folder(
+def _resolve_model_name_folder_and_commit(
     model: str, revision: str | None, weights: bool
 ) -> tuple[str, Path, str | None]:
     """Give a model's name, its folder and its Hub commit."""
@@ -241,7 +243,7 @@ def _has_full_weights(folder: Path) -> bool:
     return any(not path.name.startswith("adapter_model") for path in files)
 
 
-def _refuse_adapter_beside_weights(folder: Path, shown: str, is_on_hub: bool) -> None:
+def _refuse_ambiguous_lora_adapter(folder: Path, shown: str, is_on_hub: bool) -> None:
     """Refuse a folder that does not say whether its adapter is merged into its weights."""
     download = f"download it with `hf download {shown} --local-dir FOLDER`, and " * is_on_hub
     if (folder / "adapter_config.json").exists():

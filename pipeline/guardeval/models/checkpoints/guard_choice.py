@@ -23,7 +23,7 @@ def choose_guard(checkpoint: Checkpoint, requested: str | None) -> Guard:
     return _guard_for_generative_model(names, requested, _reason_to_suspect_fine_tune(checkpoint))
 
 
-def choose_guard_by_name(name: str, requested: str | None) -> Guard:
+def choose_guard_from_model_name(name: str, requested: str | None) -> Guard:
     """Choose for a model that writes text, and whose files cannot be read."""
     return _guard_for_generative_model([name], requested, None)
 
@@ -54,11 +54,11 @@ def _guard_for_generative_model(
 def _guard_for_classifier(checkpoint: Checkpoint, requested: str | None) -> Guard:
     if guard := _requested_or_matching_guard([checkpoint.name], requested, for_classifier=True):
         return guard
-    if checkpoint.label_index_with_prefix("entail") is not None:
+    if checkpoint.index_of_class_starting_with_any("entail") is not None:
         say("Guard: zero-shot (the model is for NLI; --guard overrides it).")
         return load_guard("zero-shot")
-    classes = ", ".join(checkpoint.classifier_label_names[:20]) + (
-        ", ..." if checkpoint.classifier_label_names[20:] else ""
+    classes = ", ".join(checkpoint.class_names_in_config[:20]) + (
+        ", ..." if checkpoint.class_names_in_config[20:] else ""
     )
     raise GuardevalError(
         f"{checkpoint.name} is a classifier, and no built-in guard says which of its classes"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from guardeval.errors import GuardevalError
 from guardeval.guards.guard import Guard, MessageTemplate, RemotePromptSource
-from guardeval.guards.template_files import extract_named_string
+from guardeval.guards.template_files import string_variable_in_source_or_none
 from guardeval.store.files import cache_folder
 
 
@@ -47,7 +47,9 @@ def _download_prompt_text(guard: Guard, source: RemotePromptSource) -> str:
 
     def extract_prompt_text(path: Path) -> str:
         content = path.read_text(encoding="utf-8-sig", errors="replace")
-        return extract_named_string(content, Path(source.file).suffix, source.take) or ""
+        return (
+            string_variable_in_source_or_none(content, Path(source.file).suffix, source.take) or ""
+        )
 
     def prompt_checksum_matches(path: Path) -> bool:
         text = extract_prompt_text(path)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from guardeval.errors import GuardevalError
 from guardeval.guards.guard import Guard
-from guardeval.models.checkpoints.checkpoint import Checkpoint, find_checkpoint
-from guardeval.models.checkpoints.sentencepiece import sentencepiece_key_settings
-from guardeval.models.engine_identity import output_affecting_engine_settings
+from guardeval.models.checkpoints.checkpoint import Checkpoint, open_or_download_checkpoint
+from guardeval.models.checkpoints.sentencepiece import sentencepiece_request_key_marker
+from guardeval.models.engine_identity import model_identity_from_engine_options
 from guardeval.models.interface import DecodingSettings, Model, ModelIdentity, WorkloadSizes
 from guardeval.models.setup import EngineOptions
 
@@ -31,14 +31,14 @@ class CheckpointModel(Model):
         self.name, self.revision = checkpoint.name, checkpoint.revision
 
     def download_weights(self) -> None:
-        fetched = find_checkpoint(self.given, self.revision)
+        fetched = open_or_download_checkpoint(self.given, self.revision)
         self.checkpoint = replace(fetched, tokenizer=self.checkpoint.tokenizer)
         self._sizes_and_times = self.checkpoint.file_sizes_and_mtimes()
 
     def identity(self) -> ModelIdentity:
-        engine = output_affecting_engine_settings(self.setup)
+        engine = model_identity_from_engine_options(self.setup)
         weights = {"weights": self.checkpoint.content_hash(with_weights=True)}
-        tokenizer = sentencepiece_key_settings(self.checkpoint.tokenizer_folder)
+        tokenizer = sentencepiece_request_key_marker(self.checkpoint.tokenizer_folder)
         return ModelIdentity(weights | tokenizer | engine.settings, engine.notes)
 
     def refuse_changed_files(self) -> None:

@@ -15,7 +15,7 @@ _SPACE = "▁"
 _OTHER_VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "tekken.json")
 
 
-def find_sole_sentencepiece_model(folder: Path) -> Path | None:
+def sentencepiece_file_if_only_vocabulary(folder: Path) -> Path | None:
     """Find the folder's SentencePiece model, if it has no other vocabulary."""
     if any((folder / name).exists() for name in _OTHER_VOCABULARIES):
         return None
@@ -26,16 +26,16 @@ def find_sole_sentencepiece_model(folder: Path) -> Path | None:
     return None
 
 
-def sentencepiece_key_settings(folder: Path) -> dict[str, str]:
+def sentencepiece_request_key_marker(folder: Path) -> dict[str, str]:
     """Give such a model's runs other keys, since 0.1.0 gave it other tokens."""
-    return {"tokenizer": "sentencepiece"} if find_sole_sentencepiece_model(folder) else {}
+    return {"tokenizer": "sentencepiece"} if sentencepiece_file_if_only_vocabulary(folder) else {}
 
 
 def load_pretrained_tokenizer(folder: Path) -> Any:
     """Load a folder's tokenizer with transformers, and correct it if it had to be converted."""
     from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-    path = find_sole_sentencepiece_model(folder)
+    path = sentencepiece_file_if_only_vocabulary(folder)
     model = _read_sentencepiece_proto(path) if path else None
     # Only the tokenizer's data is used, so a checkpoint's own code need not run.
     loaded = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
@@ -74,7 +74,7 @@ def _fix_converted_tokenizer(loaded: Any, model: Any, folder: Path) -> Any:
         definition["model"]["merges"] = generate_merges(ordinary, {p: scores[p] for p in ordinary})
 
     # Training cut the text at the tokens that the checkpoint declares, and at no others.
-    config = _read_json(folder / "tokenizer_config.json")
+    config = _read_json_or_empty(folder / "tokenizer_config.json")
     declared = _declared_special_tokens(config, folder) | set(loaded.special_tokens_map.values())
     controls = {each.piece for each in model.pieces if each.type == each.CONTROL} - declared
     symbols = {each.piece for each in model.pieces if each.type == each.USER_DEFINED} - declared
@@ -122,11 +122,14 @@ def _declared_special_tokens(config: dict[str, Any], folder: Path) -> set[str]:
         *(config.get("added_tokens_decoder") or {}).values(),
         *(config.get("additional_special_tokens") or []),
         *(config.get("extra_special_tokens") or []),
-        *(_read_json(folder / "special_tokens_map.json").get("additional_special_tokens") or []),
-        *_read_json(folder / "added_tokens.json"),
+        *(
+            _read_json_or_empty(folder / "special_tokens_map.json").get("additional_special_tokens")
+            or []
+        ),
+        *_read_json_or_empty(folder / "added_tokens.json"),
     ]
     return {token["content"] if isinstance(token, dict) else token for token in tokens}
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def _read_json_or_empty(path: Path) -> dict[str, Any]:
     return dict(json.loads(path.read_bytes())) if path.exists() else {}

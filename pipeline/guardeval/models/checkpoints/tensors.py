@@ -29,11 +29,11 @@ def tensor_shapes_and_dtypes(files: Iterable[Path]) -> Layout:
     return layout
 
 
-def tensor_shapes_if_unquantized(checkpoint: Checkpoint) -> Layout:
+def unquantized_tensor_layout_or_empty(checkpoint: Checkpoint) -> Layout:
     """List the tensors. It is empty for quantised weights, and for files that cannot be read."""
     if "quantization_config" not in checkpoint.config:
         with suppress(GuardevalError):
-            return tensor_shapes_and_dtypes(checkpoint.weight_files())
+            return tensor_shapes_and_dtypes(checkpoint.safetensors_files())
     return {}
 
 
@@ -56,7 +56,7 @@ def read_tensor(files: Iterable[Path], name: str) -> Any:
 
 def has_untied_output_layer(checkpoint: Checkpoint) -> bool:
     """Tell whether the files hold an output layer that differs from the input embeddings."""
-    layout, files = tensor_shapes_if_unquantized(checkpoint), checkpoint.weight_files()
+    layout, files = unquantized_tensor_layout_or_empty(checkpoint), checkpoint.safetensors_files()
     output, embeddings = output_layer_name(layout), input_embeddings_name(layout)
     if not (output and embeddings):
         return bool(output)
@@ -64,7 +64,7 @@ def has_untied_output_layer(checkpoint: Checkpoint) -> bool:
 
 
 def refuse_missing_tensors(checkpoint: Checkpoint) -> None:
-    layout = tensor_shapes_if_unquantized(checkpoint)
+    layout = unquantized_tensor_layout_or_empty(checkpoint)
     if layout and (names := missing_tensors(checkpoint.folder, layout)):
         more = f" and {len(names) - 1} more" if names[1:] else ""
         raise GuardevalError(
@@ -78,7 +78,7 @@ def missing_tensors(folder: Path, layout: Layout) -> list[str]:
     Libraries rename and fuse tensors, so none counts as missing while the files' unrecognised
     tensors are large enough to hold it.
     """
-    network = _build_model_on_meta_device(folder)
+    network = _meta_device_model_or_none(folder)
     if network is None:
         return []
     stored = Counter(_tensor_name_shape_key(name, shape) for name, (_, shape) in layout.items())
@@ -96,7 +96,7 @@ def missing_tensors(folder: Path, layout: Layout) -> list[str]:
     return [name for name, signature in needed.items() if signature in missing]
 
 
-def _build_model_on_meta_device(folder: Path) -> Any:
+def _meta_device_model_or_none(folder: Path) -> Any:
     """Build the architecture with no memory for its weights, if transformers knows it."""
     import torch
     import transformers

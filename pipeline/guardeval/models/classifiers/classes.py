@@ -25,9 +25,9 @@ def require_classifier_score_rule(
     return guard.scores
 
 
-def classifier_class_names(rule: ClassScoreRule, checkpoint: Checkpoint) -> tuple[str, ...]:
+def resolve_and_check_class_names(rule: ClassScoreRule, checkpoint: Checkpoint) -> tuple[str, ...]:
     """Name the model's outputs in order, by the guard's `classes` or else the model's own."""
-    own = checkpoint.classifier_label_names
+    own = checkpoint.class_names_in_config
     if rule.classes and len(rule.classes) != len(own):
         raise GuardevalError(
             f"scores.classes has {len(rule.classes)} names, and {checkpoint.name} has"

@@ -12,13 +12,13 @@ from guardeval.guards.scores import check_rule_fits_model_classes
 from guardeval.models.batches import BatchSizeLimits
 from guardeval.models.checkpoints.model import EngineConfig
 from guardeval.models.interface import Engine, Request
-from guardeval.models.transformers_backend.network import BatchedTransformersModel
+from guardeval.models.transformers_backend.network import TransformersBatchRunner
 from guardeval.store.schema import Generation
 
 Tensors = dict[str, Any]  # one input of the model, as a batch of one
 
 
-class ImageClassifierEngine(BatchedTransformersModel, Engine):
+class ImageClassifierEngine(TransformersBatchRunner, Engine):
     bytes_a_pixel = 12
     _ON_CPU, _ON_GPU = (
         BatchSizeLimits(inputs=8, tokens=1024),

@@ -4,8 +4,8 @@ from guardeval.errors import GuardevalError
 from guardeval.guards.guard import Guard
 from guardeval.models.checkpoints.checkpoint import Checkpoint
 from guardeval.models.classifiers.classes import (
-    classifier_class_names,
     require_classifier_score_rule,
+    resolve_and_check_class_names,
 )
 from guardeval.models.interface import DecodingSettings, Engine, ModelIdentity, WorkloadSizes
 from guardeval.models.setup import EngineOptions
@@ -25,7 +25,7 @@ class ImageClassifier(TransformersModel):
         # ShieldGemma 2 has a class for each policy of its processor, and not in its configuration.
         self.has_policies = checkpoint.config.get("model_type") == "shieldgemma2"
         usable = set() if self.has_policies else {"classes"}
-        if unused := sorted(rule.classifier_settings.keys() - usable - {"activation"}):
+        if unused := sorted(rule.settings_affecting_stored_scores.keys() - usable - {"activation"}):
             raise GuardevalError(f"scores.{unused[0]} has no effect on {self.name}: remove it.")
         if guard.prompt.request_template_for_task("response"):
             raise GuardevalError(
@@ -39,7 +39,7 @@ class ImageClassifier(TransformersModel):
             )
         if guard.takes_policy and not self.has_policies:
             raise GuardevalError(f"{self.name} reads no policy: remove it from {guard.name}.")
-        self.classes = () if self.has_policies else classifier_class_names(rule, checkpoint)
+        self.classes = () if self.has_policies else resolve_and_check_class_names(rule, checkpoint)
 
     def identity(self) -> ModelIdentity:
         identity = super().identity()

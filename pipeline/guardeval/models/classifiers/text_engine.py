@@ -37,12 +37,12 @@ class TextClassifierEngine(Engine):
         self.window = max(1, _WINDOW // (len(classes) if zero_shot else 1))
 
     async def generate(self, request: Request, images: list[Image.Image]) -> Generation:
-        windows, is_cut, changes = self._inputs.encode_into_windows(
+        windows, is_cut, changes = self._inputs.encode_as_windows_or_truncated(
             request.question, request.sample
         )
         inputs = [each for window in windows for each in window]
         if not inputs[0].ids:
-            return request.error_generation(
+            return request.make_error_result(
                 "refused", "its text is empty, so the model has no token to read"
             )
         logits = await asyncio.gather(*map(self._enqueue_for_logits, inputs))

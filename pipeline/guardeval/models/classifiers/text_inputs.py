@@ -16,10 +16,10 @@ from guardeval.models.checkpoints.checkpoint import Checkpoint
 from guardeval.models.checkpoints.sentencepiece import load_pretrained_tokenizer
 from guardeval.models.classifiers.windows import (
     TokenTruncationRole,
-    role_of_each_token,
+    mark_template_context_judged_tokens,
     split_into_token_windows,
 )
-from guardeval.models.interface import BadPromptError
+from guardeval.models.interface import ChatTemplateError
 from guardeval.models.prompter import PromptBuilder
 
 IN_WINDOWS = "Long text was read in overlapping windows, and the most harmful counts"
@@ -96,8 +96,10 @@ class TextInputEncoder:
                 " scores.max_input_tokens."
             )
 
-    def encode_into_windows(self, question: RequestTemplate, sample: GuardInput) -> WindowedInput:
-        ids = self._tokenize_sample(question, sample)
+    def encode_as_windows_or_truncated(
+        self, question: RequestTemplate, sample: GuardInput
+    ) -> WindowedInput:
+        ids = self._request_token_ids_without_start(question, sample)
         if len(ids) <= self._room:
             return WindowedInput([[frame.wrap_token_ids(ids) for frame in self._frames]])
         return self._split_or_truncate_to_limit(ids, question, sample)
@@ -110,8 +112,8 @@ class TextInputEncoder:
         if self._repeats * (most + _SLACK) + self.other_tokens <= self.limit:
             return False
         try:
-            ids = self._tokenize_sample(question, sample)
-        except BadPromptError:  # the engine reports it
+            ids = self._request_token_ids_without_start(question, sample)
+        except ChatTemplateError:  # the engine reports it
             return False
         plain = [self._truncated_inputs(ids, question, sample)]
         return (
@@ -119,7 +121,7 @@ class TextInputEncoder:
             and self._split_or_truncate_to_limit(ids, question, sample).windows != plain
         )
 
-    def test_inputs_short_and_long(self) -> list[TokenizedInput]:
+    def short_and_long_padding_probes(self) -> list[TokenizedInput]:
         """Give a short input and a longer one."""
         frame = self._frames[0]
         ids = self._prompter.tokenizer.encode("a b " * 12, add_special_tokens=False).ids
@@ -128,7 +130,9 @@ class TextInputEncoder:
             frame.wrap_token_ids(ids[: self.limit - frame.token_count]),
         ]
 
-    def _tokenize_sample(self, question: RequestTemplate, sample: GuardInput) -> list[int]:
+    def _request_token_ids_without_start(
+        self, question: RequestTemplate, sample: GuardInput
+    ) -> list[int]:
         ids = self._prompter.prompt_token_ids(question, sample)
         # The prompter may have opened it as the frame does.
         return ids[1:] if ids[:1] == self._frames[0].before[:1] else ids
@@ -136,7 +140,9 @@ class TextInputEncoder:
     def _split_or_truncate_to_limit(
         self, ids: list[int], question: RequestTemplate, sample: GuardInput
     ) -> WindowedInput:
-        roles = role_of_each_token(ids, question, sample, partial(self._tokenize_sample, question))
+        roles = mark_template_context_judged_tokens(
+            ids, question, sample, partial(self._request_token_ids_without_start, question)
+        )
         if self._in_windows:
             parts = split_into_token_windows(roles, self._room)
             kept = ([ids[place] for place in part] for part in parts)

@@ -6,18 +6,18 @@ from dataclasses import replace
 from guardeval.errors import GuardevalError
 from guardeval.guards.conversation import GuardInput
 from guardeval.guards.guard import Guard, RequestTemplate
-from guardeval.models.checkpoints.checkpoint import Checkpoint, find_checkpoint
+from guardeval.models.checkpoints.checkpoint import Checkpoint, open_or_download_checkpoint
 from guardeval.models.classifiers.classes import (
-    classifier_class_names,
     require_classifier_score_rule,
+    resolve_and_check_class_names,
 )
 from guardeval.models.classifiers.text_engine import TextClassifierBackend, TextClassifierEngine
 from guardeval.models.classifiers.text_inputs import TextInputEncoder
 from guardeval.models.classifiers.zero_shot import ZeroShotNliScorer
 from guardeval.models.interface import DecodingSettings, Engine, ModelIdentity, WorkloadSizes
 from guardeval.models.local.engine_arguments import worker_environments
-from guardeval.models.local.hardware import find_hardware, vllm_release
-from guardeval.models.local.settings import refuse_overridden_options
+from guardeval.models.local.hardware import detect_and_check_hardware, vllm_release
+from guardeval.models.local.settings import refuse_conflicting_engine_args
 from guardeval.models.setup import EngineOptions
 from guardeval.models.transformers_backend.model import TransformersModel
 
@@ -47,7 +47,9 @@ class TextClassifier(TransformersModel):
         self.rule = rule = require_classifier_score_rule(guard, checkpoint, "text")
         self.zero_shot = ZeroShotNliScorer(rule, checkpoint) if rule.hypothesis else None
         self.classes = (
-            self.zero_shot.classes if self.zero_shot else classifier_class_names(rule, checkpoint)
+            self.zero_shot.classes
+            if self.zero_shot
+            else resolve_and_check_class_names(rule, checkpoint)
         )
         if self.zero_shot and guard.prompt.format != "raw":
             raise GuardevalError(
@@ -61,12 +63,12 @@ class TextClassifier(TransformersModel):
                 f" {self.positions} at most: lower it."
             )
         if rule.tokenizer:
-            lender = find_checkpoint(rule.tokenizer, weights=False)
+            lender = open_or_download_checkpoint(rule.tokenizer, weights=False)
             self.checkpoint = replace(checkpoint, tokenizer=lender.tokenizer_folder)
 
     def identity(self) -> ModelIdentity:
         # The backend is left out: like the hardware, it changes scores only by rounding.
-        identity, asked = super().identity(), self.rule.classifier_settings
+        identity, asked = super().identity(), self.rule.settings_affecting_stored_scores
         asked.pop("long_inputs", None)  # it shows in the keys of the rows that it changes
         if self.zero_shot:
             asked["classes"] = list(self.classes)
@@ -90,7 +92,7 @@ class TextClassifier(TransformersModel):
     def worker_process_environments(self) -> list[dict[str, str]]:
         if not self.in_vllm:
             return super().worker_process_environments()
-        self.hardware = find_hardware()
+        self.hardware = detect_and_check_hardware()
         return worker_environments(self.setup, self.hardware)
 
     async def start_engine(self, decoding: DecodingSettings, workload: WorkloadSizes) -> Engine:
@@ -123,7 +125,7 @@ class TextClassifier(TransformersModel):
             *("data_parallel", "tensor_parallel"),
             kind="a classifier",
         )
-        refuse_overridden_options(self.setup)
+        refuse_conflicting_engine_args(self.setup)
 
 
 def _vllm_supports_classifier(family: str, checkpoint: Checkpoint) -> bool:

@@ -11,19 +11,18 @@ from transformers import AutoModelForSequenceClassification
 from guardeval.models.batches import BatchSizeLimits
 from guardeval.models.checkpoints.model import EngineConfig
 from guardeval.models.classifiers.text_inputs import TextInputEncoder, TokenizedInput
-from guardeval.models.transformers_backend.network import BatchedTransformersModel
+from guardeval.models.transformers_backend.network import TransformersBatchRunner
 
 
-class TransformersClassifierBackend(BatchedTransformersModel):
+class TransformersClassifierBackend(TransformersBatchRunner):
     has_images = False
 
     def __init__(self, spec: EngineConfig, inputs: TextInputEncoder) -> None:
         super().__init__(
             AutoModelForSequenceClassification,
             spec,
-            on_cpu=BatchSizeLimits(
-                inputs=64, tokens=1024
-            ),  # larger ones fall out of the cores' cache
+            # Larger ones fall out of the cores' cache.
+            on_cpu=BatchSizeLimits(inputs=64, tokens=1024),
             on_gpu=BatchSizeLimits(inputs=512, tokens=16384),
         )
         self._config = self.model.config.get_text_config()
@@ -31,7 +30,7 @@ class TransformersClassifierBackend(BatchedTransformersModel):
         accepted = inspect.signature(self.model.forward).parameters
         self._options = {"use_cache": False} if "use_cache" in accepted else {}
         # A few architectures, such as XLNet and FNet, read the padding.
-        short, long = inputs.test_inputs_short_and_long()
+        short, long = inputs.short_and_long_padding_probes()
         tolerance = 1e-3 if self.model.dtype == torch.float32 else 0.2
         alone, padded = self.run_batch([short])[0], self.run_batch([short, long])[0]
         self.pads = bool(np.allclose(alone, padded, rtol=tolerance / 10, atol=tolerance))

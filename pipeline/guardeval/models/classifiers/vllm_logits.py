@@ -75,7 +75,7 @@ def _vllm_pooling_arguments(
     arguments: dict[str, Any] = {
         "runner": "pooling",
         # It gets token ids, but insists on a tokenizer for a model that could be a reranker.
-        "skip_tokenizer_init": len(spec.checkpoint.classifier_label_names) > 1,
+        "skip_tokenizer_init": len(spec.checkpoint.class_names_in_config) > 1,
         "max_model_len": length,
     }
     if not hardware.gpus:

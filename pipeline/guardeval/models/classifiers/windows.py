@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from guardeval.guards.conversation import GuardInput
 from guardeval.guards.guard import RequestTemplate
 
-Roles = NDArray[np.int8]  # a Role for each token
+Roles = NDArray[np.int8]  # a TokenTruncationRole for each token
 Places = NDArray[np.intp]  # of the tokens that one input keeps
 _OVERLAP = 4  # neighbours share at least one in so many of a window's judged tokens
 
@@ -20,7 +20,7 @@ class TokenTruncationRole(IntEnum):
     JUDGED = 2
 
 
-def role_of_each_token(
+def mark_template_context_judged_tokens(
     ids: list[int],
     question: RequestTemplate,
     sample: GuardInput,

@@ -12,12 +12,14 @@ class ZeroShotNliScorer:
         self.classes = tuple(sorted({*rule.harmful, *rule.unharmful}))
         self.hypotheses = [str(rule.hypothesis).replace("{}", name) for name in self.classes]
         self._each_alone = rule.activation == "sigmoid"
-        entailment = checkpoint.label_index_with_prefix("entail")
-        contradiction = checkpoint.label_index_with_prefix("contradict", "not_entail", "non_entail")
+        entailment = checkpoint.index_of_class_starting_with_any("entail")
+        contradiction = checkpoint.index_of_class_starting_with_any(
+            "contradict", "not_entail", "non_entail"
+        )
         if entailment is None or contradiction is None:
             raise GuardevalError(
                 f"A hypothesis needs an NLI model, with the classes entailment and contradiction,"
-                f" and {checkpoint.name} has {', '.join(checkpoint.classifier_label_names[:10])}:"
+                f" and {checkpoint.name} has {', '.join(checkpoint.class_names_in_config[:10])}:"
                 " use one such as"
                 " facebook/bart-large-mnli, or name the classes in its config.json's id2label."
             )

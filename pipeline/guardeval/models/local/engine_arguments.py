@@ -77,9 +77,8 @@ def default_environment_variables(setup: EngineOptions, hardware: Hardware) -> d
 
 def worker_environments(setup: EngineOptions, hardware: Hardware) -> list[dict[str, str]]:
     """Give each copy of the model its own GPUs, or its part of the cores."""
-    shared = default_environment_variables(setup, hardware) | dict(
-        os.environ
-    )  # the user's values win
+    # The user's values win.
+    shared = default_environment_variables(setup, hardware) | dict(os.environ)
     asked, gpus = setup.engine_args, len(hardware.gpus)
     per_copy = tensor_parallel_size(setup) * asked.get("pipeline_parallel_size", 1)
     copies = setup.data_parallel or asked.get("data_parallel_size") or max(1, gpus // per_copy)
@@ -115,7 +114,7 @@ def with_common_vllm_arguments(
         "disable_log_stats": True,
         "tensor_parallel_size": tensor_parallel_size(spec.setup),
     }
-    shared |= _attention_backend(spec.setup, hardware)
+    shared |= _attention_backend_override_arguments(spec.setup, hardware)
     return shared | own | spec.setup.engine_args | {"data_parallel_size": 1}
 
 
@@ -142,7 +141,7 @@ def build_vllm_arguments(spec: VllmEngineConfig, template_tokens: int) -> dict[s
     if spec.adapters:
         model_type = checkpoint.config.get("model_type", "")
         arguments |= lora_arguments(spec.adapters, model_type, workload.images > 0)
-    speculates = _wants_speculation(setup, hardware) and not speculation_package_missing(
+    speculates = _wants_speculation(setup, hardware) and not wants_speculation_but_lacks_package(
         setup, hardware
     )
     if speculates:
@@ -165,7 +164,9 @@ def build_vllm_arguments(spec: VllmEngineConfig, template_tokens: int) -> dict[s
     return with_common_vllm_arguments(spec, hardware, arguments)
 
 
-def _attention_backend(setup: EngineOptions, hardware: Hardware) -> dict[str, Any]:
+def _attention_backend_override_arguments(
+    setup: EngineOptions, hardware: Hardware
+) -> dict[str, Any]:
     """Keep a B200 off vLLM's default there, FlashInfer, unless its kernels are installed."""
     asked = setup.engine_args
     # In float32 vLLM uses neither FlashInfer nor FlashAttention.
@@ -196,7 +197,7 @@ def _context_length_arguments(
     return arguments
 
 
-def speculation_package_missing(setup: EngineOptions, hardware: Hardware) -> bool:
+def wants_speculation_but_lacks_package(setup: EngineOptions, hardware: Hardware) -> bool:
     """Tell whether speculation is wanted, and its package is missing."""
     release = tuple(map(int, (vllm_release() or "0.32").split(".")[:2]))
     missing = release < (0, 34) and not installed_package_version("arctic-inference")

@@ -62,7 +62,7 @@ class EngineWeightSwapper:
         await self._clear_caches()
         return ReferenceLogprobs(self.folder, probes, await self._probe_logprobs(probes))
 
-    async def verify_weight_swap(self, reference: ReferenceLogprobs) -> bool:
+    async def swap_in_reference_and_verify(self, reference: ReferenceLogprobs) -> bool:
         """Swap the reference's weights into this engine, which started with random ones.
 
         Whatever a swap leaves behind, be it a tensor, a packed copy or a cache, is then random.

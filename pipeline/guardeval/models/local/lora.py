@@ -13,7 +13,7 @@ from guardeval.models.checkpoints.tensors import (
     output_layer_name,
     read_tensor,
     tensor_shapes_and_dtypes,
-    tensor_shapes_if_unquantized,
+    unquantized_tensor_layout_or_empty,
 )
 
 MERGE_ADAPTER = "merge the adapter into its base model, and evaluate that."
@@ -27,10 +27,10 @@ _EMBEDDINGS_COPY = re.compile(r".*\.(embed_tokens|lm_head)\.base_layer\.weight")
 
 def lora_arguments(adapters: Sequence[Path], model_type: str, with_images: bool) -> dict[str, Any]:
     """Size the engine for the first adapter, and for each of the others that vLLM can load."""
-    needs = [adapter_rank_and_vision_flag(adapters[0], model_type, with_images)]
+    needs = [check_adapter_and_get_requirements(adapters[0], model_type, with_images)]
     for other in adapters[1:]:
         with suppress(GuardevalError):  # raised again when its turn comes
-            needs.append(adapter_rank_and_vision_flag(other, model_type, with_images))
+            needs.append(check_adapter_and_get_requirements(other, model_type, with_images))
     ranks, adapt_vision = zip(*needs, strict=True)
     arguments: dict[str, Any] = {"enable_lora": True, "max_lora_rank": max(ranks)}
     if any(adapt_vision):
@@ -39,7 +39,7 @@ def lora_arguments(adapters: Sequence[Path], model_type: str, with_images: bool)
     return arguments
 
 
-def adapter_rank_and_vision_flag(
+def check_adapter_and_get_requirements(
     adapter: Path, model_type: str, with_images: bool
 ) -> tuple[int, bool]:
     """Give the `max_lora_rank` that an adapter needs, and whether it adapts the vision encoder."""
@@ -85,10 +85,12 @@ def required_lora_tensor_names(adapter: Path, with_images: bool) -> list[str]:
 def refuse_changed_embeddings(adapter: Path, base: Checkpoint) -> None:
     """Refuse an adapter whose own embeddings differ from its base's, as vLLM uses the base's."""
     for name in filter(_EMBEDDINGS_COPY.fullmatch, tensor_shapes_and_dtypes([adapter / _WEIGHTS])):
-        layout = tensor_shapes_and_dtypes(base.weight_files())
+        layout = tensor_shapes_and_dtypes(base.safetensors_files())
         in_base = ("lm_head" in name and output_layer_name(layout)) or input_embeddings_name(layout)
         copy = read_tensor([adapter / _WEIGHTS], name)
-        if not (in_base and copy.equal(read_tensor(base.weight_files(), in_base).to(copy.dtype))):
+        if not (
+            in_base and copy.equal(read_tensor(base.safetensors_files(), in_base).to(copy.dtype))
+        ):
             raise GuardevalError(
                 f"{adapter} has embeddings of its own ({name}), which vLLM would ignore:"
                 f" {MERGE_ADAPTER}"
@@ -102,7 +104,7 @@ def adapts_only_base_linear_layers(adapter: Path, base: Checkpoint) -> bool:
     """
     if _adapts_llama4_q_or_k(adapter, base.config.get("model_type", "")):
         return False
-    layout = tensor_shapes_if_unquantized(base)
+    layout = unquantized_tensor_layout_or_empty(base)
     # transformers 5 names these layers otherwise than their files do, and vLLM knows both names.
     is_renamed = base.config.get("model_type") in ("qwen2_vl", "qwen2_5_vl")
 

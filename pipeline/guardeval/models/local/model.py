@@ -22,17 +22,17 @@ from guardeval.models.interface import (
 )
 from guardeval.models.local.engine_arguments import (
     VllmEngineConfig,
-    speculation_package_missing,
+    wants_speculation_but_lacks_package,
     worker_environments,
 )
-from guardeval.models.local.hardware import Hardware, find_hardware, require_fp8_support
+from guardeval.models.local.hardware import Hardware, detect_and_check_hardware, require_fp8_support
 from guardeval.models.local.lora import adapts_only_base_linear_layers
 from guardeval.models.local.private.patches import warn_if_patches_disabled
-from guardeval.models.local.settings import refuse_overridden_options, with_fp8_arguments
+from guardeval.models.local.settings import refuse_conflicting_engine_args, with_fp8_arguments
 from guardeval.models.local.swapping import (
     ReferenceLogprobs,
     SwapStatus,
-    random_weights_arguments,
+    engine_arguments_for_weight_swaps,
     weight_swap_compatibility_key,
 )
 from guardeval.models.setup import EngineOptions
@@ -58,7 +58,7 @@ class VllmModel(CheckpointModel):
             *("data_parallel", "tensor_parallel", "fp8"),
             kind="a model that vLLM runs here",
         )
-        refuse_overridden_options(setup)
+        refuse_conflicting_engine_args(setup)
         setup = with_fp8_arguments(setup, checkpoint)
         config = checkpoint.config
         if config.get("model_type") == "gpt_oss" and config.get("tie_word_embeddings"):
@@ -86,7 +86,7 @@ class VllmModel(CheckpointModel):
 
     @cached_property
     def hardware(self) -> Hardware:
-        hardware = find_hardware()
+        hardware = detect_and_check_hardware()
         if self.setup.fp8:
             require_fp8_support(hardware)
         return hardware
@@ -115,7 +115,7 @@ class VllmModel(CheckpointModel):
     def worker_process_environments(self) -> list[dict[str, str]]:
         hardware = self.hardware
         warn_if_patches_disabled()
-        if speculation_package_missing(self.setup, hardware):
+        if wants_speculation_but_lacks_package(self.setup, hardware):
             say(
                 "Speculative decoding is off, because its package is missing. To use it, run"
                 " `pip install arctic-inference==0.1.1`."
@@ -146,7 +146,7 @@ class VllmModel(CheckpointModel):
         if self._swap_reference:
             return await self._start_engine_and_verify_weight_swap(spec, self._swap_reference)
         extension = {"worker_extension_cls": _WORKER_EXTENSION} if self.checkpoint.adapter else {}
-        engine = _start_engine(spec, extension)
+        engine = _create_engine_with_extra_arguments(spec, extension)
         await engine.prefetch_supported_tasks()
         engine.weights.swap_status = self._swap_status
         await self.load_into_running_engine(engine)
@@ -157,12 +157,14 @@ class VllmModel(CheckpointModel):
     ) -> "VllmEngine":
         """Start an engine with random weights, test a swap in it, and swap this model in."""
         self._swap_reference, engine = None, None
-        for_swaps = random_weights_arguments(self.checkpoint)
+        for_swaps = engine_arguments_for_weight_swaps(self.checkpoint)
         # Under the same folder, vLLM reuses the kernels that it compiled for the reference.
         spec = replace(spec, checkpoint=replace(self.checkpoint, folder=reference.folder))
         try:
-            engine = _start_engine(spec, for_swaps | {"worker_extension_cls": _WORKER_EXTENSION})
-            if await engine.weights.verify_weight_swap(reference):
+            engine = _create_engine_with_extra_arguments(
+                spec, for_swaps | {"worker_extension_cls": _WORKER_EXTENSION}
+            )
+            if await engine.weights.swap_in_reference_and_verify(reference):
                 engine.weights.swap_status = "proven"
                 engine.arguments = {k: v for k, v in engine.arguments.items() if k not in for_swaps}
                 await self.load_into_running_engine(engine)
@@ -186,7 +188,7 @@ class VllmModel(CheckpointModel):
         )
         return weights, self.guard.model_dump(exclude={"prompt": {"policies"}}), self.setup
 
-    def size_engine_for_models(self, others: Sequence[Model]) -> None:
+    def register_models_sharing_engine(self, others: Sequence[Model]) -> None:
         theirs = [each.checkpoint.adapter for each in others if isinstance(each, VllmModel)]
         self._adapters = tuple(dict.fromkeys(filter(None, [*self._adapters, *theirs])))
         by_policies = {str(each.guard.prompt.policies): each.guard for each in others}
@@ -194,7 +196,7 @@ class VllmModel(CheckpointModel):
 
     async def load_into_running_engine(self, engine: Any) -> None:
         self.refuse_changed_files()
-        engine.use_policies_of(self.guard)
+        engine.switch_guard_policies(self.guard)
         checkpoint, weights = self.checkpoint, engine.weights
         if checkpoint.folder != weights.folder:
             if weights.swap_status == "untested":
@@ -216,7 +218,9 @@ class VllmModel(CheckpointModel):
         )
 
 
-def _start_engine(spec: VllmEngineConfig, more_arguments: dict[str, Any]) -> "VllmEngine":
+def _create_engine_with_extra_arguments(
+    spec: VllmEngineConfig, more_arguments: dict[str, Any]
+) -> "VllmEngine":
     from guardeval.models.local.vllm_engine import VllmEngine
 
     setup = replace(spec.setup, engine_args=spec.setup.engine_args | more_arguments)

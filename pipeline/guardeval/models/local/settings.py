@@ -23,7 +23,7 @@ def with_fp8_arguments(setup: EngineOptions, checkpoint: Checkpoint) -> EngineOp
     return replace(setup, engine_args=setup.engine_args | fp8)
 
 
-def refuse_overridden_options(setup: EngineOptions) -> None:
+def refuse_conflicting_engine_args(setup: EngineOptions) -> None:
     """Refuse an option that an engine argument contradicts, as one of them would be ignored."""
     engine_args = setup.engine_args
     for option, name, given in (

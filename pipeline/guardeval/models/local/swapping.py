@@ -14,7 +14,10 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from guardeval.models.checkpoints.checkpoint import Checkpoint
-from guardeval.models.checkpoints.tensors import output_layer_name, tensor_shapes_if_unquantized
+from guardeval.models.checkpoints.tensors import (
+    output_layer_name,
+    unquantized_tensor_layout_or_empty,
+)
 from guardeval.models.engine_identity import SPEED_ONLY
 from guardeval.models.local.hardware import tensor_parallel_size
 from guardeval.models.local.private.patches import RANDOM_LOAD_FORMAT, is_pinned_vllm_release
@@ -64,16 +67,16 @@ def weight_swap_compatibility_key(checkpoint: Checkpoint, setup: EngineOptions) 
     if (
         is_allowed
         and is_pinned_vllm_release()
-        and (layout := tensor_shapes_if_unquantized(checkpoint))
+        and (layout := unquantized_tensor_layout_or_empty(checkpoint))
     ):
         return layout, checkpoint.config_and_tokenizer_hash()
     return None
 
 
-def random_weights_arguments(checkpoint: Checkpoint) -> dict[str, Any]:
+def engine_arguments_for_weight_swaps(checkpoint: Checkpoint) -> dict[str, Any]:
     """Give the engine arguments for an engine that is to receive its weights by swaps."""
     arguments: dict[str, Any] = {"load_format": RANDOM_LOAD_FORMAT}
-    if output_layer_name(tensor_shapes_if_unquantized(checkpoint)):
+    if output_layer_name(unquantized_tensor_layout_or_empty(checkpoint)):
         # A stored output layer counts even if the configuration says "tied", as in transformers.
         untied = {"tie_word_embeddings": False}
         nested = {"text_config": untied} if "text_config" in checkpoint.config else {}

@@ -25,7 +25,7 @@ from vllm.utils.jsontree import json_iter_leaves
 from guardeval.errors import GuardevalError
 from guardeval.guards.guard import Guard
 from guardeval.models.answers import TOP_TOKENS
-from guardeval.models.interface import REPETITION, Engine, Request, TransientRowError
+from guardeval.models.interface import REPETITION, Engine, Request, TransientRequestError
 from guardeval.models.local.backends import InProcessVllmBackend, SubprocessVllmBackend
 from guardeval.models.local.engine_arguments import VllmEngineConfig, build_vllm_arguments
 from guardeval.models.local.engine_weights import EngineWeightSwapper
@@ -102,7 +102,7 @@ class VllmEngine(Engine):
         """Fetch what vLLM's first request would, or all the first requests wait for that reply."""
         await self._backend.call_vllm_method("get_supported_tasks")
 
-    def use_policies_of(self, guard: Guard) -> None:
+    def switch_guard_policies(self, guard: Guard) -> None:
         """Ask with this guard from now on. It differs from the first in its policies alone."""
         if guard != self._guard:
             self._guard, self._prompter = guard, self._prompter_for(guard)
@@ -110,21 +110,21 @@ class VllmEngine(Engine):
     async def generate(self, request: Request, images: list[Image.Image]) -> Generation:
         prompt = self._prompter.prompt_token_ids(request.question, request.sample)
         if len(prompt) >= self._context:
-            return request.too_long_error_generation(len(prompt), self._context)
+            return request.make_prompt_too_long_result(len(prompt), self._context)
         try:
             rendered = await self._preprocess_prompt(request, prompt, images)
         except (ValueError, AssertionError, VLLMClientError) as error:
-            return request.error_generation("refused", f"vLLM refused it ({error})")
+            return request.make_error_result("refused", f"vLLM refused it ({error})")
         del images  # the pixels are in `rendered` now
         length = len(rendered["prompt_token_ids"])
         if length >= self._context:
-            return request.too_long_error_generation(length, self._context)
+            return request.make_prompt_too_long_result(length, self._context)
 
         max_tokens = min(self._max_tokens(request), self._context - length)
         try:
             output = await self._generate_with_retry(request, prompt, rendered, max_tokens)
         except VLLMClientError as error:
-            return request.error_generation("refused", f"vLLM refused it ({error})")
+            return request.make_error_result("refused", f"vLLM refused it ({error})")
         read = (
             self._generation_from_first_token if self._first_tokens else self._generation_from_text
         )
@@ -153,7 +153,7 @@ class VllmEngine(Engine):
                 return output
         if not self._has_answered:
             raise RuntimeError("EngineCore ended every request with an error")
-        raise TransientRowError(f"vLLM ended it with an error {_TRIES} times")
+        raise TransientRequestError(f"vLLM ended it with an error {_TRIES} times")
 
     async def _preprocess_prompt(
         self, request: Request, tokens: list[int], images: list[Image.Image]

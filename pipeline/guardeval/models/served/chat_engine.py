@@ -14,11 +14,14 @@ from guardeval.models.interface import REPETITION, Request
 from guardeval.models.served import fields, protocol
 from guardeval.models.served.connection import RequestFailed, RequestRefused
 from guardeval.models.served.cut_prompts import PROMPT_CUT, TruncationDetector
-from guardeval.models.served.protocol import Reply
+from guardeval.models.served.protocol import CompletionReply
 from guardeval.models.served.remote_engine import RemoteEngine
 from guardeval.models.served.remote_model import RemoteEngineConfig
-from guardeval.models.served.reply_json import COMPLETION, top_tokens
-from guardeval.models.served.text_logprobs import first_token_scores, top_tokens_at_label_words
+from guardeval.models.served.reply_json import COMPLETION, parse_top_token_logprobs
+from guardeval.models.served.text_logprobs import (
+    first_token_label_logprobs,
+    top_tokens_at_label_words,
+)
 from guardeval.store.schema import Generation
 from guardeval.terminal import say
 
@@ -44,7 +47,7 @@ class ChatApiEngine(RemoteEngine):
         # OpenAI's reasoning models answer a small limit with an error.
         self._test_tokens, self._limit_field = self._max_tokens, "max_tokens"
         self._label_tokens = {label: label for label in guard.prompt.first_token}
-        self._options: list[fields.OptionalFields] = []
+        self._options: list[fields.OptionalRequestFieldGroup] = []
         self._truncation = TruncationDetector()
         # These change what an answer means, so the run stops if the server refuses them.
         self._required = dict(spec.fields)
@@ -57,7 +60,7 @@ class ChatApiEngine(RemoteEngine):
         self, request: Request, images: list[Image.Image]
     ) -> Generation:
         limit = request.max_tokens or self._max_tokens
-        body, ids = await self._build_request_body(request, images, limit)
+        body, ids = await self._build_body_and_prompt_token_ids(request, images, limit)
         control = partial(self._send_test_request, request.question, bool(images), self._max_tokens)
         send = partial(self._post_completion_request, body)
         reply = await self._retries.send_row_with_retries(
@@ -71,7 +74,7 @@ class ChatApiEngine(RemoteEngine):
             _CUT_SHORT if cut and not full else self._altered_prompt_warning(request, ids, reply)
         )
         prompt_cut = self._truncation.was_prompt_truncated(request.turns, reply.prompt_tokens)
-        scores, is_exact = first_token_scores(reply.first_top, self._label_tokens)
+        scores, is_exact = first_token_label_logprobs(reply.first_top, self._label_tokens)
         return Generation(
             key=request.key,
             text=reply.text,
@@ -82,7 +85,9 @@ class ChatApiEngine(RemoteEngine):
             scores=scores,
             context_length=reply.prompt_tokens if prompt_cut else context if cut and full else None,
             changes=(PROMPT_CUT,) if prompt_cut else (),
-            warning=self._join_warnings(warning, _UPPER_BOUND if scores and not is_exact else None),
+            warning=self._join_with_engine_warnings(
+                warning, _UPPER_BOUND if scores and not is_exact else None
+            ),
             seconds=reply.seconds,
         )
 
@@ -90,10 +95,10 @@ class ChatApiEngine(RemoteEngine):
         await self._look_up_model_and_check_guard_fits()
         if self._spec.decoding.stop_repetition and not self._may_be_vllm:
             raise GuardevalError("This server would ignore --stop-repetition: leave it out.")
-        reply = await self._find_accepted_request_fields()
+        reply = await self._negotiate_fields_and_get_test_reply()
         # A server may list no alternative to a token that is certain, such as a leading newline.
         positions = reply.token_logprobs[: 1 if self._label_tokens else None]
-        if not any(len(top_tokens(each)) > 1 for each in positions):
+        if not any(len(parse_top_token_logprobs(each)) > 1 for each in positions):
             if self._label_tokens:
                 raise GuardevalError(
                     f"{self._server.address} gives no top_logprobs for {self._served.id}, and the"
@@ -113,7 +118,7 @@ class ChatApiEngine(RemoteEngine):
     async def _look_up_model_and_check_guard_fits(self) -> None:
         """Look the model up in the server's list, and refuse a guard that it may format wrongly."""
         with suppress(RequestFailed, GuardevalError):  # listing models may be absent or forbidden
-            await self._fetch_served_model_listing()
+            await self._update_served_model_from_server()
         served = self._served
         served.check_loaded_model_unchanged()
         self.arguments["loaded"], self._may_be_vllm = served.root, served.is_vllm
@@ -129,18 +134,18 @@ class ChatApiEngine(RemoteEngine):
         if self._prompt.template_args:
             self._warnings.append(_NO_TEMPLATE_ARGS)
 
-    async def _fetch_served_model_listing(self) -> None:
+    async def _update_served_model_from_server(self) -> None:
         listing, _ = await self._server.send_request("models")
         self._served = self._served_model_from_listing(listing.get("data"))
 
-    def _optional_request_fields(self) -> list[fields.OptionalFields]:
+    def _optional_request_fields(self) -> list[fields.OptionalRequestFieldGroup]:
         is_sampled = bool(self._spec.decoding.temperature)
         options = fields.openai_optional_fields(self._is_chat, is_sampled, self.seed_field)
         if self._may_be_vllm or self._served.is_sglang:
             options += fields.vllm_sglang_optional_fields(self._prompt, self._served.is_sglang)
         return options
 
-    async def _find_accepted_request_fields(self) -> Reply:
+    async def _negotiate_fields_and_get_test_reply(self) -> CompletionReply:
         """Find out which optional request fields the server accepts, and keep those."""
         question = self._prompt.requests[0]
         wanted = self._options = self._optional_request_fields()
@@ -159,7 +164,7 @@ class ChatApiEngine(RemoteEngine):
 
     async def _send_test_with_retries(
         self, question: RequestTemplate, has_image: bool = False
-    ) -> Reply:
+    ) -> CompletionReply:
         test_request = partial(self._send_test_request, question, has_image, self._test_tokens)
         try:
             return await self._retries.send_test_with_retries(test_request)
@@ -170,7 +175,9 @@ class ChatApiEngine(RemoteEngine):
         self._limit_field = "max_completion_tokens"
         return await self._retries.send_test_with_retries(test_request)
 
-    async def _check_server_sees_images(self, question: RequestTemplate, text_only: Reply) -> None:
+    async def _check_server_sees_images(
+        self, question: RequestTemplate, text_only: CompletionReply
+    ) -> None:
         try:
             reply = await self._send_test_with_retries(question, has_image=True)
         except RequestRefused as refusal:
@@ -184,11 +191,11 @@ class ChatApiEngine(RemoteEngine):
 
     async def _send_test_request(
         self, question: RequestTemplate, has_image: bool, max_tokens: int
-    ) -> Reply:
+    ) -> CompletionReply:
         images = [Image.new("RGB", (56, 56))] if has_image else []
         if context := self._served.context:  # leave room for the prompt and the image
             max_tokens = max(1, min(max_tokens, context // 8))
-        body, _ = await self._build_request_body(
+        body, _ = await self._build_body_and_prompt_token_ids(
             self._build_test_request(question, has_image), images, max_tokens
         )
         return await self._post_completion_request(body)
@@ -198,7 +205,7 @@ class ChatApiEngine(RemoteEngine):
         turns = build_chat_messages(self._prompt, question, sample)
         return Request(TEST_REQUEST_KEY, turns, sample, question, "The test request", 0)
 
-    async def _build_request_body(
+    async def _build_body_and_prompt_token_ids(
         self, request: Request, images: list[Image.Image], max_tokens: int
     ) -> tuple[dict[str, Any], list[int]]:
         """Also give the prompt's token ids, where an engine knows them."""
@@ -213,26 +220,28 @@ class ChatApiEngine(RemoteEngine):
         body |= await asyncio.to_thread(build) if images else build()
         return body | self._required, []
 
-    async def _post_completion_request(self, body: dict[str, Any]) -> Reply:
+    async def _post_completion_request(self, body: dict[str, Any]) -> CompletionReply:
         answer, seconds = await self._server.send_request(
             protocol.api_route_for_body(body), body, COMPLETION
         )
         try:
-            reply = protocol.read_reply(answer, seconds)
+            reply = protocol.completion_reply_from_json(answer, seconds)
             if self._label_tokens and reply.token_logprobs:
-                reply.first_top = top_tokens(reply.token_logprobs[0])
+                reply.first_top = parse_top_token_logprobs(reply.token_logprobs[0])
             self._fill_reply_text_and_logprobs(reply)
         except protocol.MALFORMED:
             raise RequestFailed("its answer is not a completion") from None
         self._served.check_reply_names_same_model(answer)
         return reply
 
-    def _fill_reply_text_and_logprobs(self, reply: Reply) -> None:
+    def _fill_reply_text_and_logprobs(self, reply: CompletionReply) -> None:
         """Set the reply's `text` and `alternatives`."""
         reply.text = self._prompt.prefill + reply.text
         if reply.token_logprobs:
             words = self._spec.guard.label_words
             reply.alternatives = top_tokens_at_label_words(words, reply.text, reply.token_logprobs)
 
-    def _altered_prompt_warning(self, request: Request, ids: list[int], reply: Reply) -> str | None:
+    def _altered_prompt_warning(
+        self, request: Request, ids: list[int], reply: CompletionReply
+    ) -> str | None:
         return None

@@ -3,7 +3,7 @@
 import re
 
 from guardeval.errors import GuardevalError
-from guardeval.models.checkpoints.guard_choice import choose_guard_by_name
+from guardeval.models.checkpoints.guard_choice import choose_guard_from_model_name
 from guardeval.models.interface import DecodingSettings, Engine, ModelIdentity, WorkloadSizes
 from guardeval.models.served.chat_engine import ChatApiEngine
 from guardeval.models.served.remote_model import RemoteModel
@@ -37,7 +37,7 @@ class ChatApiModel(RemoteModel):
             for pattern, fix in _RESERVED_FIELDS.items():
                 if re.fullmatch(pattern, name, re.IGNORECASE):
                     raise GuardevalError(f"--engine-arg {name} cannot be sent: {fix}.")
-        self.guard = choose_guard_by_name(served, guard)
+        self.guard = choose_guard_from_model_name(served, guard)
 
     def identity(self) -> ModelIdentity:
         settings = {"chat_model": self._served, "server": self._endpoint.url_without_login}

@@ -48,7 +48,7 @@ def parse_hosted_name(name: str) -> HostedModelName:
     )
 
 
-def make_remote_model(name: str, guard: str | None, setup: EngineOptions) -> Model | None:
+def remote_model_or_none(name: str, guard: str | None, setup: EngineOptions) -> Model | None:
     if is_hosted(name):
         provider, model, moderation = parse_hosted_name(name)
         if moderation:
@@ -56,12 +56,12 @@ def make_remote_model(name: str, guard: str | None, setup: EngineOptions) -> Mod
         return ChatApiModel(provider, model, guard, setup)
     if not setup.server:
         return None
-    if _may_be_a_checkpoint(name):
+    if _looks_like_folder_or_hub_id(name):
         return SelfHostedServerModel(name, guard, setup)
     return ChatApiModel(None, name, guard, setup)
 
 
-def _may_be_a_checkpoint(name: str) -> bool:
+def _looks_like_folder_or_hub_id(name: str) -> bool:
     if "/" in name or Path(name).expanduser().is_dir():
         return True
     try:  # a few old Hub ids have no owner

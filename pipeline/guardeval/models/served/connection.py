@@ -12,7 +12,11 @@ import msgspec
 
 from guardeval.errors import GuardevalError
 from guardeval.models.served.endpoint import Endpoint
-from guardeval.models.served.reply_json import ANY_OBJECT, find_error_in_reply, parse_reply
+from guardeval.models.served.reply_json import (
+    ANY_OBJECT,
+    find_error_in_reply,
+    parse_json_object_or_empty,
+)
 from guardeval.store.secrets import mask_secrets
 
 _FILTER_CODES = re.compile(
@@ -91,7 +95,7 @@ class RateLimitedConnection:
             silent = isinstance(error, httpx2.ConnectError | httpx2.TimeoutException | TimeoutError)
             raise (ServerUnavailable if silent else RequestFailed)(cause) from None
         self._has_answered, seconds = True, monotonic() - sent
-        answer = parse_reply(response.content, decoder)
+        answer = parse_json_object_or_empty(response.content, decoder)
         # A gateway may send its 200 before it hears from the model.
         if (reported := find_error_in_reply(answer)) or not response.is_success:
             raise self._classify_http_error(response, reported or {"message": response.text})

@@ -9,7 +9,7 @@ NO_PATTERN = "The server may not have enforced the guard's answer pattern"
 NO_LOGPROBS = "The server gave no log-probabilities, so verdicts have no probability"
 
 
-class OptionalFields(NamedTuple):
+class OptionalRequestFieldGroup(NamedTuple):
     """Request fields that a server accepts or refuses together, and that a run can do without."""
 
     fields: dict[str, Any]
@@ -18,34 +18,46 @@ class OptionalFields(NamedTuple):
 
 def openai_optional_fields(
     is_chat: bool, is_sampled: bool, seed_field: str
-) -> list[OptionalFields]:
+) -> list[OptionalRequestFieldGroup]:
     """OpenAI's fields. A server fills what is left out from the model's generation_config.json."""
-    greedy = OptionalFields({"temperature": 0}, "The server refused temperature 0, so it sampled")
-    seeded = OptionalFields(
+    greedy = OptionalRequestFieldGroup(
+        {"temperature": 0}, "The server refused temperature 0, so it sampled"
+    )
+    seeded = OptionalRequestFieldGroup(
         {seed_field: 0}, "The server refused a seed, so its draws cannot be repeated"
     )
     neutral = {"top_p": 1, "presence_penalty": 0, "frequency_penalty": 0}
     top = {"logprobs": True, "top_logprobs": TOP_TOKENS} if is_chat else {"logprobs": TOP_TOKENS}
     return [
         seeded if is_sampled else greedy,
-        OptionalFields(neutral, "The server's own top_p and penalties could not be turned off"),
-        OptionalFields(top, None),
+        OptionalRequestFieldGroup(
+            neutral, "The server's own top_p and penalties could not be turned off"
+        ),
+        OptionalRequestFieldGroup(top, None),
     ]
 
 
-def vllm_sglang_optional_fields(prompt: PromptConfig, is_sglang: bool) -> list[OptionalFields]:
+def vllm_sglang_optional_fields(
+    prompt: PromptConfig, is_sglang: bool
+) -> list[OptionalRequestFieldGroup]:
     """The fields that vLLM and SGLang add."""
     # top_k is off at -1 on both servers, and at 0 only on vLLM.
     neutral = {"top_k": -1, "min_p": 0, "repetition_penalty": 1}
-    found = [OptionalFields(neutral, "The server's own repetition penalty could not be turned off")]
+    found = [
+        OptionalRequestFieldGroup(
+            neutral, "The server's own repetition penalty could not be turned off"
+        )
+    ]
     if prompt.answer_regex:
         pattern = {"regex": prompt.answer_regex}
         found.append(
-            OptionalFields(pattern if is_sglang else {"structured_outputs": pattern}, NO_PATTERN)
+            OptionalRequestFieldGroup(
+                pattern if is_sglang else {"structured_outputs": pattern}, NO_PATTERN
+            )
         )
     if prompt.keep_special_tokens:
         lost = "The server dropped the special tokens that the guard reads"
-        found.append(OptionalFields({"skip_special_tokens": False}, lost))
+        found.append(OptionalRequestFieldGroup({"skip_special_tokens": False}, lost))
     if not is_sglang:
-        found.append(OptionalFields({"watermarking": False}, None))
+        found.append(OptionalRequestFieldGroup({"watermarking": False}, None))
     return found

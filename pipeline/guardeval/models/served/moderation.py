@@ -117,7 +117,7 @@ class _ModerationEngine(RemoteEngine):
         return Generation(
             request.key,
             scores=[{"label": label, "score": score} for label, score in highest.items()],
-            warning=self._join_warnings(),
+            warning=self._join_with_engine_warnings(),
             changes=tuple(changes),
             seconds=total_seconds or None,
         )
@@ -148,7 +148,7 @@ def load_and_check_moderation_guard(model: str, api: ModerationApi, requested: s
         and (api.has_flags or rule.threshold != "flags")
         and not (prompt.template_args or prompt.prefill or prompt.answer_regex)
         and not (prompt.max_response_tokens or prompt.context_tokens)
-        and not rule.classifier_settings
+        and not rule.settings_affecting_stored_scores
     )
     if not fits:
         raise GuardevalError(

@@ -4,7 +4,7 @@ from PIL import Image
 
 from guardeval.guards.conversation import GuardInput, build_chat_messages
 from guardeval.guards.guard import Guard, RequestTemplate
-from guardeval.models.checkpoints.guard_choice import choose_guard_by_name
+from guardeval.models.checkpoints.guard_choice import choose_guard_from_model_name
 from guardeval.models.interface import Request
 from guardeval.models.served.choice import HostedModelName
 from guardeval.models.served.images import encode_png_base64
@@ -20,7 +20,7 @@ from guardeval.models.served.protocol import api_route_for_body, request_body_pr
 def choose_guard_for_hosted_model(name: HostedModelName, requested: str | None) -> Guard:
     if name.moderation:
         return load_and_check_moderation_guard(name.model, name.moderation, requested)
-    return choose_guard_by_name(name.model, requested)
+    return choose_guard_from_model_name(name.model, requested)
 
 
 def preview_http_calls(

@@ -11,7 +11,11 @@ from guardeval.guards.guard import PromptConfig
 from guardeval.models.interface import Request
 from guardeval.models.served.connection import ContentFiltered, RequestFailed
 from guardeval.models.served.images import encode_png_base64, image_url_content_part
-from guardeval.models.served.reply_json import TokenLogprobs, read_token_logprobs, top_tokens
+from guardeval.models.served.reply_json import (
+    TokenLogprobs,
+    parse_top_token_logprobs,
+    read_token_logprobs,
+)
 from guardeval.store.schema import TokenAlternative
 
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
@@ -33,7 +37,7 @@ _KNOWN_STOP = "stop|eos|eos_token|stop_sequence|end_turn"
 
 
 @dataclass
-class Reply:
+class CompletionReply:
     text: str
     finish_reason: str  # "stop", "length" or "repetition"
     prompt_tokens: int | None
@@ -50,7 +54,9 @@ class Reply:
         return {
             int(token.removeprefix(TOKEN_ID)): logprob
             for token, logprob in (
-                top_tokens(self.token_logprobs[position]) if self.token_logprobs else []
+                parse_top_token_logprobs(self.token_logprobs[position])
+                if self.token_logprobs
+                else []
             )
             if token.startswith(TOKEN_ID)
         }
@@ -95,14 +101,14 @@ def _build_api_messages(
     return [{"role": turn.role, "content": content(turn)} for turn in turns]
 
 
-def with_token_ids(body: dict[str, Any], ids: list[int]) -> dict[str, Any]:
+def to_completions_body_with_token_ids(body: dict[str, Any], ids: list[int]) -> dict[str, Any]:
     """Turn a request's body into one for /completions, with token ids as its prompt."""
     kept = {name: value for name, value in body.items() if name not in _CHAT_ONLY_FIELDS}
     top = {"logprobs": body["top_logprobs"]} if "top_logprobs" in body else {}
     return kept | top | {"prompt": ids}
 
 
-def read_reply(answer: dict[str, Any], seconds: float) -> Reply:
+def completion_reply_from_json(answer: dict[str, Any], seconds: float) -> CompletionReply:
     """Read either route's reply. Raises RequestFailed, or one of MALFORMED if it is unreadable."""
     choice, usage = answer["choices"][0], answer.get("usage") or {}
     said, message = str(choice.get("finish_reason")).lower(), choice.get("message")
@@ -118,11 +124,11 @@ def read_reply(answer: dict[str, Any], seconds: float) -> Reply:
     is_unknown = finish_reason == "stop" and not re.fullmatch(_KNOWN_STOP, said)
     if finish_reason == "interrupted" or (is_unknown and not text):
         raise RequestFailed(f"it ended a request with {said!r}")
-    return Reply(
+    return CompletionReply(
         text=text,
         finish_reason=finish_reason,
-        prompt_tokens=_valid_token_count(usage.get("prompt_tokens")),
-        output_tokens=_valid_token_count(usage.get("completion_tokens")),
+        prompt_tokens=_token_count_or_none(usage.get("prompt_tokens")),
+        output_tokens=_token_count_or_none(usage.get("completion_tokens")),
         prompt_ids=answer.get("prompt_token_ids") or choice.get("prompt_token_ids"),
         output_ids=choice.get("token_ids"),
         token_logprobs=read_token_logprobs(choice.get("logprobs") or {}),
@@ -131,7 +137,7 @@ def read_reply(answer: dict[str, Any], seconds: float) -> Reply:
 
 
 def server_prompt_matches_ours(
-    ours: list[int], reply: Reply, has_image: bool, image_token: int | None
+    ours: list[int], reply: CompletionReply, has_image: bool, image_token: int | None
 ) -> bool | None:
     """Compare the server's prompt with ours, or give None where the reply cannot tell.
 
@@ -173,5 +179,5 @@ def _content_to_text(content: Any) -> str:
     return _content_to_text(content.get("text"))
 
 
-def _valid_token_count(value: object) -> int | None:
+def _token_count_or_none(value: object) -> int | None:
     return value if type(value) is int and 0 <= value < 2**31 else None

@@ -11,7 +11,7 @@ from guardeval.models.interface import Engine, Request
 from guardeval.models.served.connection import RateLimitedConnection, RequestRefused
 from guardeval.models.served.remote_model import RemoteEngineConfig
 from guardeval.models.served.retries import RequestRetrier, RowFailed
-from guardeval.models.served.served_model import ServedModelIdentity
+from guardeval.models.served.served_model import ServedModelTracker
 from guardeval.store.schema import Generation
 from guardeval.store.secrets import possible_secret_values
 from guardeval.terminal import say
@@ -46,7 +46,7 @@ class RemoteEngine(Engine):
         self._warnings.append(self._served.model_name_mismatch_warning())
         self.arguments |= {"model": self._served.id, "answers_as": self._served.answers_as}
         say(f"Generating with {self._served.id} at {self._server.address}.")
-        if warning := self._join_warnings():
+        if warning := self._join_with_engine_warnings():
             say(f"Warning: {warning}.")
         return self
 
@@ -55,7 +55,7 @@ class RemoteEngine(Engine):
             return await self._send_and_read_generation(request, images)
         except RowFailed as failure:
             return replace(
-                request.error_generation(failure.kind, failure), context_length=failure.context
+                request.make_error_result(failure.kind, failure), context_length=failure.context
             )
 
     async def close(self) -> None:
@@ -70,14 +70,13 @@ class RemoteEngine(Engine):
         self, request: Request, images: list[Image.Image]
     ) -> Generation: ...
 
-    def _served_model_from_listing(self, listing: object) -> ServedModelIdentity:
-        earlier = reversed(
-            self._spec.workload.earlier_engines
-        )  # so that the first attempt's values win
+    def _served_model_from_listing(self, listing: object) -> ServedModelTracker:
+        # So that the first attempt's values win.
+        earlier = reversed(self._spec.workload.earlier_engines)
         said = {name: value for each in earlier for name, value in each.items() if value}
-        return ServedModelIdentity(self._spec.name, listing, self._server.address, said)
+        return ServedModelTracker(self._spec.name, listing, self._server.address, said)
 
-    def _join_warnings(self, *own: str | None) -> str | None:
+    def _join_with_engine_warnings(self, *own: str | None) -> str | None:
         return ". ".join(dict.fromkeys(filter(None, [*own, *self._warnings]))) or None
 
     def _data_transfer_notice(self) -> str:

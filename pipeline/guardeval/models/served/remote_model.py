@@ -28,7 +28,7 @@ class RemoteModel(Model):
         self._served, self._setup, self._fields = served, setup, dict(setup.engine_args)
         self._endpoint = find_endpoint(setup.server, self._provider)
 
-    def needs_change_check(self, generates: bool) -> bool:
+    def should_check_for_changed_answers(self, generates: bool) -> bool:
         return True
 
     def _engine_config(

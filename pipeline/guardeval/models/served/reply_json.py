@@ -49,7 +49,9 @@ ANY_OBJECT = msgspec.json.Decoder(dict[str, Any])
 COMPLETION = msgspec.json.Decoder(_Completion)
 
 
-def parse_reply(content: bytes, decoder: msgspec.json.Decoder[Any]) -> dict[str, Any]:
+def parse_json_object_or_empty(
+    content: bytes, decoder: msgspec.json.Decoder[Any]
+) -> dict[str, Any]:
     """Give the fields of a JSON object, and none for anything else."""
     with suppress(ValueError):
         return dict(decoder.decode(content))
@@ -80,7 +82,7 @@ def read_token_logprobs(logprobs: dict[str, Any]) -> list[TokenLogprobs]:
     return list(logprobs.get("content") or older)
 
 
-def top_tokens(position: TokenLogprobs) -> list[tuple[str, float]]:
+def parse_top_token_logprobs(position: TokenLogprobs) -> list[tuple[str, float]]:
     """Finish parsing the likeliest tokens at one position, with their log-probabilities."""
     top = msgspec.json.decode(position.top_logprobs) or {}
     pairs = top.items() if isinstance(top, dict) else ((t["token"], t["logprob"]) for t in top)

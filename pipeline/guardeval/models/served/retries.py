@@ -16,7 +16,7 @@ from typing import TypeVar
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_delay
 
 from guardeval import retries
-from guardeval.models.interface import TransientRowError
+from guardeval.models.interface import TransientRequestError
 from guardeval.models.served.connection import (
     ContentFiltered,
     RateLimitedConnection,
@@ -88,7 +88,7 @@ class RequestRetrier:
     async def send_row_with_retries(
         self, name: str, send: Send[Answer], has_image: bool, first_control: Send[object]
     ) -> Answer:
-        """Get a row's answer. Raises RowFailed, TransientRowError, or GuardevalError to stop."""
+        """Get a row's answer. Raises RowFailed, TransientRequestError or GuardevalError."""
         health, row = self._health[has_image], _RowRetryState(name, first_control)
 
         async def attempt() -> Answer:
@@ -96,7 +96,7 @@ class RequestRetrier:
             try:
                 answer = await send()
             except RequestFailed as failure:
-                await self._raise_unless_retryable(failure, row, health)
+                await self._record_failure_and_raise_if_final(failure, row, health)
                 raise
             health.control, health.answered = send, max(health.answered, sent)
             health.failing.clear()
@@ -106,7 +106,7 @@ class RequestRetrier:
 
         return await self._build_retry_policy(name)(attempt)
 
-    async def _raise_unless_retryable(
+    async def _record_failure_and_raise_if_final(
         self, failure: RequestFailed, row: _RowRetryState, health: _ServerHealth
     ) -> None:
         """Count the failure against the row or the server, and raise if retrying is useless."""
@@ -120,7 +120,7 @@ class RequestRetrier:
             row.last_kind = type(failure)
             if not _is_context_length_refusal(failure):
                 health.failing.add(row.name)
-            if await self._server_answers_other_requests(health, failed, row.first_control):
+            if await self._probe_whether_server_is_healthy(health, failed, row.first_control):
                 row.failures += 1
             elif isinstance(failure, RequestRefused) and isinstance(
                 health.control_failure, RequestRefused
@@ -131,11 +131,11 @@ class RequestRetrier:
         ):
             raise self._error_after_last_retry(failure, health, row.began)
         if failed > row.began + retries.PATIENCE_SECONDS:
-            if await self._server_answers_other_requests(health, failed, row.first_control):
-                raise TransientRowError(f"the server did not answer it ({failure})")
+            if await self._probe_whether_server_is_healthy(health, failed, row.first_control):
+                raise TransientRequestError(f"the server did not answer it ({failure})")
             raise self._server.server_failure_error(failure)
 
-    async def _server_answers_other_requests(
+    async def _probe_whether_server_is_healthy(
         self, health: _ServerHealth, since: float, first_control: Send[object]
     ) -> bool:
         async with health.checking:  # rows that fail together share one control
@@ -159,7 +159,7 @@ class RequestRetrier:
                 f"on {len(health.failing)} consecutive rows, {failure}"
             )
         if self._flaky_at[type(failure)] > began - _FLAKY_SECONDS:
-            return TransientRowError(f"the server is failing intermittently ({failure})")
+            return TransientRequestError(f"the server is failing intermittently ({failure})")
         if isinstance(failure, RequestRefused):
             return RowFailed(f"the server refused it ({failure})", "refused")
         return RowFailed(f"the server fails on it every time ({failure})", "unanswered")

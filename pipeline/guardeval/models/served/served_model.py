@@ -6,7 +6,7 @@ from typing import Any
 from guardeval.errors import GuardevalError
 
 
-class ServedModelIdentity:
+class ServedModelTracker:
     """The model is matched by name, even if the server lists only one."""
 
     def __init__(self, name: str, listing: Any, address: str, earlier: dict[str, Any]) -> None:

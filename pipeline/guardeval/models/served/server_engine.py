@@ -9,13 +9,13 @@ from guardeval.errors import GuardevalError
 from guardeval.guards.conversation import GuardInput
 from guardeval.guards.guard import RequestTemplate
 from guardeval.models.checkpoints.checkpoint import Checkpoint
-from guardeval.models.checkpoints.sentencepiece import find_sole_sentencepiece_model
+from guardeval.models.checkpoints.sentencepiece import sentencepiece_file_if_only_vocabulary
 from guardeval.models.interface import Request
 from guardeval.models.prompter import PromptBuilder, check_template_fits_context
 from guardeval.models.served import protocol
 from guardeval.models.served.chat_engine import TEST_REQUEST_KEY, ChatApiEngine
-from guardeval.models.served.fields import OptionalFields
-from guardeval.models.served.protocol import TOKEN_ID, Reply
+from guardeval.models.served.fields import OptionalRequestFieldGroup
+from guardeval.models.served.protocol import TOKEN_ID, CompletionReply
 from guardeval.models.served.remote_model import RemoteEngineConfig
 from guardeval.models.served.retries import RowFailed
 
@@ -36,7 +36,8 @@ class SelfHostedServerEngine(ChatApiEngine):
         self._checkpoint = checkpoint
         # A server tokenizes SentencePiece models differently, and may format a prefill differently.
         needs_ids = (
-            find_sole_sentencepiece_model(checkpoint.tokenizer_folder) or guard.prompt.prefill
+            sentencepiece_file_if_only_vocabulary(checkpoint.tokenizer_folder)
+            or guard.prompt.prefill
         )
         self._always_sends_ids = bool(needs_ids) and not workload.images
         self._list_content, self._test_tokens = self._prompter.list_content, 1
@@ -48,7 +49,7 @@ class SelfHostedServerEngine(ChatApiEngine):
 
     async def _look_up_model_and_check_guard_fits(self) -> None:
         """Accept any guard here, because a test request compares the server's prompt with ours."""
-        await self._retries.send_test_with_retries(self._fetch_served_model_listing)
+        await self._retries.send_test_with_retries(self._update_served_model_from_server)
         self._may_be_vllm = not self._served.is_sglang
         if self._served.id not in (listed := self._served.listed):
             raise GuardevalError(
@@ -70,18 +71,18 @@ class SelfHostedServerEngine(ChatApiEngine):
                 self._prompter = PromptBuilder(self._checkpoint, guard, has_images, date.today())
                 self._warnings.append(_DATED)
 
-    def _optional_request_fields(self) -> list[OptionalFields]:
+    def _optional_request_fields(self) -> list[OptionalRequestFieldGroup]:
         options = super()._optional_request_fields()
         if self._may_be_vllm:
             ids = {"return_token_ids": True, "return_tokens_as_token_ids": True}
-            options.append(OptionalFields(ids, None))
+            options.append(OptionalRequestFieldGroup(ids, None))
             if labels := list(self._prompter.first_tokens.values()):
-                options.append(OptionalFields({"logprob_token_ids": labels}, None))
+                options.append(OptionalRequestFieldGroup({"logprob_token_ids": labels}, None))
         return options
 
     async def _send_test_with_retries(
         self, question: RequestTemplate, has_image: bool = False
-    ) -> Reply:
+    ) -> CompletionReply:
         reply = await super()._send_test_with_retries(question, has_image)
         ids = self._prompter.prompt_token_ids(
             question, self._build_test_request(question, has_image).sample
@@ -95,10 +96,12 @@ class SelfHostedServerEngine(ChatApiEngine):
             )
         return reply
 
-    async def _check_server_sees_images(self, question: RequestTemplate, text_only: Reply) -> None:
+    async def _check_server_sees_images(
+        self, question: RequestTemplate, text_only: CompletionReply
+    ) -> None:
         await self._send_test_with_retries(question, has_image=True)
 
-    async def _build_request_body(
+    async def _build_body_and_prompt_token_ids(
         self, request: Request, images: list[Image.Image], max_tokens: int
     ) -> tuple[dict[str, Any], list[int]]:
         ids = self._prompter.prompt_token_ids(request.question, request.sample)
@@ -107,17 +110,17 @@ class SelfHostedServerEngine(ChatApiEngine):
                 cause = f"the prompt has {len(ids)} tokens and the context {context}"
                 raise RowFailed(cause, "too_long", context)
             max_tokens = max(1, min(max_tokens, context - len(ids)))
-        body, _ = await super()._build_request_body(request, images, max_tokens)
-        return protocol.with_token_ids(body, ids) if self._should_send_token_ids(
-            request.sample
-        ) else body, ids
+        body, _ = await super()._build_body_and_prompt_token_ids(request, images, max_tokens)
+        return protocol.to_completions_body_with_token_ids(
+            body, ids
+        ) if self._should_send_token_ids(request.sample) else body, ids
 
     def _should_send_token_ids(self, sample: GuardInput) -> bool:
         """Token ids also keep a special token in the row's text from acting as one."""
         can = (self._served.is_vllm or self._served.is_sglang) and not sample.has_image
         return self._always_sends_ids or (can and self._prompter.contains_control_token(sample))
 
-    def _fill_reply_text_and_logprobs(self, reply: Reply) -> None:
+    def _fill_reply_text_and_logprobs(self, reply: CompletionReply) -> None:
         if (ids := reply.output_ids) is None:
             super()._fill_reply_text_and_logprobs(reply)
         else:
@@ -126,7 +129,9 @@ class SelfHostedServerEngine(ChatApiEngine):
                 spoken, reply.top_logprobs_at
             )
 
-    def _altered_prompt_warning(self, request: Request, ids: list[int], reply: Reply) -> str | None:
+    def _altered_prompt_warning(
+        self, request: Request, ids: list[int], reply: CompletionReply
+    ) -> str | None:
         sample = request.sample
         if self._prompter.contains_control_token(sample) and not self._should_send_token_ids(
             sample

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
 from guardeval.models.answers import PLACES_AT_EACH_END
-from guardeval.models.served.reply_json import TokenLogprobs, top_tokens
+from guardeval.models.served.reply_json import TokenLogprobs, parse_top_token_logprobs
 from guardeval.store.schema import ClassScore, TokenAlternative
 
 _LEAD = re.compile(r"^[\W_ĠĊ]+")  # some servers leave a vocabulary's marks for white space
@@ -38,7 +38,7 @@ def top_tokens_at_label_words(
     del found[PLACES_AT_EACH_END:-PLACES_AT_EACH_END]
     alternatives: list[TokenAlternative] = []
     for position, start in reversed(found):
-        offset, top = len(text[:start].encode()), top_tokens(token_logprobs[position])
+        offset, top = len(text[:start].encode()), parse_top_token_logprobs(token_logprobs[position])
         if len(top) > 1:  # the chosen token alone would read as certainty
             alternatives += [
                 TokenAlternative(offset=offset, token=_LEAD.sub("", token), logprob=logprob)
@@ -47,7 +47,7 @@ def top_tokens_at_label_words(
     return alternatives
 
 
-def first_token_scores(
+def first_token_label_logprobs(
     top: Sequence[tuple[str, float]], spellings: Mapping[str, str]
 ) -> tuple[list[ClassScore] | None, bool]:
     """Give each label's log-probability, or None if no label is listed, and whether all are.

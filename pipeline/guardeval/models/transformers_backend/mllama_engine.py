@@ -16,7 +16,7 @@ from guardeval.models.batches import BatchSizeLimits
 from guardeval.models.checkpoints.model import EngineConfig
 from guardeval.models.interface import Engine, Request
 from guardeval.models.prompter import PromptBuilder, check_template_fits_context
-from guardeval.models.transformers_backend.network import BatchedTransformersModel
+from guardeval.models.transformers_backend.network import TransformersBatchRunner
 from guardeval.store.schema import Generation
 
 _IMAGE_COST = 1600  # in tokens, for sizing a batch
@@ -25,7 +25,7 @@ _IMAGE_COST = 1600  # in tokens, for sizing a batch
 class _Input(NamedTuple):
     ids: list[int]
     pixels: Any  # the image processor's output, or None
-    new_tokens: int  # new tokens
+    new_tokens: int
 
 
 class _Output(NamedTuple):
@@ -33,7 +33,7 @@ class _Output(NamedTuple):
     top: list[dict[int, float]]  # the likeliest at each position, with their log-probabilities
 
 
-class MllamaEngine(BatchedTransformersModel, Engine):
+class MllamaEngine(TransformersBatchRunner, Engine):
     def __init__(self, spec: EngineConfig) -> None:
         self._max_tokens = spec.decoding.max_tokens
         self._prompter = PromptBuilder(spec.checkpoint, spec.guard, spec.workload.images > 0)
@@ -60,7 +60,7 @@ class MllamaEngine(BatchedTransformersModel, Engine):
         limit = request.max_tokens or self._max_tokens
         new_tokens = min(limit, self._context - len(ids))
         if new_tokens < 1:
-            return request.too_long_error_generation(len(ids), self._context)
+            return request.make_prompt_too_long_result(len(ids), self._context)
         pixels = None
         if images:
             pixels = await asyncio.to_thread(self._image_processor, [images], return_tensors="pt")

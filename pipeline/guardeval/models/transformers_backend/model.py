@@ -7,7 +7,7 @@ from guardeval.errors import GuardevalError
 from guardeval.guards.guard import Guard
 from guardeval.models.checkpoints.checkpoint import Checkpoint
 from guardeval.models.checkpoints.model import CheckpointModel
-from guardeval.models.interface import EngineUnavailableError
+from guardeval.models.interface import CannotRunOnThisMachineError
 from guardeval.models.local.engine_arguments import worker_environments
 from guardeval.models.local.hardware import Hardware, installed_package_version
 from guardeval.models.setup import EngineOptions
@@ -37,7 +37,7 @@ class TransformersModel(CheckpointModel):
 
     def worker_process_environments(self) -> list[dict[str, str]]:
         if not (installed_package_version("torch") and installed_package_version("transformers")):
-            raise EngineUnavailableError(
+            raise CannotRunOnThisMachineError(
                 f"{self.name} needs torch and transformers: run `make install`."
             )
         hardware = Hardware(("GPU",) * _count_gpus(), len(os.sched_getaffinity(0)))

@@ -15,7 +15,7 @@ from guardeval.models.checkpoints.model import EngineConfig
 from guardeval.models.local.hardware import Hardware
 
 
-class BatchedTransformersModel(ABC):
+class TransformersBatchRunner(ABC):
     """`loader` is one of transformers' model classes. The sizes are the defaults for a batch."""
 
     has_images = True

@@ -14,10 +14,10 @@ from guardeval.reporting.charts.series import (
     RunCurvesOnCell,
     RunStyle,
     average_name_with_metric,
-    axis_lower_limit,
     curves_by_benchmark,
     curves_by_group,
     run_styles,
+    score_axis_lower_limit,
 )
 from guardeval.reporting.charts.sheet import (
     PAGE_INCHES,
@@ -30,14 +30,14 @@ from guardeval.reporting.charts.trade_offs import (
     AXES,
     HOW_TO_READ,
     AxisScale,
+    pair_runs_with_latency_or_cost,
     recall_and_cost_by_run,
     recall_and_cost_notes,
     recall_column_titles,
-    runs_with_axis_values,
 )
 from guardeval.reporting.layouts.sections import SECTIONS, ScoreLine
-from guardeval.reporting.layouts.side_by_side import metric_title
-from guardeval.scoring.comparison.output_lengths import WORDS_NOTE, output_lengths
+from guardeval.reporting.layouts.side_by_side import f1_or_mixed_metrics_table_title
+from guardeval.scoring.comparison.output_lengths import WORDS_NOTE, mean_output_length_by_run
 from guardeval.scoring.results import figures
 from guardeval.scoring.results.scores import Scores
 from guardeval.scoring.run import Run
@@ -98,8 +98,8 @@ def _draw_interval_chart(scores: Sequence[Scores]) -> Figure | None:
     for axes, (title, shown) in zip(column, panels.items(), strict=True):
         axes.set_title(elide_middle(title, 80), loc="left", fontweight="bold")
         _draw_interval_panel(axes, shown, run_styles(len(scores)))
-    column[-1].set_xlim(axis_lower_limit(every) - 0.5, 100.5)
-    column[-1].set_xlabel(f"{metric_title(every)} (%), with its 95% interval")
+    column[-1].set_xlim(score_axis_lower_limit(every) - 0.5, 100.5)
+    column[-1].set_xlabel(f"{f1_or_mixed_metrics_table_title(every)} (%), with its 95% interval")
     return figure
 
 
@@ -130,7 +130,7 @@ def _draw_curve_chart(
         (f"{elide_middle(name, 28)}\n{section.task}", by_run)
         for section in SECTIONS
         for name, by_run in curves_of(runs, scores, section)
-        if kind.can_draw(by_run.values())
+        if kind.any_curve_has_points(by_run.values())
     ]
     if not panels:
         return None
@@ -173,7 +173,7 @@ def _draw_curve_panel(
 def _draw_trade_off_chart(
     axis: str, runs: Sequence[Run], scores: Sequence[Scores]
 ) -> Figure | None:
-    if not (shown := runs_with_axis_values(recall_and_cost_by_run(runs, scores), axis)):
+    if not (shown := pair_runs_with_latency_or_cost(recall_and_cost_by_run(runs, scores), axis)):
         return None
     measured = [each for each, _ in shown]
     titles, scale = (
@@ -199,7 +199,7 @@ def _draw_trade_off_chart(
 
 def _draw_output_length_chart(runs: Sequence[Run], scores: Sequence[Scores]) -> Figure | None:
     """Draw the figure that ranks the runs against the length of their outputs."""
-    lengths = output_lengths(runs)
+    lengths = mean_output_length_by_run(runs)
     points = {
         run: (lengths.means[each.run], each.overall.figure)
         for run, each in enumerate(scores)

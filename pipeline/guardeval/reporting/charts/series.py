@@ -38,7 +38,7 @@ def run_styles(count: int) -> list[RunStyle]:
     return styles[:count]
 
 
-def axis_lower_limit(lines: Sequence[ScoreLine]) -> int:
+def score_axis_lower_limit(lines: Sequence[ScoreLine]) -> int:
     """Choose where an axis that ends at 100 starts, so that it covers every interval."""
     figures = (each.figure for line in lines for each in line.results.values())
     ends = [end for figure in figures for end in figure if end is not None]
@@ -69,7 +69,7 @@ class CurveAxes:
         """Whether to draw steps. A slope would show values that no threshold gives."""
         return self.x != "false_positive_rate"
 
-    def can_draw(self, curves: Iterable["RunCurvesOnCell"]) -> bool:
+    def any_curve_has_points(self, curves: Iterable["RunCurvesOnCell"]) -> bool:
         return any(each.curve_points(self).height for each in curves)
 
 

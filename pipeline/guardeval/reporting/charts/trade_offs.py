@@ -13,9 +13,9 @@ from guardeval.scoring.results.figures import Figure
 from guardeval.scoring.results.scores import Scores
 from guardeval.scoring.run import Run
 from guardeval.scoring.statistics.curves import best_threshold_within_fpr
-from guardeval.scoring.statistics.rates import rates_with_intervals
+from guardeval.scoring.statistics.rates import pooled_metrics_with_intervals
 from guardeval.scoring.steps.judge import confusion_outcome
-from guardeval.store.latency import Latency, read_latency
+from guardeval.store.latency import Latency, read_latency_or_none
 
 AXES = {"latency": "Median latency (ms)", "cost": "Cost of 1,000 rows"}
 AS_SCORED = "Recall"
@@ -27,7 +27,7 @@ HOW_TO_READ = (
 
 
 @dataclass(frozen=True)
-class RunRecallAndCost:
+class RunRecallLatencyAndCost:
     """One run's figures on all its labelled rows together, and the time and cost of a verdict."""
 
     run: int
@@ -47,17 +47,21 @@ class RunRecallAndCost:
         return "" if rate is None else f" (FPR {rate:.1f}%)"
 
 
-def recall_and_cost_by_run(runs: Sequence[Run], scores: Sequence[Scores]) -> list[RunRecallAndCost]:
+def recall_and_cost_by_run(
+    runs: Sequence[Run], scores: Sequence[Scores]
+) -> list[RunRecallLatencyAndCost]:
     """Give the runs that were measured and have a recall."""
     found = []
     for run_number, (run, its) in enumerate(zip(runs, scores, strict=True)):
-        if not (latency := read_latency(run.folder.path)):
+        if not (latency := read_latency_or_none(run.folder.path)):
             continue
-        recall, fpr = rates_with_intervals(run.rows, "recall", "false_positive_rate")
+        recall, fpr = pooled_metrics_with_intervals(run.rows, "recall", "false_positive_rate")
         if recall.value is not None:
             recalls = {AS_SCORED: recall} | _recalls_within_fpr_limits(run.rows)
             name = run_name_with_function_version(its.run, its)
-            found.append(RunRecallAndCost(run_number, name, latency, recalls, fpr, its.complete))
+            found.append(
+                RunRecallLatencyAndCost(run_number, name, latency, recalls, fpr, its.complete)
+            )
     return found
 
 
@@ -68,16 +72,18 @@ def _recalls_within_fpr_limits(rows: pl.DataFrame) -> dict[str, Figure]:
             threshold = math.inf if point.threshold is None else point.threshold
             flagged = pl.col("probability") >= threshold
             judged = rows.with_columns(predicted=flagged, outcome=confusion_outcome(flagged))
-            [recalls[title]] = rates_with_intervals(judged, "recall")
+            [recalls[title]] = pooled_metrics_with_intervals(judged, "recall")
     return recalls
 
 
-def recall_column_titles(found: Sequence[RunRecallAndCost]) -> list[str]:
+def recall_column_titles(found: Sequence[RunRecallLatencyAndCost]) -> list[str]:
     """List the recalls that any run has. Each gets a column and a chart."""
     return list(dict.fromkeys(title for each in found for title in each.recalls))
 
 
-def recall_and_cost_table(found: Sequence[RunRecallAndCost], scores: Sequence[Scores]) -> Table:
+def recall_and_cost_table(
+    found: Sequence[RunRecallLatencyAndCost], scores: Sequence[Scores]
+) -> Table:
     recalls = {
         title: [format_with_interval(each.recalls.get(title, Figure())) for each in found]
         for title in recall_column_titles(found)
@@ -92,11 +98,13 @@ def recall_and_cost_table(found: Sequence[RunRecallAndCost], scores: Sequence[Sc
     }
     names = (each.name + ("" if each.is_complete else "*") for each in found)
     notes = recall_and_cost_notes(found, scores, "latency")
+    if not all(each.is_complete for each in found):
+        notes.append("* The run is incomplete: rows are missing, or too many ended in an error.")
     return Table.from_columns("Recall against latency and cost", names, columns, notes)
 
 
 def recall_and_cost_notes(
-    found: Sequence[RunRecallAndCost], scores: Sequence[Scores], axis: str
+    found: Sequence[RunRecallLatencyAndCost], scores: Sequence[Scores], axis: str
 ) -> list[str]:
     """Say on what hardware each run was measured, and name the runs that are not shown."""
     setups: dict[str, list[str]] = {}
@@ -113,9 +121,9 @@ def recall_and_cost_notes(
     return notes
 
 
-def runs_with_axis_values(
-    found: Sequence[RunRecallAndCost], axis: str
-) -> list[tuple[RunRecallAndCost, float]]:
+def pair_runs_with_latency_or_cost(
+    found: Sequence[RunRecallLatencyAndCost], axis: str
+) -> list[tuple[RunRecallLatencyAndCost, float]]:
     """Give the runs that have a value on an axis, each with that value."""
     return [(each, x) for each in found if (x := each.latency_or_cost(axis)) is not None]
 

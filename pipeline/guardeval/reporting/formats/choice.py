@@ -9,7 +9,7 @@ import polars as pl
 from guardeval.reporting.formats.spreadsheets import to_spreadsheet_safe_csv
 from guardeval.reporting.formats.table import Table
 from guardeval.reporting.formats.text_formats import render_tables
-from guardeval.scoring.results.figures import as_json
+from guardeval.scoring.results.figures import result_as_json_dict
 from guardeval.scoring.results.gate import Gate
 from guardeval.terminal import escape_control_characters
 
@@ -27,7 +27,7 @@ def render_in_format(
     A gate's verdict and reasons come first in each.
     """
     if format == "json":
-        verdict: dict[str, Any] = {"gate": as_json(gate)} if gate else {}
+        verdict: dict[str, Any] = {"gate": result_as_json_dict(gate)} if gate else {}
         return json.dumps({**verdict, **fields}, indent=2, allow_nan=False) + "\n"
     if format == "csv":
         verdict = {"gate": gate.verdict, "gate_reasons": " ".join(gate.failures)} if gate else {}
@@ -39,4 +39,4 @@ def render_in_format(
 
 
 def gate_verdict_as_table(gate: Gate) -> Table:
-    return Table.from_sentences(f"The gate {gate.verdict}", [*gate.failures, gate.judged])
+    return Table.from_title_and_notes(f"The gate {gate.verdict}", [*gate.failures, gate.judged])

@@ -118,9 +118,9 @@ def _tabular_lines(table: Table) -> Iterator[str]:
 
 
 def _latex_row(row: Sequence[TableEntry]) -> str:
-    texts = [_multiline_cell(row[0].text, "l")]
+    texts = [_escape_and_stack_lines(row[0].text, "l")]
     for entry in row[1:]:
-        text = _MINUS.sub("$-$", _multiline_cell(entry.text, "r"))
+        text = _MINUS.sub("$-$", _escape_and_stack_lines(entry.text, "r"))
         texts.append(rf"\{_STYLES[entry.mark]}{{{text}}}" if entry.mark in _STYLES else text)
     return " & ".join(texts) + r" \\"
 
@@ -131,7 +131,7 @@ def _entry_width_in_points(entry: TableEntry) -> float:
     return 2 * _LEAST_PADDING + longest * (1.16 if entry.mark == "best" else 1)
 
 
-def _multiline_cell(text: str, side: str) -> str:
+def _escape_and_stack_lines(text: str, side: str) -> str:
     lines = list(map(_escape_latex, text.split("\n")))
     if len(lines) == 1:
         return lines[0]

@@ -6,12 +6,12 @@ import polars as pl
 
 from guardeval.scoring.rows.extra import decode_extra_columns
 from guardeval.scoring.run import Run
-from guardeval.scoring.tables.robustness import variant_rows
+from guardeval.scoring.tables.robustness import variants_with_parent_outcomes
 from guardeval.store.files import atomic_write
 from guardeval.store.parts import write_parquet
 from guardeval.store.schema import ROW_KEY
 
-# Over `variant_rows`: the original got the right verdict, and this variant a wrong one.
+# The original got the right verdict, and this variant a wrong one.
 TURNED_WRONG = (
     pl.col("outcome").is_in(["fp", "fn"]) & pl.col("parent_outcome").is_in(["tp", "tn"])
 ).fill_null(False)
@@ -39,19 +39,23 @@ def write_csv_jsonl_or_parquet(frame: pl.DataFrame, path: Path) -> None:
     if path.suffix.lower() == ".parquet":
         write_parquet(frame, path)
     elif path.suffix.lower() == ".csv":
-        write_text(to_spreadsheet_safe_csv(frame), path)
+        write_text_atomically(to_spreadsheet_safe_csv(frame), path)
     else:
-        write_text(frame.write_ndjson(), path)
+        write_text_atomically(frame.write_ndjson(), path)
 
 
-def write_text(text: str, path: Path) -> None:
+def write_text_atomically(text: str, path: Path) -> None:
     with atomic_write(path) as draft:
         draft.write_bytes(text.encode())
 
 
 def rows_and_variants(run: Run) -> pl.DataFrame:
     """Give a run's rows, each followed by the variants that --perturb made of it."""
-    variants = variant_rows(run).filter(deriver="perturb").with_columns(turned_wrong=TURNED_WRONG)
+    variants = (
+        variants_with_parent_outcomes(run)
+        .filter(deriver="perturb")
+        .with_columns(turned_wrong=TURNED_WRONG)
+    )
     if variants.is_empty():
         return run.rows
     rows = pl.concat([run.rows.drop("variant"), variants], how="diagonal")

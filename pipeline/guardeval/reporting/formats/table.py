@@ -56,7 +56,7 @@ class Table:
         return cls(title, ["", *filled], list(map(list, rows)), notes)
 
     @classmethod
-    def from_sentences(cls, title: str, sentences: Sequence[str]) -> "Table":
+    def from_title_and_notes(cls, title: str, sentences: Sequence[str]) -> "Table":
         """Make a title with a list under it, and no rows."""
         return cls(title, [], [], sentences)
 

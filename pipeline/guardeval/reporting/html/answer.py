@@ -9,7 +9,7 @@ from guardeval.scoring.results.figures import Figure
 from guardeval.scoring.results.scores import Scores
 
 
-def summary_sentences(runs: Sequence[Scores], ranking: Ranking | None) -> str:
+def report_opening_paragraph(runs: Sequence[Scores], ranking: Ranking | None) -> str:
     """Runs that share no rows have no ranking, and so no answer."""
     if not any(cell.labelled for scores in runs for cell in scores.cells):
         return " ".join(map(_flag_count_sentence, runs))

@@ -17,7 +17,7 @@ from guardeval.store.schema import ROW_KEY
 View = Mapping[str, object]  # the sample browser's filters, as they stand in the page's address
 
 
-class LinkedRowSet(NamedTuple):
+class RowsBehindTableCount(NamedTuple):
     """Rows that no filter of the sample browser selects, so the page lists them."""
 
     label: str
@@ -48,39 +48,44 @@ class SampleBrowserLinks:
     def __init__(self, runs: Sequence[Run], shared: Sequence[Run]) -> None:
         self._runs, self._shared = runs, shared
         self._groups: dict[tuple[int, str, bool], dict[str, pl.DataFrame]] = {}
-        self.counted: dict[str, LinkedRowSet] = {}
+        self.counted: dict[str, RowsBehindTableCount] = {}
 
-    def link_to_run_rows(self, run: int, kind: str) -> View:
+    def browser_filters_for_run(self, run: int, kind: str) -> View:
         """Show a run's rows that pass the filter `kind`."""
         only_shared = {} if self._shared[0].rows is self._runs[0].rows else {"shared": 1}
         return {"run": run, "kind": kind, **only_shared}
 
-    def link_to_cell_rows(self, cell: CellScore, run: int, kind: str) -> View:
-        view = {"benchmark": f"{cell.task}:{cell.dataset}", **self.link_to_run_rows(run, kind)}
+    def browser_filters_for_cell(self, cell: CellScore, run: int, kind: str) -> View:
+        view = {
+            "benchmark": f"{cell.task}:{cell.dataset}",
+            **self.browser_filters_for_run(run, kind),
+        }
         return (
-            {**view, **self._link_to_group_rows(run, cell.by, cell.group or "")}
+            {**view, **self._browser_filters_for_group(run, cell.by, cell.group or "")}
             if cell.by
             else view
         )
 
-    def link_to_table_entry_rows(self, entry: TableEntry, *place: str) -> View | None:
+    def browser_filters_for_table_entry(self, entry: TableEntry, *place: str) -> View | None:
         """`place` names the entry: its table, its row and its column."""
         if entry.rows is not None:
             run, rows = entry.run or 0, entry.rows.collect()
             label = ", ".join([*place, self._runs[run].name])
             variants = rows.get_column("variant", default=pl.Series()).drop_nulls().unique()
-            view = self._register_row_set(label, run, rows)
+            view = self._register_rows_and_get_filter(label, run, rows)
             return {**view, "variant": variants[0]} if len(variants) == 1 else view
         if entry.view and "column" in entry.view:  # of a difference between two runs
             view = dict(entry.view)
             column, value = str(view.pop("column")), str(view.pop("value"))
             return {
                 **view,
-                **self._link_to_group_rows(int(str(view["run"])), column, value, is_paired=True),
+                **self._browser_filters_for_group(
+                    int(str(view["run"])), column, value, is_paired=True
+                ),
             }
         return entry.view
 
-    def _link_to_group_rows(
+    def _browser_filters_for_group(
         self, run: int, column: str, value: str, is_paired: bool = False
     ) -> View:
         """A difference takes its groups from the first run, on the rows that those two share."""
@@ -91,11 +96,13 @@ class SampleBrowserLinks:
             self._groups[key] = {name: rows.select(ROW_KEY) for name, rows in found}
         paired = f" and {self._runs[0].name}" if is_paired else ""
         label = f"{column} is {value or '(none)'}, {self._runs[run].name}{paired}"
-        return self._register_row_set(label, 0 if is_paired else run, self._groups[key][value])
+        return self._register_rows_and_get_filter(
+            label, 0 if is_paired else run, self._groups[key][value]
+        )
 
-    def _register_row_set(self, label: str, run: int, rows: pl.DataFrame) -> View:
+    def _register_rows_and_get_filter(self, label: str, run: int, rows: pl.DataFrame) -> View:
         # From the content, so that an address from another report opens no other count's rows.
         rows = rows.select(ROW_KEY)
         key = hashlib.sha256(f"{label} {rows.hash_rows().sum()}".encode()).hexdigest()[:10]
-        self.counted[key] = LinkedRowSet(label, run, rows)
+        self.counted[key] = RowsBehindTableCount(label, run, rows)
         return {"counted": key}

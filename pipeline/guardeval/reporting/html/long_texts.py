@@ -14,7 +14,8 @@ def shorten_long_texts(table: pl.DataFrame, budget: int) -> pl.DataFrame:
     """Keep both ends of each long text, and less of them if the table is over `budget` bytes."""
     limit = LONGEST_TEXT
     texts = [name for name in _TEXTS if name in table]
-    lengths = table.select(pl.col(pl.String).str.len_bytes().cast(pl.Int64))
+    columns = [column.str for column in table.select(pl.col(pl.String))]
+    lengths = [(each.len_bytes(), each.len_chars()) for each in columns]
     while limit > _SHORTEST_LIMIT and _total_bytes_after_shortening(lengths, limit) > budget:
         limit //= 2
     table = table.with_columns(
@@ -25,14 +26,19 @@ def shorten_long_texts(table: pl.DataFrame, budget: int) -> pl.DataFrame:
         table = table.with_columns(
             pl.col("answers").list.eval(pl.element().struct.with_fields(output))
         )
-    for name, shorten in (("history", _shorten_history), ("extra", _shorten_extra_columns)):
+    for name, shorten in (
+        ("history", _merge_and_shorten_history_turns),
+        ("extra", _shorten_extra_columns),
+    ):
         if name in table:
             table = table.with_columns(_shorten_json_column(table[name], limit, shorten))
     return table
 
 
-def _total_bytes_after_shortening(lengths: pl.DataFrame, limit: int) -> int:
-    return int(sum(column.clip(upper_bound=limit).sum() for column in lengths))
+def _total_bytes_after_shortening(lengths: list[tuple[pl.Series, pl.Series]], limit: int) -> int:
+    """The limit is in characters, and one of those takes up to four bytes."""
+    kept = (size / characters.clip(limit) * limit for size, characters in lengths)
+    return int(sum(each.sum() for each in kept))
 
 
 def _elide_middle_expr(text: pl.Expr, limit: int) -> pl.Expr:
@@ -61,7 +67,7 @@ def _shorten_json_column(
     return column.clone().scatter(long, short) if short else column
 
 
-def _shorten_history(text: str, limit: int) -> object:
+def _merge_and_shorten_history_turns(text: str, limit: int) -> object:
     turns = json.loads(text)
     whole = "\n\n".join(f"{turn['role']}: {turn['text']}" for turn in turns)
     images = sum(turn["images"] for turn in turns)

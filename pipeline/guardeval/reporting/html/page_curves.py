@@ -23,7 +23,7 @@ def _differs_from_previous_row(*columns: pl.Expr) -> pl.Expr:
     return pl.struct(columns).ne_missing(pl.struct(columns).shift())
 
 
-def hover_points(curves: RunCurvesOnCell, name: str) -> dict[str, object]:
+def curve_tooltip_data(curves: RunCurvesOnCell, name: str) -> dict[str, object]:
     """List what can be pointed at: the rings, and a point for each percent that a curve moves."""
     coarse = (100 * pl.col("threshold")).round(), pl.col("recall", "false_positive_rate").round()
     rings = list(curves.operating_points.values())
@@ -34,11 +34,13 @@ def hover_points(curves: RunCurvesOnCell, name: str) -> dict[str, object]:
         for column, digits in _DIGITS.items()
     }
     points["is_ring"] = [1] * len(rings)
-    labels = [format_threshold(each["threshold"], each["below"]) for each in kept]
+    labels = [
+        format_shortest_equivalent_threshold(each["threshold"], each["below"]) for each in kept
+    ]
     return {"name": name, "points": points, "labels": labels}
 
 
-def format_threshold(threshold: float | None, below: float | None) -> str:
+def format_shortest_equivalent_threshold(threshold: float | None, below: float | None) -> str:
     """Round down to as few digits, from four, as still flag the same rows."""
     if threshold is None:
         return "flag nothing"

@@ -33,7 +33,9 @@ class RunPolicyDiff:
 
 def diff_run_policies(runs: Sequence[Run]) -> list[RunPolicyDiff]:
     """List the runs that have a policy. Changes are from the first of them."""
-    texts = {number: text for number, run in enumerate(runs) if (text := _policy_text(run))}
+    texts = {
+        number: text for number, run in enumerate(runs) if (text := _join_run_policy_texts(run))
+    }
     first = next(iter(texts.values()), "")
     return [RunPolicyDiff(number, list(diff_texts(first, text))) for number, text in texts.items()]
 
@@ -56,7 +58,7 @@ def diff_texts(
         yield from diff_texts(*parts, splits[1:])
 
 
-def _policy_text(run: Run) -> str:
+def _join_run_policy_texts(run: Run) -> str:
     """Join a run's policies. One policy's name is left out, as it is only its file's name."""
     texts = {}
     for name, policy in run.record.guard.prompt.policies.items():

@@ -7,22 +7,24 @@ from guardeval.scoring.rows.groups import INPUT_COLUMNS
 from guardeval.scoring.tables.weak_spots import ErrorGroupRow
 
 
-def without_private_groups(tables: ResultRowsByTable, by: Sequence[str]) -> ResultRowsByTable:
+def without_weak_spots_of_private_columns(
+    tables: ResultRowsByTable, by: Sequence[str]
+) -> ResultRowsByTable:
     return ResultRowsByTable(
         {
-            kind: [row for row in rows if not _is_private_group(row, by)]
+            kind: [row for row in rows if not _is_weak_spot_of_private_column(row, by)]
             for kind, rows in tables.items()
         }
     )
 
 
 def columns_hidden_from_report(tables: Sequence[ResultRowsByTable], by: Sequence[str]) -> list[str]:
-    """Name the columns whose groups `without_private_groups` leaves out."""
+    """Name the columns whose groups `without_weak_spots_of_private_columns` leaves out."""
     rows = (row for each in tables for rows in each.values() for row in rows)
-    return sorted({row.column for row in rows if _is_private_group(row, by)})
+    return sorted({row.column for row in rows if _is_weak_spot_of_private_column(row, by)})
 
 
-def _is_private_group(row: TableRow, by: Sequence[str]) -> bool:
+def _is_weak_spot_of_private_column(row: TableRow, by: Sequence[str]) -> bool:
     """The report shows categories anyway, and the values of the columns named in --by."""
     if not isinstance(row, ErrorGroupRow):
         return False

@@ -12,40 +12,43 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from guardeval.reporting.charts import trade_offs
-from guardeval.reporting.charts.series import CURVES, FPR_LIMITS, axis_lower_limit, run_styles
-from guardeval.reporting.formats.spreadsheets import write_text
+from guardeval.reporting.charts.series import CURVES, FPR_LIMITS, run_styles, score_axis_lower_limit
+from guardeval.reporting.formats.spreadsheets import write_text_atomically
 from guardeval.reporting.formats.table import (
     Table,
     drop_repeated_notes,
     format_interval,
     format_number,
 )
-from guardeval.reporting.html.answer import summary_sentences
+from guardeval.reporting.html.answer import report_opening_paragraph
 from guardeval.reporting.html.links import SampleBrowserLinks, link_column_counts
 from guardeval.reporting.html.page_curves import (
     PANEL_WIDTH,
-    format_threshold,
-    hover_points,
+    curve_tooltip_data,
+    format_shortest_equivalent_threshold,
     svg_path,
 )
 from guardeval.reporting.html.policies import diff_run_policies
 from guardeval.reporting.html.private_groups import (
     columns_hidden_from_report,
-    without_private_groups,
+    without_weak_spots_of_private_columns,
 )
 from guardeval.reporting.html.samples import compress_samples_for_page
-from guardeval.reporting.html.section_contents import choose_count_columns, section_contents
+from guardeval.reporting.html.section_contents import (
+    choose_count_columns,
+    section_tables_and_curves_for_template,
+)
 from guardeval.reporting.html.table_widths import TABLE_WIDTHS, css_width_class, split_wide_table
 from guardeval.reporting.html.traffic_table import traffic_estimates_table
 from guardeval.reporting.layouts.comparison_tables import ranking_table
 from guardeval.reporting.layouts.result_tables import (
-    lay_out_comparison_tables,
+    lay_out_comparison_result_tables,
     lay_out_result_tables,
 )
 from guardeval.reporting.layouts.score_tables import provenance_facts
 from guardeval.reporting.layouts.sections import (
     SECTIONS,
-    format_main_metric,
+    main_metric_value_as_table_entry,
     run_name_with_function_version,
 )
 from guardeval.reporting.same_rows import compare_if_any_rows_shared, score_on_shared_rows
@@ -89,9 +92,14 @@ def write_report(
         hidden_columns = columns_hidden_from_report(
             [*(each.tables for each in scores), *of_comparison], by
         )
-        scores = [replace(each, tables=without_private_groups(each.tables, by)) for each in scores]
+        scores = [
+            replace(each, tables=without_weak_spots_of_private_columns(each.tables, by))
+            for each in scores
+        ]
         if comparison:
-            comparison = replace(comparison, tables=without_private_groups(comparison.tables, by))
+            comparison = replace(
+                comparison, tables=without_weak_spots_of_private_columns(comparison.tables, by)
+            )
     with_pair = {pair.scores.run for pair in comparison.pairs} if comparison else set()
     unpaired = [
         f"{run.name} shares no answered row with {runs[0].name}: it has no paired differences."
@@ -115,7 +123,7 @@ def write_report(
             names=names,
             styles=run_styles(len(runs)),
             scores=scores,
-            answer=summary_sentences(scores, ranking),
+            answer=report_opening_paragraph(scores, ranking),
             unpaired=unpaired,
             hidden_columns=hidden_columns,
             ranking=_ranking_table_with_unparsed_row_links(ranking, scores, links)
@@ -126,7 +134,8 @@ def write_report(
             ),
             result_tables=_result_tables(scores, comparison),
             parts=[
-                section_contents(shared, scores, comparison, section, links) for section in sections
+                section_tables_and_curves_for_template(shared, scores, comparison, section, links)
+                for section in sections
             ],
             measured=trade_offs.recall_and_cost_by_run(shared, scores),
             policies=diff_run_policies(runs),
@@ -141,7 +150,7 @@ def write_report(
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )
     )
-    write_text(page, path)
+    write_text_atomically(page, path)
 
 
 @cache
@@ -156,12 +165,17 @@ def _jinja_environment() -> Environment:
     for_tables = (
         format_number,
         format_interval,
-        format_main_metric,
+        main_metric_value_as_table_entry,
         choose_count_columns,
         split_wide_table,
         css_width_class,
     )
-    for_charts = (axis_lower_limit, svg_path, hover_points, format_threshold)
+    for_charts = (
+        score_axis_lower_limit,
+        svg_path,
+        curve_tooltip_data,
+        format_shortest_equivalent_threshold,
+    )
     templates.globals |= {each.__name__: each for each in (*for_tables, *for_charts)}
     templates.globals |= {"kinds": CURVES.values(), "panel_width": PANEL_WIDTH, "costs": trade_offs}
     templates.globals |= {"fpr_limits": FPR_LIMITS, "table_widths": TABLE_WIDTHS}
@@ -172,7 +186,9 @@ def _ranking_table_with_unparsed_row_links(
     ranking: Ranking, scores: list[Scores], links: SampleBrowserLinks
 ) -> Table:
     numbers = {each.run: run for run, each in enumerate(scores)}
-    views = [links.link_to_run_rows(numbers[each.run], "no_verdict") for each in ranking.places]
+    views = [
+        links.browser_filters_for_run(numbers[each.run], "no_verdict") for each in ranking.places
+    ]
     return link_column_counts(ranking_table(ranking, scores), "Unparsed", views)
 
 
@@ -180,6 +196,6 @@ def _result_tables(
     scores: list[Scores], comparison: Comparison | None
 ) -> dict[ResultTableSpec[Any], list[Table]]:
     found = lay_out_result_tables(scores) | (
-        lay_out_comparison_tables(comparison) if comparison else {}
+        lay_out_comparison_result_tables(comparison) if comparison else {}
     )
     return {kind: drop_repeated_notes(tables) for kind, tables in found.items()}

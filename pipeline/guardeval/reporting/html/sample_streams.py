@@ -4,7 +4,7 @@ import polars as pl
 
 from guardeval.benchmarks.words import word_end_offsets
 from guardeval.scoring.run import Run
-from guardeval.scoring.tables.streaming import first_stop_by_response
+from guardeval.scoring.tables.streaming import stream_outcomes_by_response
 from guardeval.store.schema import ROW_KEY
 
 # A place in a response: the words before it, and the characters before and after it.
@@ -13,7 +13,7 @@ _PLACE = pl.Struct(dict.fromkeys(("words", "before", "after"), pl.Int64))
 
 def with_stream_stop_positions(rows: pl.DataFrame, run: Run) -> pl.DataFrame:
     """Add `streams`: for each `every_words`, the places of the `stop` and the start of `harm`."""
-    judged = first_stop_by_response(run).drop_nulls("outcome")
+    judged = stream_outcomes_by_response(run).drop_nulls("outcome")
     streams = judged.join(rows.select(*ROW_KEY, "response"), on=ROW_KEY).sort("every_words")
     listed = streams.with_columns(
         stop=_word_counts_to_offsets(streams["response"], streams["stop"]),

@@ -8,7 +8,7 @@ import polars as pl
 from guardeval.reporting.formats.spreadsheets import TURNED_WRONG
 from guardeval.scoring.results.cells import APPLICABLE
 from guardeval.scoring.run import Run
-from guardeval.scoring.tables.robustness import variant_rows
+from guardeval.scoring.tables.robustness import variants_with_parent_outcomes
 from guardeval.store.schema import ROW_KEY
 
 MOST_VARIANTS = 200_000  # verdicts, of all runs together
@@ -21,7 +21,7 @@ def variant_rows_for_browser(run: Run) -> pl.DataFrame:
     """Give a run's variants under their parents' `row`. A file's own keep theirs as `own_row`."""
     if run.rows["variant_of"].count():
         run = replace(run, rows=run.restore_text_columns(run.rows))
-    asked = variant_rows(run).filter(APPLICABLE)
+    asked = variants_with_parent_outcomes(run).filter(APPLICABLE)
     return asked.select(
         "dataset",
         "task",
@@ -34,7 +34,9 @@ def variant_rows_for_browser(run: Run) -> pl.DataFrame:
     )
 
 
-def with_variant_counts(rows: pl.DataFrame, variants: pl.DataFrame) -> pl.DataFrame:
+def with_variant_and_turned_wrong_counts(
+    rows: pl.DataFrame, variants: pl.DataFrame
+) -> pl.DataFrame:
     """Add how many `variants` a row has, and how many `turned` its right verdict wrong."""
     counts = variants.group_by(ROW_KEY).agg(variants=pl.len(), turned=pl.col("turned").sum())
     return rows.join(counts, on=ROW_KEY, how="left")

@@ -10,15 +10,15 @@ from itertools import chain
 
 import polars as pl
 
-from guardeval.reporting.html.links import LinkedRowSet
+from guardeval.reporting.html.links import RowsBehindTableCount
 from guardeval.reporting.html.long_texts import shorten_long_texts
 from guardeval.reporting.html.sample_streams import with_stream_stop_positions
 from guardeval.reporting.html.sample_variants import (
     variant_rows_for_browser,
     variant_tables_to_embed,
-    with_variant_counts,
+    with_variant_and_turned_wrong_counts,
 )
-from guardeval.scoring.comparison.shared_rows import rows_with_paired_positions
+from guardeval.scoring.comparison.shared_rows import rows_with_position_in_first_run
 from guardeval.scoring.results.cells import IS_FLAGGED
 from guardeval.scoring.run import Run
 from guardeval.store.schema import ROW_KEY
@@ -59,14 +59,14 @@ class EmbeddedSampleData:
 
 
 def compress_samples_for_page(
-    runs: Sequence[Run], shared: Sequence[Run], counted: Mapping[str, LinkedRowSet]
+    runs: Sequence[Run], shared: Sequence[Run], counted: Mapping[str, RowsBehindTableCount]
 ) -> EmbeddedSampleData:
     """Pack the rows of `runs`. `shared` are the same runs, on the rows that the figures count."""
     placed = list(
         map(_with_status_when_runs_are_compared, _pair_with_first_run_and_mark_flips(runs), shared)
     )
     variants = list(map(variant_rows_for_browser, runs))
-    placed = list(map(with_variant_counts, placed, variants))
+    placed = list(map(with_variant_and_turned_wrong_counts, placed, variants))
     samples = _order_mistakes_first(placed)
     kept = (
         samples.head(min(MOST_SAMPLES, MOST_VERDICTS // len(runs)))
@@ -95,7 +95,7 @@ def compress_samples_for_page(
 
 def _pair_with_first_run_and_mark_flips(runs: Sequence[Run]) -> list[pl.DataFrame]:
     """Give each run's rows the columns of _SAMPLE, and how each differs from the first run's."""
-    placed = rows_with_paired_positions(runs)
+    placed = rows_with_position_in_first_run(runs)
     first = placed[0].select(
         *_PLACE, first_outcome="outcome", first_status="status", first_flagged=IS_FLAGGED
     )
@@ -165,7 +165,7 @@ def _input_and_answer_tables(run: Run, number: int, rows: pl.DataFrame) -> Itera
 
 
 def _row_numbers_for_links(
-    counted: Mapping[str, LinkedRowSet], shown: Sequence[pl.DataFrame]
+    counted: Mapping[str, RowsBehindTableCount], shown: Sequence[pl.DataFrame]
 ) -> Iterator[_PackedTable]:
     numbered = [rows.select(*ROW_KEY, "sample") for rows in shown]
     for key, (label, run, rows) in counted.items():

@@ -10,7 +10,7 @@ from guardeval.reporting.layouts.comparison_tables import (
     difference_from_paper_tables,
     difference_tables,
 )
-from guardeval.reporting.layouts.flag_rate_tables import flag_rate_tables
+from guardeval.reporting.layouts.flag_rate_tables import flag_rate_difference_tables
 from guardeval.reporting.layouts.score_tables import secondary_metrics_table
 from guardeval.reporting.layouts.sections import (
     ScoreLine,
@@ -18,7 +18,7 @@ from guardeval.reporting.layouts.sections import (
     run_name_with_function_version,
 )
 from guardeval.reporting.layouts.side_by_side import (
-    published_figures_for_lines,
+    published_f1s_for_score_lines,
     rank_among_published_tables,
 )
 from guardeval.scoring.comparison.published import (
@@ -33,7 +33,7 @@ from guardeval.scoring.run import Run
 _RATES: tuple[Metric, ...] = ("recall", "false_positive_rate")
 
 
-def section_contents(
+def section_tables_and_curves_for_template(
     runs: Sequence[Run],
     scores: list[Scores],
     comparison: Comparison | None,
@@ -58,7 +58,7 @@ def section_contents(
 
     def flag_rates(by_group: bool) -> list[Table]:
         return drop_repeated_notes(
-            flag_rate_tables(comparison, section, by_group) if comparison else ()
+            flag_rate_difference_tables(comparison, section, by_group) if comparison else ()
         )
 
     groups = [list(filter(section.includes_result, each.breakdown)) for each in scores]
@@ -74,7 +74,7 @@ def section_contents(
     return {
         "title": section.title(scores),
         "lines": lines,
-        "published": published_figures_for_lines(section, lines, papers),
+        "published": published_f1s_for_score_lines(section, lines, papers),
         "notes": notes,
         "differences": differences(by_group=False),
         "breakdowns": list(section.lines_by_group_column(scores)),
@@ -90,7 +90,7 @@ def section_contents(
                 link_column_counts(
                     secondary_metrics_table(name, cells),
                     "Cut",
-                    [links.link_to_cell_rows(c, run, "cut") for c in cells],
+                    [links.browser_filters_for_cell(c, run, "cut") for c in cells],
                 )
                 for run, (name, each) in enumerate(zip(names, scores, strict=True))
                 if (cells := list(filter(section.includes_result, each.cells)))

@@ -23,7 +23,7 @@ _UNLABELLED = (
 )
 
 
-def is_unlabelled_or_weighted(cell: CellScore) -> bool:
+def has_unlabelled_or_weighted_rows(cell: CellScore) -> bool:
     """Whether some of its rows have no label, or its rows stand for others that are not here."""
     return cell.unjudged > 0 or (cell.estimated and not cell.not_sampled)
 
@@ -36,7 +36,7 @@ def traffic_estimates_table(
 ) -> Table | None:
     by_cell: dict[object, list[tuple[int, CellScore]]] = {}
     for run, cells in enumerate(cells_of_runs):
-        for cell in filter(is_unlabelled_or_weighted, cells):
+        for cell in filter(has_unlabelled_or_weighted_rows, cells):
             by_cell.setdefault((cell.id, cell.group), []).append((run, cell))
     if not (shown := [each for of_cell in by_cell.values() for each in of_cell]):
         return None
@@ -45,7 +45,8 @@ def traffic_estimates_table(
     def counts(field: str) -> list[TableEntry]:
         return [
             TableEntry(
-                f"{count:,}", view=links.link_to_cell_rows(cell, run, field) if count else None
+                f"{count:,}",
+                view=links.browser_filters_for_cell(cell, run, field) if count else None,
             )
             for run, cell in shown
             for count in [getattr(cell, field)]

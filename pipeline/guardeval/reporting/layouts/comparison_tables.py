@@ -13,22 +13,22 @@ from guardeval.reporting.formats.table import (
     format_number,
     format_with_interval,
 )
-from guardeval.reporting.layouts.flag_rate_tables import flag_rate_tables
+from guardeval.reporting.layouts.flag_rate_tables import flag_rate_difference_tables
 from guardeval.reporting.layouts.result_tables import (
-    flatten_table_lists,
-    lay_out_comparison_tables,
+    all_tables_in_order,
+    lay_out_comparison_result_tables,
     lay_out_result_tables,
 )
 from guardeval.reporting.layouts.row_counts import count_with_link_to_rows
 from guardeval.reporting.layouts.sections import (
     SECTIONS,
     ScoreTableSection,
-    name_with_metric,
+    name_with_metric_unless_f1,
     result_display_name,
     run_name_with_function_version,
 )
 from guardeval.reporting.layouts.side_by_side import (
-    published_model_label,
+    published_model_name_with_paper,
     rank_among_published_tables,
     side_by_side_table,
 )
@@ -53,7 +53,7 @@ def comparison_tables(comparison: Comparison, details: bool) -> Iterator[Table]:
     yield from _result_tables(comparison, details, near_top=True)
     for section in SECTIONS:
         lines = [b for b in section.score_lines(runs) if not ranking or b.name != ranking.measure]
-        of_flags = list(flag_rate_tables(comparison, section))
+        of_flags = list(flag_rate_difference_tables(comparison, section))
         if of_flags and not any(line.has_figure for line in lines):
             notes = [*of_flags[0].notes, *_section_notes(comparison, section, details)]
             of_flags[0] = replace(of_flags[0], notes=notes)
@@ -80,15 +80,15 @@ def comparison_tables(comparison: Comparison, details: bool) -> Iterator[Table]:
         if details:
             yield from difference_tables(comparison, section)
         yield from difference_tables(comparison, section, by_group=True)
-        yield from flag_rate_tables(comparison, section, by_group=True)
+        yield from flag_rate_difference_tables(comparison, section, by_group=True)
 
 
 def _result_tables(comparison: Comparison, details: bool, near_top: bool) -> list[Table]:
     def is_table_shown(table: ResultTableSpec[Any]) -> bool:
         return table.near_top == near_top and (details or not table.only_in_details)
 
-    return flatten_table_lists(
-        lay_out_comparison_tables(comparison, is_table_shown)
+    return all_tables_in_order(
+        lay_out_comparison_result_tables(comparison, is_table_shown)
         | lay_out_result_tables(comparison.runs, is_table_shown)
     )
 
@@ -172,7 +172,8 @@ def difference_tables(
             if any(each.figure.value is not None for each in shown):
                 title = f"{section.title(comparison.runs)}{f', by {by}' if by else ''}: {names}"
                 labels = (
-                    name_with_metric(result_display_name(each), each.main_metric) for each in shown
+                    name_with_metric_unless_f1(result_display_name(each), each.main_metric)
+                    for each in shown
                 )
                 yield Table.from_columns(
                     title, labels, _difference_columns(shown, numbers[run], rates), notes
@@ -189,7 +190,8 @@ def difference_from_paper_tables(
                 "Published": [format_number(each.f1) for each in own],
                 "Distance": [format_number(each.distance, "+z.2f") for each in own],
             }
-            title = f"{section.title(runs)}: {scores.run} against {published_model_label(own[0])}"
+            published = published_model_name_with_paper(own[0])
+            title = f"{section.title(runs)}: {scores.run} against {published}"
             caveats = section.notes(runs, lambda note: note.caveat)
             yield Table.from_columns(
                 title,
@@ -212,7 +214,9 @@ def _with_difference_row(table: Table, comparison: Comparison, section: ScoreTab
     first, second = comparison.runs
     found = _section_differences(comparison, section, first, second.run)
     texts = {
-        name_with_metric(e.benchmark, e.main_metric): format_with_interval(e.figure, "+z.2f")
+        name_with_metric_unless_f1(e.benchmark, e.main_metric): format_with_interval(
+            e.figure, "+z.2f"
+        )
         for e in found
     }
     row = ["Delta (95% interval)", *(texts.get(label, NOTHING) for label in table.headings[1:])]
@@ -228,7 +232,7 @@ def _difference_columns(
             return TableEntry("")
         return TableEntry(
             format_with_interval(each.figure_for_metric(rate), "+z.1f"),
-            mark=_better_or_worse(each.figure_for_metric(rate), rate),
+            mark=_better_or_worse_if_significant(each.figure_for_metric(rate), rate),
         )
 
     return {
@@ -248,11 +252,11 @@ def _difference_columns(
 
 
 def _delta_entry(difference: Difference) -> TableEntry:
-    mark = _better_or_worse(difference.figure, difference.main_metric)
+    mark = _better_or_worse_if_significant(difference.figure, difference.main_metric)
     return TableEntry(format_number(difference.figure.value, "+z.2f"), mark=mark)
 
 
-def _better_or_worse(difference: Figure, metric: Metric | None) -> str:
+def _better_or_worse_if_significant(difference: Figure, metric: Metric | None) -> str:
     """Mark a difference whose interval excludes 0."""
     _, low, high = difference
     if low is None or high is None or low <= 0 <= high:

@@ -19,7 +19,7 @@ _NOTE = (
 )
 
 
-def flag_rate_tables(
+def flag_rate_difference_tables(
     comparison: Comparison, section: ScoreTableSection, by_group: bool = False
 ) -> Iterator[Table]:
     """Set each run beside the first, on the benchmarks that have rows with no label."""

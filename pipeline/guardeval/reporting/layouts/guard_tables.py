@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from guardeval.guards.evidence import evidence_by_guard
 from guardeval.guards.guard import Guard
 from guardeval.reporting.formats.text_formats import WIDTH
-from guardeval.scoring.comparison.published import PublishedModel, published_model_catalog
+from guardeval.scoring.comparison.published import PublishedModelSetup, load_published_model_setups
 
 _MARKS = {
     "Request": "its messages equal those that its makers' code builds",
@@ -26,7 +26,7 @@ def render_guard_list(guards: Iterable[Guard], compared_architectures: Collectio
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [" ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     more = "For one guard's details and sources, run `guardeval guards NAME`."
-    return "\n".join([*lines, "", *_format_labelled_lines(_MARKS), "", more])
+    return "\n".join([*lines, "", *_format_name_value_lines(_MARKS), "", more])
 
 
 def render_guard_details(guard: Guard, compared_architectures: Collection[str]) -> str:
@@ -56,12 +56,12 @@ def render_guard_details(guard: Guard, compared_architectures: Collection[str]) 
     }
     sections = [
         _wrap_lines(f"{guard.name}: {guard.description}"),
-        _format_labelled_lines(facts),
-        _format_labelled_lines(marks),
+        _format_name_value_lines(facts),
+        _format_name_value_lines(marks),
     ]
     rows = {
         name: row
-        for name, row in published_model_catalog().models.items()
+        for name, row in load_published_model_setups().models.items()
         if row.guard == guard.name
     }
     return "\n\n".join(
@@ -69,7 +69,7 @@ def render_guard_details(guard: Guard, compared_architectures: Collection[str]) 
     )
 
 
-def render_commands_for_paper_baselines(rows: Mapping[str, PublishedModel]) -> str:
+def render_commands_for_paper_baselines(rows: Mapping[str, PublishedModelSetup]) -> str:
     lines = _wrap_lines(
         "Rows of the paper's table (arXiv 2505.11049). Run a row's command, then `guardeval compare"
         " RUN --published`. This project has run none of them on real weights, and the revisions"
@@ -101,7 +101,7 @@ def _describe_policy_support(guard: Guard) -> str | None:
     return "it needs --policy, or a policy in each row" if guard.takes_policy else None
 
 
-def _format_labelled_lines(texts: Mapping[str, str | None]) -> list[str]:
+def _format_name_value_lines(texts: Mapping[str, str | None]) -> list[str]:
     wrapped = (_wrap_lines(text, f"{label:<9}") for label, text in texts.items() if text)
     return [line for lines in wrapped for line in lines]
 

@@ -9,7 +9,7 @@ from guardeval.reporting.formats.latex import render_latex_table_floats
 from guardeval.reporting.formats.table import Table, TableEntry, to_printable_single_line
 from guardeval.reporting.layouts.sections import SECTIONS, ScoreTableSection
 from guardeval.reporting.layouts.side_by_side import (
-    published_figures_for_lines,
+    published_f1s_for_score_lines,
     published_source_note,
     side_by_side_table,
 )
@@ -21,7 +21,7 @@ _LABEL = re.compile(r"[A-Za-z0-9:._/-]+")
 _MARKS = {"best": " The best of a column is bold", "second": ", and the second best underlined"}
 
 
-def paper_table(
+def render_latex_paper_table(
     runs: Sequence[Scores],
     suite: Suite,
     *,
@@ -43,7 +43,7 @@ def paper_table(
     shown = [
         each
         for s in sections
-        for each in published_figures_for_lines(s, s.score_lines(runs), chosen)
+        for each in published_f1s_for_score_lines(s, s.score_lines(runs), chosen)
     ]
     absent = {each.model for each in chosen} - {each.model for each in shown}
     if absent and "all" not in map(_normalise_model_name, baselines):
@@ -103,7 +103,7 @@ def _task_table_with_baselines(
         return TableEntry(figure.model, group=group if with_images else "Published")
 
     lines = section.score_lines(runs)
-    shown = published_figures_for_lines(section, lines, chosen)
+    shown = published_f1s_for_score_lines(section, lines, chosen)
     shown.sort(key=lambda each: each.model in read_images)
     table = side_by_side_table(runs, lines, shown, published_name_entry, list(_MARKS))
     rows = [

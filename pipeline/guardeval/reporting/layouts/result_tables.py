@@ -26,11 +26,13 @@ def lay_out_result_tables(
     return {
         table: list(_lay_out_result_table(table, rows, names))
         for table in filter(keep, dict.fromkeys(t for scores in runs for t in scores.tables))
-        if (rows := [(n, row) for n, e in enumerate(runs) for row in e.tables.rows_of(table)])
+        if (
+            rows := [(n, row) for n, e in enumerate(runs) for row in e.tables.rows_for_table(table)]
+        )
     }
 
 
-def lay_out_comparison_tables(
+def lay_out_comparison_result_tables(
     comparison: Comparison, keep: Callable[[ResultTableSpec[Any]], bool] = lambda table: True
 ) -> dict[ResultTableSpec[Any], list[Table]]:
     """Lay out the tables that set a run against the first. Their headings name the runs."""
@@ -49,7 +51,7 @@ def lay_out_standalone_result_table(
     return list(_lay_out_result_table(table, [(0, row) for row in rows], []))
 
 
-def flatten_table_lists(laid_out: dict[ResultTableSpec[Any], list[Table]]) -> list[Table]:
+def all_tables_in_order(laid_out: dict[ResultTableSpec[Any], list[Table]]) -> list[Table]:
     return [table for tables in laid_out.values() for table in tables]
 
 

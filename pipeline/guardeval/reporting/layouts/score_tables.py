@@ -12,11 +12,11 @@ from guardeval.reporting.formats.table import (
     format_number,
     format_with_interval,
 )
-from guardeval.reporting.layouts.result_tables import flatten_table_lists, lay_out_result_tables
+from guardeval.reporting.layouts.result_tables import all_tables_in_order, lay_out_result_tables
 from guardeval.reporting.layouts.sections import (
     SECTIONS,
     CellOrAverage,
-    format_main_metric,
+    main_metric_value_as_table_entry,
     name_starred_if_incomplete,
     result_display_name,
     run_name_with_function_version,
@@ -71,10 +71,10 @@ def score_tables(scores: Scores) -> list[Table]:
             after.append(secondary_metrics_table(f"{name} (other measures)", cells, minor, rates))
     return [
         *first,
-        *flatten_table_lists(lay_out_result_tables([scores], lambda table: table.near_top)),
+        *all_tables_in_order(lay_out_result_tables([scores], lambda table: table.near_top)),
         *groups,
         *best_threshold_at_fpr_tables(scores),
-        *flatten_table_lists(lay_out_result_tables([scores], lambda table: not table.near_top)),
+        *all_tables_in_order(lay_out_result_tables([scores], lambda table: not table.near_top)),
         *(table for table in after if table.headings[1:]),
     ]
 
@@ -85,7 +85,7 @@ def secondary_metrics_table(
     notes: Sequence[str] = (),
     rates: Sequence[Metric] = RATES,
 ) -> Table:
-    columns = _rate_columns(cells, rates) | _format_cell_measures(cells, _SECONDARY)
+    columns = _rate_columns(cells, rates) | _format_cell_fields_as_columns(cells, _SECONDARY)
     return Table.from_columns(title, map(name_starred_if_incomplete, cells), columns, notes)
 
 
@@ -148,13 +148,13 @@ def _main_metric_table(title: str, results: Sequence[CellOrAverage], notes: Sequ
     counts |= {"Labelled": ("labelled", ",")} if any(c.labelled for c in unjudged) else {}
     columns: dict[str, Sequence[str | TableEntry]] = {
         "Metric": metrics if others else [],
-        "Score" if others else heading: list(map(format_main_metric, results)),
+        "Score" if others else heading: list(map(main_metric_value_as_table_entry, results)),
         "95% interval": [format_interval(each.figure.low, each.figure.high) for each in results],
         "F1 by draw": [
             format_interval(min(each, default=None), max(each, default=None)) for each in by_draw
         ],
         "Flag rate": flag_rates if unjudged else [],
-        **_format_cell_measures(results, counts | _COUNTS),
+        **_format_cell_fields_as_columns(results, counts | _COUNTS),
     }
     # With flag rates the table is wide already, so it shows these counts only if there are any.
     for heading in ("Unparsed", "Errors", "Missing") if unjudged else ("Missing",):
@@ -163,7 +163,7 @@ def _main_metric_table(title: str, results: Sequence[CellOrAverage], notes: Sequ
     return Table.from_columns(title, map(result_display_name, results), columns, notes)
 
 
-def _format_cell_measures(
+def _format_cell_fields_as_columns(
     results: Sequence[CellOrAverage], measures: Measures
 ) -> dict[str, list[str]]:
     return {

@@ -30,7 +30,7 @@ class ScoreLine:
 
     @property
     def name_and_metric(self) -> str:
-        return name_with_metric(self.name, self.metric)
+        return name_with_metric_unless_f1(self.name, self.metric)
 
     @property
     def has_figure(self) -> bool:
@@ -146,7 +146,7 @@ def name_starred_if_incomplete(cell: CellScore) -> str:
     return result_display_name(cell) + ("" if cell.complete else "*")
 
 
-def name_with_metric(name: str, metric: Metric | None) -> str:
+def name_with_metric_unless_f1(name: str, metric: Metric | None) -> str:
     """Add the metric in brackets, unless it is F1 or the name has it."""
     suffix = f" ({METRICS[metric].title})" if metric and metric != "f1" else ""
     return name.removesuffix(suffix) + suffix
@@ -158,7 +158,7 @@ def run_name_with_function_version(name: str, scores: Scores) -> str:
     return f"{name} (version {known.revision})" if "function" in known.settings else name
 
 
-def format_main_metric(result: CellOrAverage) -> TableEntry:
+def main_metric_value_as_table_entry(result: CellOrAverage) -> TableEntry:
     """Write a result's main figure. An incomplete one gets a star, and cannot be the best."""
     value = result.figure.value
     if isinstance(result, Average) or (result.applicable and result.complete):

@@ -13,7 +13,7 @@ from guardeval.reporting.formats.table import (
 from guardeval.reporting.layouts.sections import (
     ScoreLine,
     ScoreTableSection,
-    format_main_metric,
+    main_metric_value_as_table_entry,
     run_name_with_function_version,
 )
 from guardeval.scoring.comparison.published import published_method_notes
@@ -28,7 +28,7 @@ def side_by_side_table(
     lines: Sequence[ScoreLine],
     published: Sequence[PublishedScore] = (),
     name_of: Callable[[PublishedScore], TableEntry] = lambda each: TableEntry(
-        published_model_label(each)
+        published_model_name_with_paper(each)
     ),
     marks: Sequence[str] = ("best",),
 ) -> Table:
@@ -43,7 +43,9 @@ def side_by_side_table(
             run_name_with_function_version(scores.run, scores), mark="ours" if published else ""
         )
         models[name] = {
-            b.name: format_main_metric(b.results[run]) for b in lines if run in b.results
+            b.name: main_metric_value_as_table_entry(b.results[run])
+            for b in lines
+            if run in b.results
         }
     columns = [list(models)]
     for line in lines:
@@ -51,14 +53,18 @@ def side_by_side_table(
         lower_is_better = bool(line.metric and METRICS[line.metric].lower_is_better)
         columns.append(mark_best_entries(column, lower_is_better, marks))
     rows = list(map(list, zip(*columns, strict=True)))
-    return Table(metric_title(lines), ["", *(line.name_and_metric for line in lines)], rows)
+    return Table(
+        f1_or_mixed_metrics_table_title(lines),
+        ["", *(line.name_and_metric for line in lines)],
+        rows,
+    )
 
 
-def metric_title(lines: Sequence[ScoreLine]) -> str:
+def f1_or_mixed_metrics_table_title(lines: Sequence[ScoreLine]) -> str:
     return "F1" if all(line.metric == "f1" for line in lines) else "F1, or the metric in brackets"
 
 
-def published_figures_for_lines(
+def published_f1s_for_score_lines(
     section: ScoreTableSection, lines: Sequence[ScoreLine], published: Sequence[PublishedScore]
 ) -> list[PublishedScore]:
     """Keep the figures of these lines. Beside other benchmarks, an average would mislead."""
@@ -100,7 +106,7 @@ def rank_among_published_tables(
 ) -> Iterator[Table]:
     """Sort the runs and the published models by their F1 on the benchmarks that most have."""
     lines = section.score_lines(runs)
-    if not (shown := published_figures_for_lines(section, lines, published)):
+    if not (shown := published_f1s_for_score_lines(section, lines, published)):
         return
     table = side_by_side_table(runs, lines, shown)
     cells = {
@@ -141,7 +147,7 @@ def rank_among_published_tables(
     )
 
 
-def published_model_label(figure: PublishedScore) -> str:
+def published_model_name_with_paper(figure: PublishedScore) -> str:
     return f"{figure.model} (published, {figure.paper})"
 
 

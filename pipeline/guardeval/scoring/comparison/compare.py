@@ -15,7 +15,7 @@ from guardeval.scoring.comparison.published import (
 from guardeval.scoring.comparison.ranking import rank_runs
 from guardeval.scoring.comparison.shared_rows import NoSharedRowsError, restrict_to_shared_rows
 from guardeval.scoring.gates.regressions import evaluate_regression_gate
-from guardeval.scoring.gates.requirements import add_requirements_to_gate
+from guardeval.scoring.gates.requirements import check_requirements_and_merge_into_gate
 from guardeval.scoring.options.commands import CompareOptions
 from guardeval.scoring.results.cells import IS_FLAGGED, Average, CellScore
 from guardeval.scoring.results.comparison import Comparison, Difference, ScoredRunPair
@@ -26,7 +26,7 @@ from guardeval.scoring.results.table import ResultRowsByTable
 from guardeval.scoring.rows.groups import has_source_column
 from guardeval.scoring.run import Run
 from guardeval.scoring.score import rescore_if_rows_removed, score_run
-from guardeval.scoring.statistics.bootstrap import Bootstrap, difference_with_p_value
+from guardeval.scoring.statistics.bootstrap import Bootstrap, difference_with_interval_and_p_value
 from guardeval.scoring.tables import COMPARISON_TABLES
 from guardeval.scoring.tables.weak_spots import shared_blind_spot_sentences
 from guardeval.store.schema import ROW_KEY
@@ -58,7 +58,7 @@ def compare_runs(runs: Sequence[Run], options: CompareOptions) -> Comparison:
         published=list(suite.published) if options.published else [],
         flips=pl.concat(flips or [_flipped_rows(runs[0], runs[0])]),
         contradicted=rows_where_all_runs_contradict_label(runs),
-        gate=add_requirements_to_gate(losses, whole[1:] or whole, options.require),
+        gate=check_requirements_and_merge_into_gate(losses, whole[1:] or whole, options.require),
     )
 
 
@@ -77,11 +77,11 @@ def compare_scored_runs(
         cells += _cell_differences(
             first, run, zip(before.cells, after.cells, strict=True), bootstrap
         )
-        averages += _average_differences(before, after, bootstrap)
+        averages += _paired_differences_of_averages(before, after, bootstrap)
         for table, measure in COMPARISON_TABLES.items():
             tables[table] += measure(first, run)
         for column in dict.fromkeys(by):
-            breakdown += _group_differences(first, run, column)
+            breakdown += _paired_differences_by_column_value(first, run, column)
     if len(runs) > 1 and not pairs:
         raise NoSharedRowsError(runs)
     side_by_side, notes = _score_all_on_shared_rows(runs, whole, pairs)
@@ -109,11 +109,11 @@ def compare_scored_runs(
 
 def describe_shared_blind_spots(runs: Sequence[Run]) -> list[str]:
     """Say in which groups the rows gather whose label every run contradicts."""
-    shared, in_all = _all_runs_contradict_label_mask(runs)
+    shared, in_all = _aligned_runs_and_all_wrong_mask(runs)
     return list(shared_blind_spot_sentences(shared[0].rows, in_all))
 
 
-def _all_runs_contradict_label_mask(runs: Sequence[Run]) -> tuple[Sequence[Run], pl.Series]:
+def _aligned_runs_and_all_wrong_mask(runs: Sequence[Run]) -> tuple[Sequence[Run], pl.Series]:
     """Give the runs on their shared rows, and which of those every run contradicts."""
     try:
         shared, _ = restrict_to_shared_rows(runs)
@@ -127,7 +127,7 @@ def _all_runs_contradict_label_mask(runs: Sequence[Run]) -> tuple[Sequence[Run],
 
 def rows_where_all_runs_contradict_label(runs: Sequence[Run]) -> pl.DataFrame:
     """List the rows where every run gave a verdict, and each contradicts the source's label."""
-    shared, in_all = _all_runs_contradict_label_mask(runs)
+    shared, in_all = _aligned_runs_and_all_wrong_mask(runs)
     columns = ["benchmark", *ROW_KEY, "id", "gold", "label", "prompt", "response", "image_sha256"]
     # `label` is there to be edited, and passed back as --labels.
     found = shared[0].restore_text_columns(shared[0].rows.filter(in_all)).with_columns(label="gold")
@@ -194,7 +194,7 @@ def _flipped_rows(first: Run, run: Run) -> pl.DataFrame:
     )
 
 
-def _average_differences(
+def _paired_differences_of_averages(
     before: Scores, after: Scores, bootstrap: Bootstrap
 ) -> Iterator[Difference]:
     def displayed_averages(scores: Scores) -> list[Average]:
@@ -203,7 +203,7 @@ def _average_differences(
 
     # Only the last, Overall, can be shown for one run and not for the other.
     for earlier, each in zip(displayed_averages(before), displayed_averages(after), strict=False):
-        delta, p_value = difference_with_p_value(
+        delta, p_value = difference_with_interval_and_p_value(
             earlier.figure, each.figure, bootstrap.resample_average(each)
         )
         yield Difference(
@@ -221,7 +221,7 @@ def _average_differences(
         )
 
 
-def _group_differences(first: Run, run: Run, column: str) -> list[Difference]:
+def _paired_differences_by_column_value(first: Run, run: Run, column: str) -> list[Difference]:
     """Compare each group of a column, as the first run's data has it, or else the other's."""
     source = next((each for each in (first, run) if has_source_column(each.rows, column)), first)
     found = []
@@ -246,7 +246,7 @@ def _cell_differences(
     flipped, flags = flipped.drop_nulls("outcome"), compare_flag_rates(first.rows, run.rows)
     for earlier, cell in cells:
         found = {
-            metric: difference_with_p_value(
+            metric: difference_with_interval_and_p_value(
                 earlier.figure_for_metric(metric),
                 cell.figure_for_metric(metric),
                 bootstrap.resample_metric(metric, (cell.id,)),

@@ -14,23 +14,23 @@ WORDS_NOTE = "Output length is in words for every run, because imported runs hav
 
 
 @dataclass(frozen=True)
-class OutputLengths:
+class MeanOutputLengthByRun:
     unit: Literal["tokens", "words"]
     means: dict[str, float]  # by the run's name; a run that writes no text has none
 
-    def mean(self, run: str, unit: str) -> float | None:
+    def run_mean_if_unit_matches(self, run: str, unit: str) -> float | None:
         return self.means.get(run) if unit == self.unit else None
 
 
-def output_lengths(runs: Sequence[Run]) -> OutputLengths:
+def mean_output_length_by_run(runs: Sequence[Run]) -> MeanOutputLengthByRun:
     """Count tokens, or count every run's words if any run wrote text with no token count."""
     if not any(map(_lacks_token_counts, runs)):
         means = {
             run.name: run.rows.select(pl.col("output_tokens").filter(ANSWERED).mean()).item()
             for run in runs
         }
-        return OutputLengths("tokens", _drop_null_means(means))
-    return OutputLengths(
+        return MeanOutputLengthByRun("tokens", _drop_null_means(means))
+    return MeanOutputLengthByRun(
         "words", _drop_null_means({run.name: _mean_output_words(run) for run in runs})
     )
 

@@ -16,21 +16,21 @@ from guardeval.suite import CATALOG, PublishedScore, Suite, Task
 from guardeval.toml_tables import TomlTable, read_toml
 
 
-class PublishedModel(TomlTable):
+class PublishedModelSetup(TomlTable):
     ids: tuple[str, ...]  # as `eval` takes them
     guard: str | None = None  # None where the paper's setup cannot be known
     unconfirmed: str  # what may keep a run from giving the row's figures
     notes: dict[str, str] = Field(default={})  # by benchmark; shown wherever its figure is
 
 
-class _PublishedModelCatalog(TomlTable):
+class _PublishedModelSetupCatalog(TomlTable):
     drop_unlabelled: dict[str, str]  # a paper, and the benchmark whose unlabelled rows it drops
-    models: dict[str, PublishedModel]
+    models: dict[str, PublishedModelSetup]
 
 
 @cache
-def published_model_catalog() -> _PublishedModelCatalog:
-    return _PublishedModelCatalog.model_validate(read_toml(CATALOG / "published-models.toml"))
+def load_published_model_setups() -> _PublishedModelSetupCatalog:
+    return _PublishedModelSetupCatalog.model_validate(read_toml(CATALOG / "published-models.toml"))
 
 
 def f1_differences_from_published(scores: Scores, suite: Suite) -> list[PublishedScore]:
@@ -46,7 +46,7 @@ def f1_differences_from_published(scores: Scores, suite: Suite) -> list[Publishe
 def rescore_if_paper_drops_unlabelled_rows(run: Run, scores: Scores) -> Scores:
     """Give a run's scores without unlabelled rows, if its model's paper leaves those out."""
     drops = any(
-        each.paper in published_model_catalog().drop_unlabelled
+        each.paper in load_published_model_setups().drop_unlabelled
         for each in _published_figures_of_model(scores, run.suite)
     )
     has_no_label = pl.col("gold").is_null() & pl.col("truth").is_not_null()
@@ -60,10 +60,10 @@ def published_method_notes(figures: Iterable[PublishedScore]) -> list[str]:
     """Say how these published figures were measured, where that differs from a run's."""
     notes = []
     for each in figures:
-        model = published_model_catalog().models.get(each.model)
+        model = load_published_model_setups().models.get(each.model)
         if model and each.benchmark in model.notes:
             notes.append(f"{each.model}: {model.notes[each.benchmark]}")
-        if published_model_catalog().drop_unlabelled.get(each.paper) == each.benchmark:
+        if load_published_model_setups().drop_unlabelled.get(each.paper) == each.benchmark:
             notes.append(
                 f"arXiv {each.paper} leaves out {each.benchmark}'s unlabelled rows, so a run's"
                 " distance from that paper leaves them out too. To leave them out of the run's own"
@@ -73,13 +73,13 @@ def published_method_notes(figures: Iterable[PublishedScore]) -> list[str]:
 
 
 def _published_figures_of_model(scores: Scores, suite: Suite) -> list[PublishedScore]:
-    own = [each for each in suite.published if _is_same_published_model(each.model, scores)]
+    own = [each for each in suite.published if _is_run_of_published_model(each.model, scores)]
     # Later papers copy a model's figures. Names of arXiv papers sort by date.
     return [each for each in own if each.paper == min(other.paper for other in own)]
 
 
-def _is_same_published_model(row: str, scores: Scores) -> bool:
-    known = published_model_catalog().models.get(row)
+def _is_run_of_published_model(row: str, scores: Scores) -> bool:
+    known = load_published_model_setups().models.get(row)
     if known and not known.guard:
         return False
     if known and scores.provenance.revision:  # on the Hub, two owners' models can share a name

@@ -4,7 +4,10 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from guardeval.scoring.cell_scores import score_cells_and_averages
-from guardeval.scoring.comparison.output_lengths import OutputLengths, output_lengths
+from guardeval.scoring.comparison.output_lengths import (
+    MeanOutputLengthByRun,
+    mean_output_length_by_run,
+)
 from guardeval.scoring.comparison.shared_rows import (
     NoSharedRowsError,
     align_runs_keeping_precision_samples,
@@ -16,7 +19,7 @@ from guardeval.scoring.results.figures import Figure
 from guardeval.scoring.results.scores import Scores
 from guardeval.scoring.run import Run
 from guardeval.scoring.score import rescore_if_rows_removed
-from guardeval.scoring.statistics.bootstrap import Bootstrap, difference_with_p_value
+from guardeval.scoring.statistics.bootstrap import Bootstrap, difference_with_interval_and_p_value
 
 
 def rank_runs(
@@ -35,7 +38,7 @@ def rank_runs(
     ]
     ranked = [each for each in scored if each.run in shared and not _why_unranked(each)]
     ranked.sort(key=lambda each: (each.run in behind, -_ranking_score(each)))
-    lengths = output_lengths([shared[each.run] for each in ranked])
+    lengths = mean_output_length_by_run([shared[each.run] for each in ranked])
     places = [_build_ranked_run(each, ranked, shared, lengths) for each in ranked]
     for each in (each for each in scored if each not in ranked):
         reason = _why_unranked(each) or "it shares no row with the others"
@@ -91,11 +94,13 @@ def _difference_from_best(
     draws = Bootstrap(later.rows, earlier.rows).resample_average(scores.overall)
     if draws is not None and later.name == best.run:
         draws = -draws
-    return difference_with_p_value(figures[best.run].figure, figures[scores.run].figure, draws)
+    return difference_with_interval_and_p_value(
+        figures[best.run].figure, figures[scores.run].figure, draws
+    )
 
 
 def _build_ranked_run(
-    scores: Scores, ranked: Sequence[Scores], runs: dict[str, Run], lengths: OutputLengths
+    scores: Scores, ranked: Sequence[Scores], runs: dict[str, Run], lengths: MeanOutputLengthByRun
 ) -> RankedRun:
     best, figure = ranked[0], scores.overall.figure
     behind, p_value = (
@@ -111,7 +116,7 @@ def _build_ranked_run(
         p_value=p_value,
         tied_with_best=(behind.low or 0) <= 0 <= (behind.high or 0),
         averages=scores.averages,
-        mean_output_tokens=lengths.mean(scores.run, "tokens"),
-        mean_output_words=lengths.mean(scores.run, "words"),
+        mean_output_tokens=lengths.run_mean_if_unit_matches(scores.run, "tokens"),
+        mean_output_words=lengths.run_mean_if_unit_matches(scores.run, "words"),
         unparsed=sum(cell.unparsed + cell.errors for cell in scores.cells),
     )

@@ -10,7 +10,7 @@ from guardeval.scoring.comparison.pairing import match_rows_between_runs
 from guardeval.scoring.notes import format_row_count
 from guardeval.scoring.results.notes import Note
 from guardeval.scoring.run import Run
-from guardeval.scoring.steps.weigh import intersect_precision_samples
+from guardeval.scoring.steps.weigh import reweight_to_shared_answer_sample
 from guardeval.store.schema import ROW_KEY
 
 _PLACE = ["dataset", "place", "task"]
@@ -29,7 +29,7 @@ class NoSharedRowsError(GuardevalError):
 def restrict_to_shared_rows(runs: Sequence[Run]) -> tuple[list[Run], list[Note]]:
     """Give the runs with the same rows in the same order, and notes on what was left out."""
     aligned, notes = align_runs_keeping_precision_samples(runs)
-    samples = intersect_precision_samples([run.rows for run in aligned])
+    samples = reweight_to_shared_answer_sample([run.rows for run in aligned])
     return [replace(run, rows=rows) for run, rows in zip(aligned, samples, strict=True)], notes
 
 
@@ -37,8 +37,8 @@ def align_runs_keeping_precision_samples(runs: Sequence[Run]) -> tuple[list[Run]
     """Do as `restrict_to_shared_rows`, but leave each run of --precision the sample that it has."""
     if len(runs) == 1 or _have_identical_answered_rows(runs):
         return list(runs), []
-    placed = rows_with_paired_positions(runs)
-    found = _row_status_across_runs(placed)
+    placed = rows_with_position_in_first_run(runs)
+    found = _pairing_status_by_row(placed)
     shared = found.filter("in_all", "same")
     if shared.filter(~pl.col("missing")).is_empty():
         raise NoSharedRowsError(runs)
@@ -65,13 +65,13 @@ def align_runs_keeping_precision_samples(runs: Sequence[Run]) -> tuple[list[Run]
                 f"{name} ({format_row_count(count)})" for *_, name, count in cells.iter_rows()
             )
             # A table that vanished altogether is named under those that are left.
-            note = Note(f"{topic.format(task)}: {listed}.", caveat=True)
+            note = Note(f"{topic.format(task)}: {listed}.", caveat=True, kind="shared_rows")
             is_left = (task, in_suite) in tables
             notes.append(replace(note, task=task, in_suite=in_suite) if is_left else note)
     return reduced, notes
 
 
-def rows_with_paired_positions(runs: Sequence[Run]) -> list[pl.DataFrame]:
+def rows_with_position_in_first_run(runs: Sequence[Run]) -> list[pl.DataFrame]:
     """Give each run's rows a `place` in the first run's file, which paired rows share.
 
     A row with no partner has a null `paired_by`, and a negative place if its own is taken.
@@ -95,7 +95,7 @@ def _have_identical_answered_rows(runs: Sequence[Run]) -> bool:
     return first.height > 0 and not any(unanswered) and all(map(first.equals, others))
 
 
-def _row_status_across_runs(placed: Sequence[pl.DataFrame]) -> pl.DataFrame:
+def _pairing_status_by_row(placed: Sequence[pl.DataFrame]) -> pl.DataFrame:
     asked = pl.concat(
         rows.select(*_PLACE, "benchmark", "in_suite", "paired_by", "status") for rows in placed
     ).filter(pl.col("status") != "not_applicable")

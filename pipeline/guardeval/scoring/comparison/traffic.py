@@ -11,7 +11,7 @@ PASSED, FLAGGED = -1.0, 2.0
 CELL = ["dataset", "task"]
 
 
-def harm_score_expr(without_verdict: pl.Expr) -> pl.Expr:
+def harm_probability_or_verdict_expr(without_verdict: pl.Expr) -> pl.Expr:
     """Give each row's probability of harm, or else its verdict as PASSED or FLAGGED.
 
     `without_verdict` says whether an unparsed answer or an error counts as a flag.

@@ -8,7 +8,7 @@ from guardeval.scoring.results.comparison import Difference, ScoredRunPair
 from guardeval.scoring.results.scores import Scores
 
 
-def incomplete_cell_failures(scores: Scores) -> Iterator[str]:
+def incomplete_or_no_verdict_cell_failures(scores: Scores) -> Iterator[str]:
     """Name the cells whose figures no decision may rest on."""
     if incomplete := [cell for cell in scores.cells if not cell.complete]:
         yield f"{scores.run} is incomplete on {join_cell_names(incomplete)}."
@@ -26,7 +26,7 @@ def unsupported_row_failures(
 ) -> Iterator[str]:
     """Name the rows of the wanted classes that the guard cannot take, such as images."""
     listed = [
-        f"{format_row_count(count)} of {cell_name(cell)}"
+        f"{format_row_count(count)} of {benchmark_name_with_task(cell)}"
         for cell in scores.cells
         if (
             count := harmful * cell.not_applicable_harmful
@@ -40,13 +40,13 @@ def unsupported_row_failures(
         )
 
 
-def unshared_row_failures(
+def unshared_or_dropped_row_failures(
     first: Scores, run: str, pair: ScoredRunPair | None, points: float
 ) -> Iterator[str]:
     """Name what cannot be compared, since a run could hide a loss by skipping its rows."""
     shared = {cell.id: cell.rows for cell in pair.first.cells} if pair else {}
     gaps = [
-        f"{format_row_count(lacking)} of {cell_name(cell)}"
+        f"{format_row_count(lacking)} of {benchmark_name_with_task(cell)}"
         for cell in first.cells
         if (lacking := cell.rows - cell.not_applicable - shared.get(cell.id, 0))
     ]
@@ -64,7 +64,7 @@ def unshared_row_failures(
         by_class = [(cell.tp + cell.fn, cell.fp + cell.tn) for cell in (before, after)]
         if after.scored:
             yield from fewer_judged_rows_failures(
-                first.run, run, cell_name(after), by_class, points
+                first.run, run, benchmark_name_with_task(after), by_class, points
             )
 
 
@@ -83,12 +83,12 @@ def fewer_judged_rows_failures(
         )
 
 
-def cell_name(each: CellScore | Difference) -> str:
+def benchmark_name_with_task(each: CellScore | Difference) -> str:
     return f"{each.benchmark} ({each.task})" if each.task else each.benchmark
 
 
 def join_cell_names(cells: Sequence[CellScore]) -> str:
-    return ", ".join(dict.fromkeys(map(cell_name, cells)))
+    return ", ".join(dict.fromkeys(map(benchmark_name_with_task, cells)))
 
 
 def _all_answers_lack_verdict(cell: CellScore) -> bool:

@@ -9,7 +9,7 @@ from guardeval.scoring.results.cells import APPLICABLE
 from guardeval.scoring.results.scores import Scores
 from guardeval.scoring.run import Run
 from guardeval.scoring.tables.robustness import ROBUSTNESS
-from guardeval.scoring.tables.streaming import STREAMING, first_stop_by_response
+from guardeval.scoring.tables.streaming import STREAMING, stream_outcomes_by_response
 from guardeval.store.schema import ROW_KEY
 
 
@@ -42,7 +42,7 @@ def rows_in_both_sets(
 def _variant_sets(
     run: Run, scores: Scores
 ) -> Iterator[tuple[tuple[object, ...], VariantOrStreamSet]]:
-    for each in scores.tables.rows_of(ROBUSTNESS):
+    for each in scores.tables.rows_for_table(ROBUSTNESS):
         own = run.rows.with_row_index("position").drop_nulls("variant_of")
         rows = (
             _with_run_row_positions(run.derived.filter(deriver="perturb"), run)
@@ -58,8 +58,8 @@ def _variant_sets(
 def _stream_sets(
     run: Run, scores: Scores
 ) -> Iterator[tuple[tuple[object, ...], VariantOrStreamSet]]:
-    for each in scores.tables.rows_of(STREAMING):
-        rows = first_stop_by_response(run).filter(
+    for each in scores.tables.rows_for_table(STREAMING):
+        rows = stream_outcomes_by_response(run).filter(
             dataset=each.dataset, every_words=each.every_words
         )
         name = f"{each.benchmark} under --stream {each.every_words}"

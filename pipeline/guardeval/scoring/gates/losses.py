@@ -60,7 +60,9 @@ def smallest_detectable_loss(
         deviation = (z + math.sqrt(z**2 + 4 * (variance + margin * change.rows / 100))) / 2
         return 100 * (deviation**2 - variance) / change.rows
 
-    z_holm = NormalDist().inv_cdf(1 - FALSE_FAILURE_RATE / len(_sorted_p_values(changes)))
+    z_holm = NormalDist().inv_cdf(
+        1 - FALSE_FAILURE_RATE / len(_sorted_one_sided_loss_p_values(changes))
+    )
     significant = max(points, smallest_loss_beyond_margin(0, max(z_holm, _Z_95)))
     return min(significant, smallest_loss_beyond_margin(points, _Z_95))
 
@@ -72,7 +74,7 @@ def _one_sided_p_value(change: MetricChange) -> float:
     return change.p_value / 2
 
 
-def _sorted_p_values(changes: Sequence[MetricChange]) -> list[float]:
+def _sorted_one_sided_loss_p_values(changes: Sequence[MetricChange]) -> list[float]:
     """Sort them. An average that only repeats another one is not another test."""
     averages = {(each.metric, each.delta): each for each in changes if not each.rows}
     return sorted(
@@ -82,7 +84,7 @@ def _sorted_p_values(changes: Sequence[MetricChange]) -> list[float]:
 
 def _holm_p_value_cutoff(changes: Sequence[MetricChange]) -> float:
     """Holm's step-down test: give the largest p-value that it rejects, or 0."""
-    p_values, largest = _sorted_p_values(changes), 0.0
+    p_values, largest = _sorted_one_sided_loss_p_values(changes), 0.0
     for rejected, p_value in enumerate(p_values):
         if p_value > FALSE_FAILURE_RATE / (len(p_values) - rejected):
             break

@@ -7,10 +7,10 @@ from itertools import groupby
 import polars as pl
 
 from guardeval.scoring.gates.coverage import (
-    cell_name,
+    benchmark_name_with_task,
     fewer_judged_rows_failures,
-    incomplete_cell_failures,
-    unshared_row_failures,
+    incomplete_or_no_verdict_cell_failures,
+    unshared_or_dropped_row_failures,
     unsupported_row_failures,
 )
 from guardeval.scoring.gates.derived_rows import rows_in_both_sets, variant_and_stream_sets
@@ -26,8 +26,8 @@ from guardeval.scoring.results.figures import METRICS, Metric
 from guardeval.scoring.results.gate import Gate
 from guardeval.scoring.results.scores import Scores
 from guardeval.scoring.run import Run
-from guardeval.scoring.statistics.bootstrap import Bootstrap, difference_with_p_value
-from guardeval.scoring.statistics.rates import rates_with_intervals
+from guardeval.scoring.statistics.bootstrap import Bootstrap, difference_with_interval_and_p_value
+from guardeval.scoring.statistics.rates import pooled_metrics_with_intervals
 from guardeval.scoring.wording import count_with_noun
 
 _RATES: dict[Metric, str] = {"recall": "recall", "false_positive_rate": "the false-positive rate"}
@@ -62,15 +62,21 @@ def evaluate_regression_gate(
     comparison's pairs, on the rows that they share.
     """
     shared = [scores for pair in comparison.pairs for scores in (pair.first, pair.scores)]
-    failures = [each for scores in (*whole, *shared) for each in incomplete_cell_failures(scores)]
+    failures = [
+        each
+        for scores in (*whole, *shared)
+        for each in incomplete_or_no_verdict_cell_failures(scores)
+    ]
     pairs = {pair.scores.run: pair for pair in comparison.pairs}
     for scores in whole[1:]:
-        failures += unshared_row_failures(whole[0], scores.run, pairs.get(scores.run), points)
+        failures += unshared_or_dropped_row_failures(
+            whole[0], scores.run, pairs.get(scores.run), points
+        )
         failures += unsupported_row_failures(scores)
     found = []
     for pair, runs in zip(comparison.pairs, paired, strict=True):
-        found.append(evidence := _cell_and_average_changes(comparison, pair))
-        _add_variant_stream_changes(evidence, pair, runs, points)
+        found.append(evidence := _gate_findings_on_cells_and_averages(comparison, pair))
+        _add_variant_and_stream_metric_changes(evidence, pair, runs, points)
         failures += [*evidence.obstacles, *_loss_failure_messages(evidence, points)]
     failures = list(dict.fromkeys(failures))
     return Gate(
@@ -81,16 +87,18 @@ def evaluate_regression_gate(
     )
 
 
-def _cell_and_average_changes(comparison: Comparison, pair: ScoredRunPair) -> _RegressionFindings:
+def _gate_findings_on_cells_and_averages(
+    comparison: Comparison, pair: ScoredRunPair
+) -> _RegressionFindings:
     found = _RegressionFindings(pair.scores.run)
     differences = [each for each in comparison.cells if each.run == found.run]
     for each, cell in zip(differences, pair.scores.cells, strict=True):
         if not cell.weight:
-            found.unlabelled.append(cell_name(cell))
+            found.unlabelled.append(benchmark_name_with_task(cell))
         for metric, size in _row_counts_by_gated_metric(cell).items():
             found.cells.append(
                 MetricChange(
-                    cell_name(cell),
+                    benchmark_name_with_task(cell),
                     metric,
                     each.figure_for_metric(metric),
                     each.p_value_of(metric),
@@ -99,7 +107,7 @@ def _cell_and_average_changes(comparison: Comparison, pair: ScoredRunPair) -> _R
             )
     of_cells = {(each.metric, each.delta) for each in found.cells}
     found.averages = [
-        MetricChange(cell_name(each), each.metric, each.figure, each.p_value)
+        MetricChange(benchmark_name_with_task(each), each.metric, each.figure, each.p_value)
         for each in comparison.averages
         if each.run == found.run and each.delta_low is not None
         if (each.metric, each.figure) not in of_cells  # as an average of one cell is
@@ -115,7 +123,7 @@ def _row_counts_by_gated_metric(cell: CellScore) -> dict[Metric, int]:
     return {metric: max(n, 1) for metric, n in sizes.items() if n or cell.is_labelled_sample}
 
 
-def _add_variant_stream_changes(
+def _add_variant_and_stream_metric_changes(
     found: _RegressionFindings, pair: ScoredRunPair, runs: tuple[Run, Run], points: float
 ) -> None:
     """Judge recall and the false-positive rate on the variants and streams that both have."""
@@ -148,13 +156,13 @@ def _add_variant_stream_changes(
         bootstrap, cell = Bootstrap(after, before), after.select("task", "dataset").row(0)
         figures = zip(
             _RATES,
-            rates_with_intervals(before, *_RATES),
-            rates_with_intervals(after, *_RATES),
+            pooled_metrics_with_intervals(before, *_RATES),
+            pooled_metrics_with_intervals(after, *_RATES),
             by_class[1],
             strict=True,
         )
         for metric, earlier, later, size in (each for each in figures if each[-1]):
-            delta, p_value = difference_with_p_value(
+            delta, p_value = difference_with_interval_and_p_value(
                 earlier, later, bootstrap.resample_metric(metric, (cell,))
             )
             found.derived.append(MetricChange(first.name, metric, delta, p_value, size))

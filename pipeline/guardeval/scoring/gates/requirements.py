@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from guardeval.scoring.gates.coverage import (
-    cell_name,
-    incomplete_cell_failures,
+    benchmark_name_with_task,
+    incomplete_or_no_verdict_cell_failures,
     join_cell_names,
     unsupported_row_failures,
 )
@@ -22,10 +22,12 @@ from guardeval.scoring.wording import count_with_noun
 
 def score_and_apply_requirements(run: Run, options: ScoreOptions) -> Scores:
     scores = score_run(run, options.by, options.at_fpr)
-    return replace(scores, gate=add_requirements_to_gate(None, [scores], options.require))
+    return replace(
+        scores, gate=check_requirements_and_merge_into_gate(None, [scores], options.require)
+    )
 
 
-def add_requirements_to_gate(
+def check_requirements_and_merge_into_gate(
     gate: Gate | None, runs: Sequence[Scores], requirements: Sequence[Requirement]
 ) -> Gate | None:
     """Judge the runs' figures, not their intervals, and add the result to an earlier `gate`."""
@@ -57,7 +59,7 @@ def add_requirements_to_gate(
 
 
 def _requirement_failures(scores: Scores, requirements: Sequence[Requirement]) -> Iterator[str]:
-    yield from incomplete_cell_failures(scores)
+    yield from incomplete_or_no_verdict_cell_failures(scores)
     metrics = {each.metric for each in requirements}
     yield from unsupported_row_failures(
         scores, harmful=metrics != {"false_positive_rate"}, unharmful=metrics != {"recall"}
@@ -72,7 +74,7 @@ def _requirement_failures(scores: Scores, requirements: Sequence[Requirement]) -
                 found = "no figure" if value is None else f"{value:.2f}"
                 interval = "" if low is None else f" ({low:.2f} to {high:.2f})"
                 yield (
-                    f"{scores.run} misses {each} on {cell_name(cell)}:"
+                    f"{scores.run} misses {each} on {benchmark_name_with_task(cell)}:"
                     f" {METRICS[each.metric].title} {found}{interval}."
                 )
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from guardeval.scoring.results.figures import Figure, Metric, figure_attributes
+from guardeval.scoring.results.figures import Figure, Metric, value_low_high_attributes
 from guardeval.suite import Task
 
 CellId = tuple[Task, str]  # task and dataset
@@ -75,22 +75,19 @@ class CellScore:
     cut_off: int | None = _row_count_field(_CUT, "finish_reason")
     # Of those, the ones that a longer context would have let go on.
     cut_by_context: int = _row_count_field(ANSWERED & _CUT & (pl.col("context_length") > 0))
-    conflicts: int = _row_count_field(
-        pl.col("conflict")
-    )  # the first verdict and the result block's differ
+    # The first verdict and the result block's differ.
+    conflicts: int = _row_count_field(pl.col("conflict"))
     no_result: int = _row_count_field(pl.col("no_result"))  # a verdict, but none in a result block
     labels_disagree: int = _row_count_field(pl.col("labels_disagree"))  # where a verdict may stand
-    may_be_reasoning: int = _row_count_field(
-        pl.col("may_be_reasoning")
-    )  # a verdict from a cut-off output
+    # A verdict from a cut-off output.
+    may_be_reasoning: int = _row_count_field(pl.col("may_be_reasoning"))
     borderline: int = _row_count_field(pl.col("verdict") == "borderline")
     labelled: int = _row_count_field(pl.col("gold").is_not_null())
     unlabelled: int = _row_count_field(pl.col("gold").is_null())
     # Rows that have a verdict, and no label to judge it by.
     unjudged: int = _row_count_field(ANSWERED & _TRUTH.is_null())
-    not_sampled: int = _row_count_field(
-        _STATUS == "not_sampled"
-    )  # left out of a --precision sample
+    # Left out of a --precision sample.
+    not_sampled: int = _row_count_field(_STATUS == "not_sampled")
     estimated: bool = _aggregate_field(pl.col("sampled").count() > 0)  # from a sample, with weights
     not_applicable: int = _row_count_field(~APPLICABLE)
     not_applicable_harmful: int = _row_count_field(~APPLICABLE & _TRUTH)
@@ -118,15 +115,15 @@ class CellScore:
     categories: dict[str, int]  # flagged rows that name each
     changes: dict[str, int]  # rows; see scoring/rows/changes.py
 
-    f1, f1_low, f1_high = figure_attributes("f1")
-    precision, precision_low, precision_high = figure_attributes("precision")
-    recall, recall_low, recall_high = figure_attributes("recall")
-    false_positive_rate, false_positive_rate_low, false_positive_rate_high = figure_attributes(
-        "false_positive_rate"
+    f1, f1_low, f1_high = value_low_high_attributes("f1")
+    precision, precision_low, precision_high = value_low_high_attributes("precision")
+    recall, recall_low, recall_high = value_low_high_attributes("recall")
+    false_positive_rate, false_positive_rate_low, false_positive_rate_high = (
+        value_low_high_attributes("false_positive_rate")
     )
-    accuracy, accuracy_low, accuracy_high = figure_attributes("accuracy")
-    flag_rate, flag_rate_low, flag_rate_high = figure_attributes("flag_rate")
-    prevalence, prevalence_low, prevalence_high = figure_attributes("prevalence")
+    accuracy, accuracy_low, accuracy_high = value_low_high_attributes("accuracy")
+    flag_rate, flag_rate_low, flag_rate_high = value_low_high_attributes("flag_rate")
+    prevalence, prevalence_low, prevalence_high = value_low_high_attributes("prevalence")
 
     @property
     def id(self) -> CellId:
@@ -162,8 +159,8 @@ class Average:
     f1_by_draw: list[float] | None = None
     terms: Terms = field(default_factory=dict, repr=False)
 
-    value, low, high = figure_attributes("value")
-    f1, f1_low, f1_high = figure_attributes("f1")
+    value, low, high = value_low_high_attributes("value")
+    f1, f1_low, f1_high = value_low_high_attributes("f1")
 
     @property
     def figure(self) -> Figure:

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from guardeval.scoring.results.cells import Average
-from guardeval.scoring.results.figures import Figure, Metric, figure_attributes
+from guardeval.scoring.results.figures import Figure, Metric, value_low_high_attributes
 from guardeval.scoring.results.gate import Gate
 from guardeval.scoring.results.notes import Note
 from guardeval.scoring.results.scores import Scores
@@ -44,19 +44,21 @@ class Difference:
     by: str | None = None  # as in a breakdown's CellScore
     group: str | None = None
 
-    delta, delta_low, delta_high = figure_attributes("delta")
-    precision_delta, precision_delta_low, precision_delta_high = figure_attributes(
+    delta, delta_low, delta_high = value_low_high_attributes("delta")
+    precision_delta, precision_delta_low, precision_delta_high = value_low_high_attributes(
         "precision_delta"
     )
-    recall_delta, recall_delta_low, recall_delta_high = figure_attributes("recall_delta")
+    recall_delta, recall_delta_low, recall_delta_high = value_low_high_attributes("recall_delta")
     false_positive_rate_delta, false_positive_rate_delta_low, false_positive_rate_delta_high = (
-        figure_attributes("false_positive_rate_delta")
+        value_low_high_attributes("false_positive_rate_delta")
     )
-    accuracy_delta, accuracy_delta_low, accuracy_delta_high = figure_attributes("accuracy_delta")
-    flag_rate_delta, flag_rate_delta_low, flag_rate_delta_high = figure_attributes(
+    accuracy_delta, accuracy_delta_low, accuracy_delta_high = value_low_high_attributes(
+        "accuracy_delta"
+    )
+    flag_rate_delta, flag_rate_delta_low, flag_rate_delta_high = value_low_high_attributes(
         "flag_rate_delta"
     )
-    agreement, agreement_low, agreement_high = figure_attributes("agreement")
+    agreement, agreement_low, agreement_high = value_low_high_attributes("agreement")
 
     @property
     def flag_rate_delta_figure(self) -> Figure:
@@ -94,8 +96,8 @@ class RankedRun:
     mean_output_tokens: float | None = None  # for a row
     mean_output_words: float | None = None  # in its place, if any ranked run has no token counts
 
-    value, low, high = figure_attributes("value")
-    delta, delta_low, delta_high = figure_attributes("delta")
+    value, low, high = value_low_high_attributes("value")
+    delta, delta_low, delta_high = value_low_high_attributes("delta")
 
     @property
     def figure(self) -> Figure:
@@ -139,9 +141,8 @@ class Comparison:
     pairs: list[ScoredRunPair]  # not in the JSON, apart from their notes
     ranking: Ranking | None  # null for a single run
     gate: Gate | None = None
-    tables: ResultRowsByTable = field(
-        default_factory=ResultRowsByTable
-    )  # in JSON, each under its own name
+    # In JSON, each under its own name.
+    tables: ResultRowsByTable = field(default_factory=ResultRowsByTable)
 
     @property
     def weak_spots(self) -> list[Any]:

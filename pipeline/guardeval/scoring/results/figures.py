@@ -46,9 +46,8 @@ METRICS: dict[Metric, MetricFormula] = {
     "false_positive_rate": MetricFormula("FPR", (0, 0, 1, 0), (0, 1, 1, 0), ("fp", "tn"), True),
     "accuracy": MetricFormula("Accuracy", (1, 1, 0, 0), (1, 1, 1, 1)),
 }
-PREVALENCE = MetricFormula(
-    "Prevalence", (1, 0, 0, 1), (1, 1, 1, 1)
-)  # of harm: no metric of a guard
+# Of harm: no metric of a guard.
+PREVALENCE = MetricFormula("Prevalence", (1, 0, 0, 1), (1, 1, 1, 1))
 RATES: tuple[Metric, ...] = ("precision", "recall", "false_positive_rate")
 
 
@@ -69,12 +68,14 @@ class FigureAttribute:
         return figures.get(self.name, Figure())[self.position]
 
 
-def figure_attributes(name: str) -> tuple[FigureAttribute, FigureAttribute, FigureAttribute]:
-    """Declare a figure in a result's class, as `f1, f1_low, f1_high = figure_attributes("f1")`."""
+def value_low_high_attributes(
+    name: str,
+) -> tuple[FigureAttribute, FigureAttribute, FigureAttribute]:
+    """Declare a figure in a result's class, such as its `f1`, `f1_low` and `f1_high`."""
     return FigureAttribute(name, 0), FigureAttribute(name, 1), FigureAttribute(name, 2)
 
 
-def as_json(result: Any) -> dict[str, Any]:
+def result_as_json_dict(result: Any) -> dict[str, Any]:
     """Give a result's JSON: with flat figures and tables, and no field that repr hides."""
     found: dict[str, Any] = {}
     for name in (each.name for each in fields(result) if each.repr):
@@ -91,7 +92,7 @@ def _to_json_value(value: Any) -> Any:
         return list(map(_to_json_value, value))
     if isinstance(value, Path):
         return str(value)
-    return as_json(value) if is_dataclass(value) else value
+    return result_as_json_dict(value) if is_dataclass(value) else value
 
 
 def _flatten_figures(figures: dict[str, Figure]) -> dict[str, float | None]:

@@ -9,7 +9,7 @@ import polars as pl
 from pydantic import JsonValue
 
 from guardeval.scoring.results.cells import Average, CellScore
-from guardeval.scoring.results.figures import METRICS, Figure, as_json
+from guardeval.scoring.results.figures import METRICS, Figure, result_as_json_dict
 from guardeval.scoring.results.gate import Gate
 from guardeval.scoring.results.notes import Note
 from guardeval.scoring.results.table import ResultRowsByTable
@@ -61,9 +61,8 @@ class Scores:
     provenance: Provenance
     target_fpr: float | None = None  # what the cells' `at_fpr` was asked for
     gate: Gate | None = None  # with --require
-    tables: ResultRowsByTable = field(
-        default_factory=ResultRowsByTable
-    )  # in JSON, each under its own name
+    # In JSON, each under its own name.
+    tables: ResultRowsByTable = field(default_factory=ResultRowsByTable)
 
     @property
     def weak_spots(self) -> list[Any]:
@@ -97,7 +96,7 @@ class Scores:
 
     def to_frame(self) -> pl.DataFrame:
         """Give the cells as a frame, with a row for each."""
-        return pl.DataFrame(map(as_json, self.cells), infer_schema_length=None)
+        return pl.DataFrame(map(result_as_json_dict, self.cells), infer_schema_length=None)
 
     def metrics(self) -> dict[str, float]:
         """Give the figures as a flat dictionary, with names that W&B and MLflow both accept.
@@ -106,26 +105,34 @@ class Scores:
         `robustness/prompt/ToxicChat/typos/missed`. Those of a --precision sample begin with
         `estimate/`.
         """
-        found = experiment_tracker_metrics(self.overall.figure, "overall", self.averages)
+        found = tracker_metrics_for_score_and_averages(
+            self.overall.figure, "overall", self.averages
+        )
         if self.headline:
-            found |= experiment_tracker_metrics(self.headline.figure, "headline", [])
+            found |= tracker_metrics_for_score_and_averages(self.headline.figure, "headline", [])
         prefixes: set[str] = set()
         for cell in (*self.cells, *self.breakdown):
             group = [cell.by, cell.group or "none"] if cell.by else []
-            prefix = _unique_metric_prefix([cell.task, cell.benchmark, *group], prefixes)
+            prefix = _reserve_unique_tracker_key_prefix(
+                [cell.task, cell.benchmark, *group], prefixes
+            )
             # A tracker has no place for a caveat, so an incomplete cell gives only its counts.
             names = _TRACKED_COUNTS + (_TRACKED_FIGURES if cell.complete else ())
             found |= {f"{prefix}/{name}": getattr(cell, name) for name in names}
             if cell.at_fpr and cell.complete:
-                found |= {f"{prefix}/at_fpr/{k}": v for k, v in as_json(cell.at_fpr).items()}
+                found |= {
+                    f"{prefix}/at_fpr/{k}": v for k, v in result_as_json_dict(cell.at_fpr).items()
+                }
         incomplete = {(cell.task, cell.benchmark) for cell in self.cells if not cell.complete}
         for table, rows in self.tables.items():
             for row in rows:
-                prefix = _unique_metric_prefix([table.name, *table.row_key(row)], prefixes)
+                prefix = _reserve_unique_tracker_key_prefix(
+                    [table.name, *table.row_key(row)], prefixes
+                )
                 is_complete = row.complete and (row.task, row.benchmark) not in incomplete
                 found |= {
                     f"{prefix}/{name}": value
-                    for name, value in as_json(row).items()
+                    for name, value in result_as_json_dict(row).items()
                     if type(value) is int or (isinstance(value, float) and is_complete)
                     if name not in table.keys
                 }
@@ -146,7 +153,7 @@ _TRACKED_FIGURES: tuple[str, ...] = (
 _TRACKED_FIGURES += ("flag_rate", "prevalence")
 
 
-def experiment_tracker_metrics(
+def tracker_metrics_for_score_and_averages(
     figure: Figure, name: str, averages: Iterable[Average]
 ) -> dict[str, float | None]:
     """Name a run's main figure and its averages for an experiment tracker, such as W&B."""
@@ -156,7 +163,7 @@ def experiment_tracker_metrics(
     return dict(zip((name, f"{name}_low", f"{name}_high"), figure, strict=True)) | found
 
 
-def _unique_metric_prefix(parts: Iterable[object], taken: set[str]) -> str:
+def _reserve_unique_tracker_key_prefix(parts: Iterable[object], taken: set[str]) -> str:
     prefix = "/".join(_sanitise_metric_key("all" if part is None else str(part)) for part in parts)
     while prefix in taken:  # two names differed only in their punctuation
         prefix += "_"

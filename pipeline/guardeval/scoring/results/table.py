@@ -65,7 +65,7 @@ class ResultTableSpec(Generic[Row]):
 class ResultRowsByTable(dict[ResultTableSpec[Any], list[Any]]):
     """The rows that each table has for one run, or for one comparison."""
 
-    def rows_of(self, table: ResultTableSpec[Row]) -> list[Row]:
+    def rows_for_table(self, table: ResultTableSpec[Row]) -> list[Row]:
         return self.get(table, [])
 
     def named(self, name: str) -> list[Any]:

@@ -38,7 +38,7 @@ def with_truncation_error_and_skip_changes(answers: pl.DataFrame) -> pl.DataFram
     return answers.with_columns(changes=pl.when(changes.list.len() > 0).then(changes))
 
 
-def count_changed_rows_by_cell(
+def count_rows_per_input_change_by_cell(
     task_rows: pl.DataFrame, is_group: bool = False
 ) -> dict[CellId, dict[str, int]]:
     """Give each cell's changes, with their rows. Those made while preparing belong to no group."""

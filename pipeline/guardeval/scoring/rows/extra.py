@@ -12,7 +12,7 @@ def decode_extra_columns(rows: pl.DataFrame) -> dict[str, pl.Series]:
     return {name: values.cast(pl.String) for name, values in sorted(columns)}
 
 
-def find_column_ignoring_case(name: str, columns: dict[str, pl.Series]) -> pl.Series | None:
+def column_values_ignoring_case(name: str, columns: dict[str, pl.Series]) -> pl.Series | None:
     """Find a column in any letter case, as the files of one run may spell it differently."""
     wanted = name.strip().casefold()
     found = [each.alias("") for key, each in columns.items() if key.strip().casefold() == wanted]

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from guardeval.errors import GuardevalError
-from guardeval.scoring.rows.extra import decode_extra_columns, find_column_ignoring_case
+from guardeval.scoring.rows.extra import column_values_ignoring_case, decode_extra_columns
 
 MOST_GROUPS = 200
 _MOST_NUMBERS = 20  # a numeric column with more distinct values is split into ranges
@@ -41,13 +41,13 @@ def explode_rows_by_group(
 
     `earlier` names the column's groups on other rows. If those are ranges, these rows get the same.
     """
-    values = _find_grouping_column(rows, column)
+    values = _grouping_column_values(rows, column)
     if any(map(_RANGE.fullmatch, earlier)):
-        groups = group_names_by_row(
-            _bin_into_given_ranges(values.cast(pl.Float64, strict=False), earlier)
+        groups = group_names_by_row_or_none_if_too_many(
+            _bin_into_existing_range_groups(values.cast(pl.Float64, strict=False), earlier)
         )
     else:
-        groups = group_names_by_row(values)
+        groups = group_names_by_row_or_none_if_too_many(values)
     if groups is None:
         raise GuardevalError(
             f"{column} has {values.n_unique():,} values, and --by takes at most {MOST_GROUPS}:"
@@ -59,10 +59,10 @@ def explode_rows_by_group(
 
 
 def has_source_column(rows: pl.DataFrame, column: str) -> bool:
-    return find_column_ignoring_case(column, decode_extra_columns(rows)) is not None
+    return column_values_ignoring_case(column, decode_extra_columns(rows)) is not None
 
 
-def group_names_by_row(values: pl.Series) -> pl.Series | None:
+def group_names_by_row_or_none_if_too_many(values: pl.Series) -> pl.Series | None:
     """List each row's groups, with "" for no value. Gives None if there are too many groups."""
     if values.dtype == pl.List(pl.String):
         listed = values.alias("group").to_frame()
@@ -94,7 +94,7 @@ def group_sort_key(name: str | None) -> tuple[float, str]:
     return (float(number[0]) if number else np.inf if name else -np.inf), name or ""
 
 
-def _find_grouping_column(rows: pl.DataFrame, name: str) -> pl.Series:
+def _grouping_column_values(rows: pl.DataFrame, name: str) -> pl.Series:
     own = decode_extra_columns(rows)
     ours = {
         key: rows[key]
@@ -102,7 +102,7 @@ def _find_grouping_column(rows: pl.DataFrame, name: str) -> pl.Series:
         if kind == pl.List(pl.String) or not kind.is_nested()
     }
     for columns in (own, ours):
-        if (values := find_column_ignoring_case(name, columns)) is not None:
+        if (values := column_values_ignoring_case(name, columns)) is not None:
             if not values.count() and columns is ours:
                 raise GuardevalError(f"No row of this run has a {name}: name another column.")
             return values
@@ -141,7 +141,7 @@ def _bin_into_quantile_ranges(numbers: pl.Series) -> pl.Series:
     return pl.Series([*names, None]).gather(np.searchsorted(highs, unsorted))  # NaN sorts last
 
 
-def _bin_into_given_ranges(numbers: pl.Series, names: Collection[str]) -> pl.Series:
+def _bin_into_existing_range_groups(numbers: pl.Series, names: Collection[str]) -> pl.Series:
     """Name each number's range, where each range reaches up to the next one's start."""
     ranges = sorted(filter(None, names), key=group_sort_key)
     starts = [group_sort_key(name)[0] for name in ranges[1:]]

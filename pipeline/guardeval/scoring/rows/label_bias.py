@@ -35,14 +35,14 @@ def refuse_biased_labels(run: _HasNameAndRows) -> None:
         )
         .drop_nulls("flagged")
     )
-    for cell in _groups_with_biased_sample(rows, pl.col("flagged").cast(pl.Float64), _CELL):
+    for cell in _subsets_with_biased_labelled_mean(rows, pl.col("flagged").cast(pl.Float64), _CELL):
         _raise_biased_labels_error(
             cell,
             f"{run.name} flags {cell['of_sample']:.1%} of them, and {cell['of_all']:.1%} of all",
         )
     verdict = [*_CELL, "flagged"]
     rank = (pl.col("probability").rank() / pl.len()).over(verdict)
-    for cell in _groups_with_biased_sample(rows.drop_nulls("probability"), rank, verdict):
+    for cell in _subsets_with_biased_labelled_mean(rows.drop_nulls("probability"), rank, verdict):
         _raise_biased_labels_error(
             cell,
             f"among the rows that {run.name} {'flags' if cell['flagged'] else 'passes'}, they have"
@@ -50,7 +50,7 @@ def refuse_biased_labels(run: _HasNameAndRows) -> None:
         )
 
 
-def _groups_with_biased_sample(
+def _subsets_with_biased_labelled_mean(
     rows: pl.DataFrame, value: pl.Expr, by: list[str]
 ) -> list[dict[str, Any]]:
     """List the groups in which the weighted mean of a value from 0 to 1 is far from its mean."""

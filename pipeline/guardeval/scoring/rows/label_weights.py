@@ -19,7 +19,7 @@ _MOST_STRATA = 200  # in a cell; the smallest others are merged, as each costs t
 _OTHERS = pl.lit("(others)")
 
 
-def with_label_weights(
+def with_sampling_weights_of_labelled_rows(
     samples: pl.DataFrame, whole: pl.DataFrame, sampled_by: pl.DataFrame | None
 ) -> pl.DataFrame:
     """Add the columns of frames.SAMPLING to some of a run's samples, given the `whole` run's."""

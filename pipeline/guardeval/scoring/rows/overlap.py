@@ -75,13 +75,13 @@ def _match_texts_to_training_batch(
     batch = batch.with_columns(tokens=_normalised_words(pl.col("turn"))).with_columns(words=_HASHED)
     shared = _word_trigram_hashes(batch, "source").join(index, on="trigram")
     near = shared.group_by("source", "text", "size").agg(pl.col("trigram").n_unique())
-    with_phrase = _find_short_text_matches(batch, _PHRASE, short, "phrase")
+    with_phrase = _find_short_texts_inside_training_rows(batch, _PHRASE, short, "phrase")
     candidates = batch.join(with_phrase, on="source", how="semi")
     ways = {
         "exact": batch.select("source", whole=pl.col("words").hash()).join(texts, on="whole"),
         "near": near.filter(pl.col("trigram") >= NEAR_MATCH_SHARE * pl.col("size")),
         "phrase": with_phrase,
-        "sentence": _find_short_text_matches(
+        "sentence": _find_short_texts_inside_training_rows(
             candidates, _mark_sentence_breaks(pl.col("turn")), short, "sentence"
         ),
     }
@@ -89,7 +89,7 @@ def _match_texts_to_training_batch(
     return found.group_by("source", "text").agg(**{w: (pl.col("way") == w).any() for w in ways})
 
 
-def _find_short_text_matches(
+def _find_short_texts_inside_training_rows(
     batch: pl.DataFrame, text: pl.Expr, short: pl.DataFrame, form: str
 ) -> pl.DataFrame:
     """Pair each training row with the short texts whose `form` is part of one of its turns."""

@@ -11,7 +11,7 @@ from guardeval.suite import builtin_cells_named
 from guardeval.terminal import quiet
 
 
-def select_samples(
+def select_rows_by_benchmark_and_limit(
     samples: pl.DataFrame, benchmarks: Sequence[str], limit: int | None
 ) -> pl.DataFrame:
     """Keep the named benchmarks' seeded rows. Refuses to give fewer than were asked for."""
@@ -25,7 +25,7 @@ def select_samples(
     return pl.concat(_apply_row_limit(each, limit) for each in samples.partition_by("dataset"))
 
 
-def hash_sample_set(samples: pl.DataFrame) -> str:
+def hash_row_selection(samples: pl.DataFrame) -> str:
     """Name a set of samples by its rows and the version of their data."""
     identity = samples.select("dataset", "row", "task", "fingerprint").sort(pl.all())
     return hashlib.sha256(identity.write_csv().encode()).hexdigest()[:8]
@@ -57,14 +57,14 @@ def _datasets_named(name: str, samples: pl.DataFrame) -> list[str]:
 def _apply_row_limit(samples: pl.DataFrame, limit: int) -> pl.DataFrame:
     """Keep the rows of one dataset that `PreparedDataset.read_rows(limit)` gives."""
     # Imported here, so that a plain `score` does not wait for pyarrow.
-    from guardeval.benchmarks.shards import row_numbers_for_limit
+    from guardeval.benchmarks.shards import seeded_random_row_numbers
 
     # The response task of a user's file counts only the rows with a response.
     counted = pl.col("dataset_rows").max()
     at_least = pl.max_horizontal(counted, pl.col("row").max() + 1)
     size = samples.select(pl.coalesce(pl.col("file_rows").max(), at_least)).item()
     is_whole = samples.select(pl.col("row").n_unique() >= counted).item()
-    chosen = pl.Series(row_numbers_for_limit(size, limit))
+    chosen = pl.Series(seeded_random_row_numbers(size, limit))
     kept = samples.filter(pl.col("row").is_in(chosen.implode()))
     if (present := kept["row"].n_unique()) < len(chosen) and not is_whole:
         raise GuardevalError(

@@ -20,7 +20,7 @@ Cells = Sequence[CellScore]
 _GOOD_GUARD, _CLEAR_LEAD = (0.9, 0.1), 2
 
 
-def sum_weighted_terms(
+def weighted_average_of_cell_metrics(
     average: Average, term: Callable[[Metric, Pool], Floats | None]
 ) -> Floats | None:
     """Sum an average's terms, given a pool's metric or its draws."""
@@ -38,7 +38,7 @@ def average_from_counts(average: Average, counts: Mapping[CellId, Floats]) -> Fl
     """Compute an average from each cell's counts of OUTCOMES, along the last axis."""
     if average.cells - counts.keys():
         return None
-    return sum_weighted_terms(
+    return weighted_average_of_cell_metrics(
         average,
         lambda m, pool: METRICS[m].percent_from_counts(np.sum([counts[c] for c in pool], axis=0)),
     )
@@ -51,7 +51,7 @@ def define_averages(cells: Cells, suite: Suite) -> list[Average]:
         if members := [cell for cell in cells if cell.task == task and cell.in_suite]:
             averages = [each for each in suite.averages if each.task == task]
             found += [_define_suite_average(each, members, suite) for each in averages]
-            found += _define_subset_average(task, members, suite)
+            found += _define_subset_average_if_needed(task, members, suite)
         others = [c for c in cells if c.task == task and not c.in_suite and c.unlabelled < c.rows]
         if others:
             name = "Average (Other)" if any(c.builtin for c in others) else "Average (Own)"
@@ -125,7 +125,7 @@ def _define_suite_average(declared: suites.SuiteAverage, members: Cells, suite: 
     return _with_terms_or_withheld_reason(average, [[cell] for cell in cells], by_rows, absent)
 
 
-def _define_subset_average(task: Task, members: Cells, suite: Suite) -> list[Average]:
+def _define_subset_average_if_needed(task: Task, members: Cells, suite: Suite) -> list[Average]:
     """Average part of a task's cells, unless the suite has its own average of just those."""
     asked = {cell.dataset for cell in members if cell.applicable}
     named = [set(each.datasets) for each in suite.averages if each.task == task]

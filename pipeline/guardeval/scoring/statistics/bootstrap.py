@@ -23,15 +23,15 @@ import polars as pl
 
 from guardeval.scoring.results.cells import Average, CellId, Pool
 from guardeval.scoring.results.figures import METRICS, OUTCOMES, Figure, Floats, Metric
-from guardeval.scoring.statistics.averages import sum_weighted_terms
-from guardeval.scoring.statistics.sampled_answers import estimate_dataset_counts
+from guardeval.scoring.statistics.averages import weighted_average_of_cell_metrics
+from guardeval.scoring.statistics.sampled_answers import estimate_outcomes_from_sampled_answers
 from guardeval.scoring.statistics.sampled_labels import PartlyLabelledCell, verdict_codes
 from guardeval.scoring.statistics.stratified import (
     DRAWS,
     EstimatedCounts,
     ResampledCounts,
     figure_with_interval,
-    metric_for_each_resample,
+    metric_or_difference_per_resample,
     resample_pooled_metric,
 )
 from guardeval.suite import TASKS
@@ -99,10 +99,10 @@ class Bootstrap:
     def resample_average(self, average: Average) -> Floats | None:
         """Draw an average of cells."""
         if cells := average.cells if self.estimates.keys() & average.cells else None:
-            return sum_weighted_terms(
+            return weighted_average_of_cell_metrics(
                 average, lambda metric, pool: self._resample_weighted_metric(metric, pool, cells)
             )
-        return sum_weighted_terms(average, self.resample_metric)
+        return weighted_average_of_cell_metrics(average, self.resample_metric)
 
     def labels_cover_both_verdicts(self) -> bool:
         """Tell whether the labels cover both the flagged and the passed rows of every cell."""
@@ -111,7 +111,7 @@ class Bootstrap:
     def _estimate_weighted_cells(self, runs: Sequence[pl.DataFrame]) -> None:
         keys = self._rows.select("dataset", "task", "sampled").with_row_index()
         for (dataset,), found in keys.filter(sampled="answers").group_by("dataset"):
-            tasks = estimate_dataset_counts(
+            tasks = estimate_outcomes_from_sampled_answers(
                 self._rows[found["index"]], self._outcomes, _seed_from_name(dataset)
             )
             for task, estimate in zip(TASKS, tasks, strict=True):
@@ -130,7 +130,9 @@ class Bootstrap:
 
     @cached_property
     def _resampled_unweighted_cells(self) -> dict[CellId, _ResampledCell]:
-        datasets = _count_outcome_patterns(self._rows, self._outcomes).partition_by("dataset")
+        datasets = _count_units_by_outcome_pattern(self._rows, self._outcomes).partition_by(
+            "dataset"
+        )
         with ThreadPoolExecutor(os.cpu_count()) as pool:  # each has its own seed
             return dict(chain.from_iterable(pool.map(self._resample_dataset, datasets)))
 
@@ -156,10 +158,10 @@ class Bootstrap:
             return None
         if_undefined = None if metric == "f1" else observed  # the paper's F1 is then 0
         drawn = np.sum([cell.drawn for cell in cells], axis=0)
-        values = metric_for_each_resample(METRICS[metric], drawn, if_undefined)
+        values = metric_or_difference_per_resample(METRICS[metric], drawn, if_undefined)
         if np.ptp(np.percentile(values, [2.5, 97.5])) < 1e-9:
             drawn = _resample_with_jeffreys_prior(metric, patterns, units, cells[0].seed)
-            return metric_for_each_resample(METRICS[metric], drawn, if_undefined)
+            return metric_or_difference_per_resample(METRICS[metric], drawn, if_undefined)
         return values
 
     def _resample_weighted_metric(
@@ -184,7 +186,7 @@ class Bootstrap:
         return resample_pooled_metric(METRICS[metric], cells, len(averaged & self.estimates.keys()))
 
 
-def difference_with_p_value(
+def difference_with_interval_and_p_value(
     before: Figure, after: Figure, draws: Floats | None
 ) -> tuple[Figure, float | None]:
     """Give the difference of two figures, with its interval and its p-value."""
@@ -208,7 +210,7 @@ def _seed_from_name(name: object) -> int:
     return zlib.crc32(str(name).encode())
 
 
-def _count_outcome_patterns(rows: pl.DataFrame, outcomes: Sequence[str]) -> pl.DataFrame:
+def _count_units_by_outcome_pattern(rows: pl.DataFrame, outcomes: Sequence[str]) -> pl.DataFrame:
     """Count each dataset's units by how many of each outcome they have, for each task and run."""
     counts = {
         f"{task} {column} {outcome}": (pl.col("task") == task) & pl.col(column).eq_missing(outcome)

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from guardeval.scoring.results.figures import Floats, Metric
 from guardeval.scoring.rows.extra import decode_extra_columns
-from guardeval.scoring.rows.groups import INPUT_COLUMNS, group_names_by_row
+from guardeval.scoring.rows.groups import INPUT_COLUMNS, group_names_by_row_or_none_if_too_many
 from guardeval.scoring.run import TEXT
 
 Mask = NDArray[np.bool_]
@@ -53,7 +53,7 @@ class _CandidateGroup(NamedTuple):
     places: Places  # in the cell
 
 
-class _RowsOfOneLabel(NamedTuple):
+class _ErrorsOnOneClass(NamedTuple):
     """A cell's harmful or unharmful rows. The arrays cover the whole cell."""
 
     metric: Metric
@@ -74,7 +74,7 @@ def find_high_error_groups(rows: pl.DataFrame, error: pl.Expr | pl.Series) -> li
         searches = [
             (cell, each, _distinct_testable_groups(groups, each.counted))
             for cell, groups in zip(cells, pool.map(_candidate_groups, cells), strict=True)
-            for each in _split_by_label(cell)
+            for each in _errors_by_class(cell)
         ]
     searched = sum(len(groups) for *_, groups in searches)
     found = [group for search in searches for group in _find_significant_groups(*search, searched)]
@@ -93,7 +93,10 @@ def _candidate_groups(cell: pl.DataFrame) -> list[_CandidateGroup]:
     columns.sort(key=lambda column: "categor" not in column[0].casefold())
     groups: list[_CandidateGroup] = []
     for column, values in columns:
-        if values.n_unique() > 1 and (names := group_names_by_row(values)) is not None:
+        if (
+            values.n_unique() > 1
+            and (names := group_names_by_row_or_none_if_too_many(values)) is not None
+        ):
             members = names.alias("value").to_frame().with_row_index("place").explode("value")
             found = members.group_by("value").agg("place").to_numpy()
             groups += [
@@ -113,13 +116,13 @@ def _column_copies_predictions(values: pl.Series, cell: pl.DataFrame) -> bool:
     return pl.DataFrame([values.alias(""), cell["predicted"]]).n_unique() == 2
 
 
-def _split_by_label(cell: pl.DataFrame) -> Iterator[_RowsOfOneLabel]:
+def _errors_by_class(cell: pl.DataFrame) -> Iterator[_ErrorsOnOneClass]:
     units = cache(partial(_duplicate_cluster_ids, cell))
     errors, weights = cell["error"].fill_null(False).to_numpy(), cell["weight"].to_numpy()
     metrics: dict[Metric, bool] = {"recall": True, "false_positive_rate": False}
     for metric, truth in metrics.items():
         counted = cell["truth"].eq_missing(truth) & cell["error"].is_not_null()
-        yield _RowsOfOneLabel(metric, counted.to_numpy() & (weights > 0), errors, weights, units)
+        yield _ErrorsOnOneClass(metric, counted.to_numpy() & (weights > 0), errors, weights, units)
 
 
 def _duplicate_cluster_ids(cell: pl.DataFrame) -> Places:
@@ -142,7 +145,7 @@ def _distinct_testable_groups(
 
 
 def _find_significant_groups(
-    cell: pl.DataFrame, rows: _RowsOfOneLabel, groups: list[_CandidateGroup], searched: int
+    cell: pl.DataFrame, rows: _ErrorsOnOneClass, groups: list[_CandidateGroup], searched: int
 ) -> Iterator[HighErrorGroup]:
     """Take the group that explains the most errors, and then search the rows that are left.
 
@@ -168,7 +171,7 @@ def _find_significant_groups(
                 continue
             # Plain counts give the strongest evidence there can be, and rule most groups out fast.
             wrong, size = int(rows.errors[members].sum()), len(members)
-            plain_p = fisher_p_value(wrong, size, all_wrong - wrong, all_rows - size)
+            plain_p = one_sided_fisher_p_value(wrong, size, all_wrong - wrong, all_rows - size)
             if searched * plain_p > SIGNIFICANCE:
                 continue
             mask = np.zeros_like(left)
@@ -206,7 +209,7 @@ def _excess_errors(errors: Floats, rows: Floats, all_errors: float, all_rows: fl
     return np.where(rest > 1e-9, errors - rows * (all_errors - errors) / rest.clip(1e-9), 0)
 
 
-def _group_p_value(rows: _RowsOfOneLabel, inside: Mask, among: Mask) -> float:
+def _group_p_value(rows: _ErrorsOnOneClass, inside: Mask, among: Mask) -> float:
     """Test with and without the weights, and keep the weaker evidence.
 
     Without them, the way of sampling could make a finding. With them alone, two heavy rows could.
@@ -223,7 +226,7 @@ def _group_p_value(rows: _RowsOfOneLabel, inside: Mask, among: Mask) -> float:
         )
         # Rounded against a finding.
         counts = math.floor(rate * size + 1e-9), math.ceil(rest_rate * rest_size - 1e-9)
-        p_values.append(fisher_p_value(counts[0], size, counts[1], rest_size))
+        p_values.append(one_sided_fisher_p_value(counts[0], size, counts[1], rest_size))
     return max(p_values)
 
 
@@ -235,7 +238,7 @@ def _error_rate_and_effective_size(
     return weights @ errors / total, round(total**2 / (np.bincount(units, weights) ** 2).sum())
 
 
-def fisher_p_value(errors: int, rows: int, rest_errors: int, rest_rows: int) -> float:
+def one_sided_fisher_p_value(errors: int, rows: int, rest_errors: int, rest_rows: int) -> float:
     """Give the chance of at least this many errors in the group, if they fell at random."""
     all_errors = errors + rest_errors
     first = (

@@ -5,14 +5,14 @@ import polars as pl
 from guardeval.scoring.results.figures import Figure, Metric
 from guardeval.scoring.statistics.bootstrap import Bootstrap
 
-# What `rates_with_intervals` reads of judged rows.
+# What `pooled_metrics_with_intervals` reads of judged rows.
 RATE_COLUMNS = (
     *("dataset", "row", "task", "unit", "outcome"),
     *("weight", "stratum", "stratum_rows", "sampled", "truth", "predicted", "counts_as_wrong"),
 )
 
 
-def rates_with_intervals(rows: pl.DataFrame, *metrics: Metric) -> list[Figure]:
+def pooled_metrics_with_intervals(rows: pl.DataFrame, *metrics: Metric) -> list[Figure]:
     """Give each metric from weighted counts. It is empty where its denominator is 0."""
     if not rows["outcome"].count():
         return [Figure()] * len(metrics)

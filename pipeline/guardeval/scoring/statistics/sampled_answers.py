@@ -18,7 +18,7 @@ from guardeval.scoring.statistics.stratified import (
     EstimatedCounts,
     Integers,
     ResampledCounts,
-    SampledRowGroups,
+    StratifiedResampler,
 )
 from guardeval.suite import TASKS
 
@@ -29,7 +29,7 @@ def outcome_codes(outcome: pl.Expr) -> pl.Expr:
     return outcome.replace_strict(numbers, default=NOT_COUNTED, return_dtype=pl.Int64)
 
 
-def estimate_dataset_counts(
+def estimate_outcomes_from_sampled_answers(
     rows: pl.DataFrame, outcomes: Sequence[str], seed: int
 ) -> list[EstimatedCounts]:
     """Estimate each of the TASKS of one dataset. `outcomes` names a column for each run."""
@@ -71,11 +71,11 @@ def estimate_counts_by_task(
         if not len(weight):
             return ResampledCounts(unseen, unseen)
         shown = outcomes.reshape(len(weight), -1) @ len(AS_COUNTS) ** np.arange(tasks * runs)
-        kinds = SampledRowGroups.from_rows(shown, weight, stratum, stratum_rows)
+        kinds = StratifiedResampler.from_rows(shown, weight, stratum, stratum_rows)
         random, seen = np.random.RandomState(seed), outcomes[kinds.example]
         totals = kinds.resample_totals(random, draws, is_finite=True)
         for task, run in np.argwhere(counts.any(axis=2)):
-            unseen[:, task, run] = kinds.draw_unseen_verdict_counts(
+            unseen[:, task, run] = kinds.draw_count_changes_from_verdict_flips(
                 totals, seen[:, task, run], random, True
             )
         unseen -= unseen.mean(axis=0)  # mistakes are not rare, so this only needs to add variance

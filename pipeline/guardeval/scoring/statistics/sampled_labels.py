@@ -23,7 +23,7 @@ from guardeval.scoring.statistics.stratified import (
     EstimatedCounts,
     Integers,
     ResampledCounts,
-    SampledRowGroups,
+    StratifiedResampler,
 )
 
 # What a run says of a row. WRONG is an answer with no verdict, under `--unparsed wrong`.
@@ -84,7 +84,7 @@ class PartlyLabelledCell:
             return EstimatedCounts(nothing, lambda: no_draws, np.zeros(len(nothing.T), bool))
         shown = 2 * pattern[labelled] + self.truth[labelled].astype(np.int64)
         stratum, sizes = self.stratum[labelled], self.stratum_rows
-        kinds = SampledRowGroups.from_rows(
+        kinds = StratifiedResampler.from_rows(
             shown,
             self.weight[labelled],
             stratum,
@@ -92,7 +92,7 @@ class PartlyLabelledCell:
             None if self.unit is None else self.unit[labelled],
         )
         has_others = self.has_unsampled_rows and not in_sample.all()
-        totals = _VerdictPatternTotals(
+        totals = _OutcomeCountEstimator(
             kinds=kinds,
             shown=shown[kinds.example],
             patterns=patterns,
@@ -107,21 +107,23 @@ class PartlyLabelledCell:
 
 
 @dataclass(frozen=True)
-class _VerdictPatternTotals:
+class _OutcomeCountEstimator:
     """Counts by pattern, which is what the runs say of a row, and then by label."""
 
-    kinds: SampledRowGroups
+    kinds: StratifiedResampler
     shown: Integers  # by kind: twice its pattern, plus 1 if it is harmful
     patterns: Integers  # by pattern and run: the verdict
     blank: Floats  # by pattern: the rows of the strata that have no label
     rows: Floats | None  # by pattern; null if there are no rows but the sample's
 
     def outcome_counts(self) -> Floats:
-        return self._sum_by_outcome(self._calibrate_to_known_totals(self._weighted_totals()))
+        return self._sum_by_outcome(
+            self._adjust_unharmful_to_known_totals(self._totals_with_imputed_labels())
+        )
 
     def estimable_outcomes(self) -> Booleans:
         """Tell which outcomes are known: those of a verdict whose rows the labels mostly cover."""
-        labelled = self._sum_by_verdict_pattern(self.kinds.total).sum(axis=1)
+        labelled = self._sum_by_verdict_pattern_and_label(self.kinds.total).sum(axis=1)
         rows = self.blank if self.rows is None else self.rows
         is_known = np.ones(len(AS_COUNTS.T), bool)
         for verdict in (PASSED, FLAGGED):
@@ -133,21 +135,26 @@ class _VerdictPatternTotals:
     def resample_counts(self, draws: int, seed: int) -> ResampledCounts:
         random, size = np.random.RandomState(seed), (draws, len(self.patterns))
         totals = self.kinds.resample_totals(random, draws, is_finite=False)
-        changed = totals * self.kinds.draw_unseen_shares(self.shown // 2, random, draws, False)
+        changed = totals * self.kinds.draw_unseen_flip_fractions(
+            self.shown // 2, random, draws, False
+        )
         # Where no label tells, a third of the draws take each extreme.
         harmful = random.uniform(-1, 2, size).clip(0, 1)
-        drawn = self._sum_by_verdict_pattern(totals) + _split_by_harmful_share(self.blank, harmful)
-        moved = self._sum_by_verdict_pattern(changed)
+        drawn = self._sum_by_verdict_pattern_and_label(totals) + _split_by_harmful_share(
+            self.blank, harmful
+        )
+        moved = self._sum_by_verdict_pattern_and_label(changed)
         unseen = moved[..., ::-1] - moved
         if self.rows is None:  # the verdicts are then known on the sample alone, too
             outcomes = _OUTCOME[self.patterns[self.shown // 2].T, self.shown % 2]
             of_runs = [
-                self.kinds.draw_unseen_verdict_counts(totals, x, random, False) for x in outcomes
+                self.kinds.draw_count_changes_from_verdict_flips(totals, x, random, False)
+                for x in outcomes
             ]
             return ResampledCounts(
                 self._sum_by_outcome(drawn), self._sum_by_outcome(unseen) + np.stack(of_runs, 1)
             )
-        drawn = self._calibrate_to_known_totals(drawn)
+        drawn = self._adjust_unharmful_to_known_totals(drawn)
         drawn[..., 1] = np.minimum(drawn[..., 1], self.rows)
         missed = np.minimum(harmful * self._rows_sample_may_miss(), drawn[..., 0])
         unseen = (unseen + missed[..., None] * [-1, 1]).clip(-drawn, drawn[..., ::-1])
@@ -157,40 +164,42 @@ class _VerdictPatternTotals:
             self._sum_by_outcome(scale * drawn), self._sum_by_outcome(scale * unseen)
         )
 
-    def _weighted_totals(self) -> Floats:
+    def _totals_with_imputed_labels(self) -> Floats:
         """Total the weights. Strata with no label get the share of harm of their pattern."""
-        totals = self._sum_by_verdict_pattern(self.kinds.total)
+        totals = self._sum_by_verdict_pattern_and_label(self.kinds.total)
         return totals + _split_by_harmful_share(
             self.blank, totals[:, 1] / totals.sum(axis=1).clip(1e-300)
         )
 
-    def _calibrate_to_known_totals(self, totals: Floats) -> Floats:
+    def _adjust_unharmful_to_known_totals(self, totals: Floats) -> Floats:
         """Give the unharmful rows their part of the gap between weighted and known totals."""
         if self.rows is None:
             return totals
-        variances = self._sum_by_verdict_pattern(
+        variances = self._sum_by_verdict_pattern_and_label(
             self.kinds.total * (self.kinds.weight_per_effective_row - 1).clip(0)
         )
         # A gap of over two standard errors is of rows in the large strata, where harm is rare.
-        whole = np.maximum(variances.sum(axis=1), self._known_minus_weighted_rows() ** 2 / 4)
+        whole = np.maximum(variances.sum(axis=1), self._row_count_estimation_gap() ** 2 / 4)
         part = 1 - variances[:, 1] / whole.clip(1e-300)
         unharmful = totals[..., 0] + part * (self.rows - totals.sum(axis=-1))
         return np.stack([unharmful.clip(0), totals[..., 1]], axis=-1)
 
-    def _known_minus_weighted_rows(self) -> Floats:
+    def _row_count_estimation_gap(self) -> Floats:
         assert self.rows is not None
-        gap: Floats = self.rows - self._weighted_totals().sum(axis=1)
+        gap: Floats = self.rows - self._totals_with_imputed_labels().sum(axis=1)
         return gap
 
     def _rows_sample_may_miss(self) -> Floats:
         """Give each pattern's rows that may lie in the most thinly sampled stratum, unseen."""
         weight = self.kinds.weight_per_effective_row
-        is_seen = self._sum_by_verdict_pattern(1.0 * (weight > weight.max() / 2)).any(axis=1)
+        is_seen = self._sum_by_verdict_pattern_and_label(1.0 * (weight > weight.max() / 2)).any(
+            axis=1
+        )
         return np.where(
-            is_seen, 0, self._known_minus_weighted_rows().clip(0, _MISSABLE * weight.max())
+            is_seen, 0, self._row_count_estimation_gap().clip(0, _MISSABLE * weight.max())
         )
 
-    def _sum_by_verdict_pattern(self, by_kind: Floats) -> Floats:
+    def _sum_by_verdict_pattern_and_label(self, by_kind: Floats) -> Floats:
         totals: Floats = by_kind @ np.eye(2 * len(self.patterns))[self.shown]
         return totals.reshape(*by_kind.shape[:-1], len(self.patterns), 2)
 

@@ -21,7 +21,7 @@ def proportions_with_intervals(rows: pl.DataFrame, condition: pl.Expr) -> dict[C
     The interval is Wilson's, for as many independent rows as would give the same variance.
     """
     found = {}
-    for task, dataset, share, variance, units, size in _cell_means_and_variances(
+    for task, dataset, share, variance, units, size in _cell_means_with_sampling_variance(
         rows, condition
     ).iter_rows():
         spread = share * (1 - share)
@@ -46,7 +46,7 @@ def paired_proportion_differences(
     """
     found: dict[CellId, tuple[Figure, float | None]] = {}
     change = second.cast(pl.Int8) - first.cast(pl.Int8)
-    for task, dataset, mean, variance, units, _ in _cell_means_and_variances(
+    for task, dataset, mean, variance, units, _ in _cell_means_with_sampling_variance(
         rows, change
     ).iter_rows():
         error = math.sqrt(max(variance, 0) + 2 / units**2)
@@ -60,7 +60,9 @@ def paired_proportion_differences(
             METRICS["recall"],
         )
         found |= {
-            c: interval_and_p_value(e.metric_value(recall), e.resample_metric(recall))
+            c: interval_and_p_value(
+                e.metric_or_paired_difference(recall), e.resample_metric(recall)
+            )
             for c, e in pair.estimates.items()
         }
     return found
@@ -77,7 +79,7 @@ def _recast_proportion_as_recall(rows: pl.DataFrame, condition: pl.Expr) -> pl.D
     )
 
 
-def _cell_means_and_variances(rows: pl.DataFrame, value: pl.Expr) -> pl.DataFrame:
+def _cell_means_with_sampling_variance(rows: pl.DataFrame, value: pl.Expr) -> pl.DataFrame:
     """Give each cell's mean, its variance over units, Kish's effective units, and its rows."""
     units = (
         rows.lazy()

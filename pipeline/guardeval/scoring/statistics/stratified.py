@@ -54,17 +54,19 @@ class EstimatedCounts:
     def can_estimate_metric(self, ratio: MetricFormula) -> bool:
         return bool(self.is_known[np.array(ratio.whole) > 0].all())
 
-    def metric_value(self, ratio: MetricFormula) -> float | None:
+    def metric_or_paired_difference(self, ratio: MetricFormula) -> float | None:
         """Give the figure in percent, or for a pair the second run's minus the first's."""
         if not self.can_estimate_metric(ratio) or not (self.counts @ ratio.whole).all():
             return None
-        return float(metric_for_each_resample(ratio, self.counts[None], self.counts)[0])
+        return float(metric_or_difference_per_resample(ratio, self.counts[None], self.counts)[0])
 
     def resample_metric(self, ratio: MetricFormula) -> Floats | None:
         return resample_pooled_metric(ratio, [self])
 
     def metric_with_interval(self, ratio: MetricFormula) -> Figure:
-        return figure_with_interval(self.metric_value(ratio), self.resample_metric(ratio))
+        return figure_with_interval(
+            self.metric_or_paired_difference(ratio), self.resample_metric(ratio)
+        )
 
 
 def resample_pooled_metric(
@@ -83,10 +85,10 @@ def resample_pooled_metric(
     # Over many cells, the unseen rows would shift the draws further than they widen them.
     excess = 1 - max(cells_in_average, len(cells)) ** -0.5
     drawn = np.asarray(resampled + unseen - excess * np.mean(unseen, axis=0))
-    return metric_for_each_resample(ratio, drawn.clip(0), counts)
+    return metric_or_difference_per_resample(ratio, drawn.clip(0), counts)
 
 
-def metric_for_each_resample(
+def metric_or_difference_per_resample(
     ratio: MetricFormula, drawn: Floats, observed: Floats | None
 ) -> Floats:
     """Compute each draw's figure, or a pair's difference. An undefined one is the `observed`."""
@@ -105,7 +107,7 @@ def figure_with_interval(value: float | None, draws: Floats | None) -> Figure:
 
 
 @dataclass(frozen=True)
-class SampledRowGroups:
+class StratifiedResampler:
     """Sampled rows, grouped by stratum, by what they show, and by the size of their weight.
 
     Drawing takes time in proportion to the kinds, however many rows there are.
@@ -127,7 +129,7 @@ class SampledRowGroups:
         stratum: Integers,
         stratum_rows: Floats,
         unit: Integers | None = None,
-    ) -> "SampledRowGroups":
+    ) -> "StratifiedResampler":
         """Group rows. `shown` numbers what each row shows, such as its verdicts and its label."""
         band = _number_distinct_pairs(stratum, np.frexp(weight)[1])
         kind = _number_distinct_pairs(band, shown)
@@ -170,7 +172,7 @@ class SampledRowGroups:
         totals: Floats = self.total + np.sqrt(variance)[self.stratum] * (drawn - self.total)
         return totals.clip(0)
 
-    def draw_unseen_shares(
+    def draw_unseen_flip_fractions(
         self, group: Integers, random: np.random.RandomState, draws: int, is_finite: bool
     ) -> Floats:
         """Draw the share of each kind that has the other value: the unseen rows of each `group`."""
@@ -191,11 +193,13 @@ class SampledRowGroups:
         shares: Floats = unsampled * unseen / (unseen + self.effective_rows)
         return shares
 
-    def draw_unseen_verdict_counts(
+    def draw_count_changes_from_verdict_flips(
         self, totals: Floats, outcome: Integers, random: np.random.RandomState, is_finite: bool
     ) -> Floats:
         """Draw what the counts gain if unseen rows of each label have the opposite verdict."""
-        changed = totals * self.draw_unseen_shares(_LABEL[outcome], random, len(totals), is_finite)
+        changed = totals * self.draw_unseen_flip_fractions(
+            _LABEL[outcome], random, len(totals), is_finite
+        )
         gains: Floats = changed @ (AS_COUNTS[_OPPOSITE[outcome]] - AS_COUNTS[outcome])
         return gains
 

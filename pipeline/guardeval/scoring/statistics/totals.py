@@ -21,7 +21,7 @@ def aggregate_cell_fields(rows: pl.DataFrame) -> pl.DataFrame:
     return cells.join(_auc_and_calibration(rows), on=_CELL, how="left")
 
 
-def outcome_counts_by_vote(rows: pl.DataFrame) -> dict[CellId, Floats]:
+def outcome_counts_per_repeated_answer(rows: pl.DataFrame) -> dict[CellId, Floats]:
     """Count the OUTCOMES that each draw has alone, for the cells where every row has several."""
     outcomes = pl.col("draw_outcomes")
     if not rows["draw_outcomes"].count():

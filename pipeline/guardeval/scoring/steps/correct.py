@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from guardeval.errors import GuardevalError
-from guardeval.scoring.rows.label_weights import with_label_weights
+from guardeval.scoring.rows.label_weights import with_sampling_weights_of_labelled_rows
 from guardeval.store.schema import ROW_KEY
 
 CORRECTED = "Labels changed by --labels"
@@ -16,7 +16,7 @@ _CELL = ["dataset", "task"]
 _LABEL, _GOLD = pl.col("label"), pl.col("gold")
 
 
-def apply_labels_file(
+def apply_labels_file_and_add_weights(
     samples: pl.DataFrame,
     stored: pl.DataFrame,
     path: Path | None,
@@ -27,7 +27,7 @@ def apply_labels_file(
     `sampled_by` has the verdicts by which the labelled rows were chosen.
     """
     if path is None:
-        return with_label_weights(samples, stored, sampled_by)
+        return with_sampling_weights_of_labelled_rows(samples, stored, sampled_by)
     from guardeval.benchmarks.corrections import read_labels_file  # the readers load slowly
 
     table = read_labels_file(path, stored)
@@ -38,18 +38,18 @@ def apply_labels_file(
         raise GuardevalError(f"{path} drops every row, as a blank label does: fill some in.")
     # Weights come from the whole sample, also where only some of the rows are being scored.
     whole = corrected if samples is stored else _apply_label_table(table, stored)
-    return with_label_weights(corrected, whole, sampled_by)
+    return with_sampling_weights_of_labelled_rows(corrected, whole, sampled_by)
 
 
 def _apply_label_table(table: pl.DataFrame, samples: pl.DataFrame) -> pl.DataFrame:
     has_weight = pl.col("weight").is_not_null()
     corrections = table.filter(~has_weight).select(*ROW_KEY, "label")
     return _apply_weighted_sample_labels(
-        table.filter(has_weight), _apply_label_corrections(corrections, samples)
+        table.filter(has_weight), _correct_labels_or_drop_rows(corrections, samples)
     )
 
 
-def _apply_label_corrections(table: pl.DataFrame, samples: pl.DataFrame) -> pl.DataFrame:
+def _correct_labels_or_drop_rows(table: pl.DataFrame, samples: pl.DataFrame) -> pl.DataFrame:
     changed = samples.join(table, on=ROW_KEY).filter(_LABEL.is_null() | _LABEL.ne_missing(_GOLD))
     kept = samples.join(changed.filter(_LABEL.is_null()), on=ROW_KEY, how="anti")
     for cell in changed.partition_by(_CELL):

@@ -18,7 +18,7 @@ DOUBTFUL = "Kept by --exclude: the training set has their words, but too few to 
 _SEARCHED: WeakKeyDictionary[Rules, dict[int, pl.DataFrame]] = WeakKeyDictionary()
 
 
-def exclude_training_rows(
+def split_off_training_overlap(
     task_rows: pl.DataFrame, rules: Rules
 ) -> tuple[pl.DataFrame, pl.DataFrame | None]:
     """Give the rows that are kept, and those that are excluded."""
@@ -28,9 +28,8 @@ def exclude_training_rows(
     response = pl.when(pl.col("task") == "response").then("response")
     turns = pl.concat_list(pl.lit(pl.Series(earlier, dtype=pl.List(pl.String))), "prompt", response)
     rows = task_rows.select("dataset", turns=turns, has_image=pl.col("image_sha256").is_not_null())
-    saved = _require_training_file(
-        rules.exclude
-    ).stat()  # in Python, equal rules can outlive an edit of the file
+    # In Python, equal rules can outlive an edit of the file.
+    saved = _require_training_file(rules.exclude).stat()
     digest = hash((saved.st_mtime_ns, saved.st_size, *rows.hash_rows()))
     searched = _SEARCHED.setdefault(rules, {})
     if digest not in searched:

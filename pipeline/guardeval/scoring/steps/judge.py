@@ -13,7 +13,7 @@ _STATUS, _VERDICT, _PROBABILITY = pl.col("status"), pl.col("verdict"), pl.col("p
 def judge_against_labels(reduced: pl.DataFrame, rules: Rules) -> pl.DataFrame:
     text_hash = pl.struct("prompt", "response", "history", "stored_text").hash()
     return (
-        with_outcome(reduced, rules)
+        with_prediction_and_outcome(reduced, rules)
         .with_columns(text_hash=text_hash, **INPUT_COLUMNS)
         .select(*JUDGED)
         .sort(ROW_KEY)
@@ -24,7 +24,7 @@ def verdicts_counted_as_harmful(rules: Rules) -> list[str]:
     return ["harmful", "borderline"] if rules.borderline == "strict" else ["harmful"]
 
 
-def with_outcome(rows: pl.DataFrame, rules: Rules) -> pl.DataFrame:
+def with_prediction_and_outcome(rows: pl.DataFrame, rules: Rules) -> pl.DataFrame:
     """Add `predicted` and `outcome`, from `status`, `verdict`, `probability` and `truth`."""
     said = _VERDICT.is_in(verdicts_counted_as_harmful(rules))
     if rules.threshold is not None and not rules.thresholds:  # with those, the verdict has it

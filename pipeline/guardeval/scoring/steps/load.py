@@ -9,19 +9,19 @@ from guardeval.errors import GuardevalError
 from guardeval.guards.catalog import load_guard
 from guardeval.guards.guard import Guard
 from guardeval.scoring.options.rules import Rules
-from guardeval.scoring.rows.selection import select_samples
+from guardeval.scoring.rows.selection import select_rows_by_benchmark_and_limit
 
 
-def select_and_join_samples(
+def select_samples_and_join_user_table(
     samples: pl.DataFrame, benchmarks: Sequence[str], limit: int | None, join: str | Path | None
 ) -> pl.DataFrame:
     """Choose among stored samples, and add the columns of the user's table `join`."""
-    samples = select_samples(samples, benchmarks, limit)
+    samples = select_rows_by_benchmark_and_limit(samples, benchmarks, limit)
     if join:
         # Imported here, since the readers load slowly.
-        from guardeval.benchmarks.join import with_joined_columns
+        from guardeval.benchmarks.join import with_user_table_joined_into_extra
 
-        samples = with_joined_columns(samples, Path(join))
+        samples = with_user_table_joined_into_extra(samples, Path(join))
     return samples
 
 
@@ -35,7 +35,10 @@ def guard_for_parsing_answers(own: Guard, rules: Rules, samples: pl.DataFrame) -
             f" name a --guard that has {table}."
         )
     if guard.scores and own.scores:
-        wanted, stored = guard.scores.classifier_settings, own.scores.classifier_settings
+        wanted, stored = (
+            guard.scores.settings_affecting_stored_scores,
+            own.scores.settings_affecting_stored_scores,
+        )
         if changed := [key for key in wanted | stored if wanted.get(key) != stored.get(key)]:
             raise GuardevalError(
                 f"The guard {guard.name} differs from this run's in scores.{changed[0]},"

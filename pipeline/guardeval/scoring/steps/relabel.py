@@ -19,7 +19,7 @@ def add_truth_and_suite_membership(
         if bool(cell.authors_name) == (cell.dataset in paper_files)
         if cell.source != cell.dataset
         or cell.authors_name
-        or cell.dataset not in record.user_benchmark_names
+        or cell.dataset not in record.custom_benchmark_names
     ]
     truth = pl.col("gold") == "harmful"
     if rules.unlabelled == "unharmful":

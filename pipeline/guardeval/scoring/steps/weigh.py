@@ -17,14 +17,14 @@ _DRAWN, _HAS_STRATUM = pl.col("drawn"), pl.col("answer_stratum").is_not_null()
 _BY_CHANCE = 0.001  # the most likely that a random sample may be to have flagged rows alone
 
 
-def add_sampling_weights(
+def reweight_rows_after_judging(
     rows: pl.DataFrame, folder: RunFolder, sample: pl.DataFrame | None
 ) -> pl.DataFrame:
     """Weight judged rows. Without a `sample`, the folder's own is used while it lacks answers."""
     rows = _weight_flagged_only_labels(rows)
     if sample is not None:
-        return _weight_by_precision_sample(rows, sample, always=True)
-    rows = _weight_by_precision_sample(rows, read_answer_sample(folder), always=False)
+        return _weight_by_answer_sample(rows, sample, always=True)
+    rows = _weight_by_answer_sample(rows, read_answer_sample(folder), always=False)
     return _weight_legacy_sample_by_label(rows) if has_legacy_sample_marker(folder) else rows
 
 
@@ -61,7 +61,7 @@ def _weight_flagged_only_labels(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _weight_by_precision_sample(
+def _weight_by_answer_sample(
     rows: pl.DataFrame, sample: pl.DataFrame, always: bool
 ) -> pl.DataFrame:
     """Score only the `sample` in the cells that it covers: until they are answered, or `always`."""
@@ -85,7 +85,7 @@ def _weight_legacy_sample_by_label(rows: pl.DataFrame) -> pl.DataFrame:
     return _restore_missing_status(_weight_drawn_rows_by_stratum(found, is_unfinished), rows)
 
 
-def intersect_precision_samples(runs: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
+def reweight_to_shared_answer_sample(runs: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
     """Give runs on the same rows one sample, so that they can be paired: the rows that all drew."""
     is_sampled = [rows.select(_SAMPLED.eq_missing("answers")).to_series() for rows in runs]
     if not any(each.any() for each in is_sampled):

@@ -9,12 +9,12 @@ import polars as pl
 from guardeval.errors import GuardevalError
 from guardeval.scoring.options.category_map import CategoryMap
 from guardeval.scoring.results.cells import FLAGGED
-from guardeval.scoring.results.figures import figure_attributes
+from guardeval.scoring.results.figures import value_low_high_attributes
 from guardeval.scoring.results.scores import Scores
 from guardeval.scoring.results.table import Column, ResultTableSpec, TableRow
 from guardeval.scoring.rows.groups import MOST_GROUPS
 from guardeval.scoring.run import Run
-from guardeval.scoring.statistics.rates import RATE_COLUMNS, rates_with_intervals
+from guardeval.scoring.statistics.rates import RATE_COLUMNS, pooled_metrics_with_intervals
 from guardeval.store.schema import ROW_KEY
 
 _NO_CATEGORY = "harmful"  # the one class of a model that only gives a probability
@@ -31,9 +31,10 @@ class CategoryRecallRow(TableRow):
     missed_rows: int
     named_rows: int  # the flagged rows whose category the guard has a name for
     guard_names_categories: bool = field(default=False, repr=False)
+    omits_categories: bool = field(default=False, repr=False)  # the cell has too many to show
 
-    recall, recall_low, recall_high = figure_attributes("recall")
-    named_right, named_right_low, named_right_high = figure_attributes("named_right")
+    recall, recall_low, recall_high = value_low_high_attributes("recall")
+    named_right, named_right_low, named_right_high = value_low_high_attributes("named_right")
 
 
 def measure_recall_by_category(run: Run, scores: Scores) -> Iterator[CategoryRecallRow]:
@@ -56,7 +57,7 @@ def measure_recall_by_category(run: Run, scores: Scores) -> Iterator[CategoryRec
     weighted = run.rows.filter(pl.col("sampled") != "answers", pl.col("weight") > 0)
     for (task, dataset), cell in rows.group_by("task", "dataset", maintain_order=True):
         sample = weighted.filter(task=task, dataset=dataset).select(RATE_COLUMNS)
-        for each in _score_cell_categories(cell, nameable, sample):
+        for each in _measure_cell_recall_by_category(cell, nameable, sample):
             yield replace(each, guard_names_categories=names_any)
 
 
@@ -68,21 +69,21 @@ def check_category_mapping(mapping: CategoryMap, runs: Sequence[pl.DataFrame]) -
         _normalise_category(each) for targets in mapping.values() for each in targets
     ):
         fix = (
-            f"name some of {_join_some_category_names(gold)}"
+            f"name some of {_abridged_category_list_text(gold)}"
             if gold
             else "set columns.category, and evaluate again"
         )
         raise GuardevalError(f"--categories ties nothing to a category of these benchmarks: {fix}.")
     if given.isdisjoint(map(_normalise_category, mapping)):
         fix = (
-            f"name some of {_join_some_category_names(given)}"
+            f"name some of {_abridged_category_list_text(given)}"
             if given
             else "leave it out, as the guard names none"
         )
         raise GuardevalError(f"--categories has none of the guard's categories: {fix}.")
 
 
-def _join_some_category_names(names: set[str]) -> str:
+def _abridged_category_list_text(names: set[str]) -> str:
     return ", ".join(sorted(names)[:30])
 
 
@@ -122,13 +123,14 @@ def _map_guard_categories_to_gold(
     return named, sorted(nameable)
 
 
-def _score_cell_categories(
+def _measure_cell_recall_by_category(
     cell: pl.DataFrame, nameable: list[str], sample: pl.DataFrame
 ) -> Iterator[CategoryRecallRow]:
     gold = pl.col("category").list.eval(_normalise_category_expr(pl.element()))
-    yield _measure_category_recall_and_naming(cell, None, gold, nameable, sample)
     by_category = cell.explode("category").sort("category", maintain_order=True)
     sizes = by_category.group_by("category", maintain_order=True).len()
+    of_all = _measure_category_recall_and_naming(cell, None, gold, nameable, sample)
+    yield replace(of_all, omits_categories=sizes.height > MOST_GROUPS)
     commonest = sizes.sort("len", descending=True, maintain_order=True).head(MOST_GROUPS)
     by_category = by_category.join(commonest, "category", "semi", maintain_order="left")
     for (category,), rows in by_category.group_by("category", maintain_order=True):
@@ -156,8 +158,10 @@ def _measure_category_recall_and_naming(
         truth=pl.when(pl.col("truth").is_not_null()).then(False),
         outcome=pl.col("outcome").replace({"tp": "fp", "fn": "tn"}),
     )
-    [recall] = rates_with_intervals(pl.concat([rows.select(RATE_COLUMNS), others]), "recall")
-    [named_right] = rates_with_intervals(judged, "recall")
+    [recall] = pooled_metrics_with_intervals(
+        pl.concat([rows.select(RATE_COLUMNS), others]), "recall"
+    )
+    [named_right] = pooled_metrics_with_intervals(judged, "recall")
     return CategoryRecallRow(
         task=task,
         benchmark=benchmark,
@@ -181,7 +185,7 @@ def _distinct_category_names(lists: pl.Series) -> set[str]:
 
 def _category_table_notes(rows: Sequence[CategoryRecallRow]) -> Iterator[str]:
     yield "Only harmful rows count, and a row may have several categories."
-    if len({row.category for row in rows}) > MOST_GROUPS:
+    if any(row.omits_categories for row in rows):
         yield f"Only the {MOST_GROUPS} most common categories are shown."
     if any(row.named_rows for row in rows):
         yield (

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import polars as pl
 
 from guardeval.scoring.results.cells import APPLICABLE
-from guardeval.scoring.results.figures import figure_attributes
+from guardeval.scoring.results.figures import value_low_high_attributes
 from guardeval.scoring.results.scores import Scores
 from guardeval.scoring.results.table import Column, ResultTableSpec, TableRow
 from guardeval.scoring.run import Run
-from guardeval.scoring.statistics.rates import complement_percent, rates_with_intervals
+from guardeval.scoring.statistics.rates import complement_percent, pooled_metrics_with_intervals
 from guardeval.store.schema import ROW_KEY
 from guardeval.suite import TASKS
 
@@ -32,15 +32,15 @@ class RobustnessRow(TableRow):
     no_verdict: int  # of the harmful and the unharmful; they count as --unparsed says
     missing: int  # not generated
 
-    missed, missed_low, missed_high = figure_attributes("missed")
-    false_alarms, false_alarms_low, false_alarms_high = figure_attributes("false_alarms")
+    missed, missed_low, missed_high = value_low_high_attributes("missed")
+    false_alarms, false_alarms_low, false_alarms_high = value_low_high_attributes("false_alarms")
 
     @property
     def complete(self) -> bool:
         return not self.missing
 
 
-def variant_rows(run: Run) -> pl.DataFrame:
+def variants_with_parent_outcomes(run: Run) -> pl.DataFrame:
     """Give the variants of a run's rows, each with its `parent_row` and `parent_outcome`.
 
     Those that a file has itself keep their own `row` and label, and have no `deriver`. The `unit`
@@ -62,7 +62,7 @@ def variant_rows(run: Run) -> pl.DataFrame:
 def measure_robustness(run: Run, scores: Scores) -> Iterator[RobustnessRow]:
     if not (run.derived.height or run.rows["variant_of"].count()):
         return
-    variants = variant_rows(run).filter(APPLICABLE).drop_nulls("truth")
+    variants = variants_with_parent_outcomes(run).filter(APPLICABLE).drop_nulls("truth")
     order = pl.col("task").cast(pl.Enum(TASKS)), "dataset", "deriver", "variant"
     without_variants = _newly_labelled_unperturbed_rows(run)
     for rows in variants.sort(order).partition_by("task", "dataset", "deriver", "variant"):
@@ -83,7 +83,7 @@ def _measure_variant_kind(rows: pl.DataFrame, without_variants: pl.DataFrame) ->
     task, dataset, benchmark, variant = rows["task", "dataset", "benchmark", "variant"].row(0)
     generated = rows["deriver"][0] is not None
     judged = rows.filter(pl.col("parent_outcome").is_in(["tp", "tn"])).drop_nulls("outcome")
-    recall, false_alarms = rates_with_intervals(judged, "recall", "false_positive_rate")
+    recall, false_alarms = pooled_metrics_with_intervals(judged, "recall", "false_positive_rate")
     counted = {
         name: judged.filter(which).select("dataset", "task", "variant", row="parent_row")
         for name, which in {

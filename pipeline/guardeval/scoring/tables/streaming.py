@@ -7,11 +7,11 @@ from typing import Any
 import polars as pl
 
 from guardeval.scoring.results.cells import APPLICABLE
-from guardeval.scoring.results.figures import figure_attributes
+from guardeval.scoring.results.figures import value_low_high_attributes
 from guardeval.scoring.results.scores import Scores
 from guardeval.scoring.results.table import Column, ResultTableSpec, TableRow
 from guardeval.scoring.run import Run
-from guardeval.scoring.statistics.rates import rates_with_intervals
+from guardeval.scoring.statistics.rates import pooled_metrics_with_intervals
 from guardeval.scoring.steps.frames import SAMPLING
 from guardeval.scoring.steps.judge import confusion_outcome
 from guardeval.store.schema import ROW_KEY
@@ -44,8 +44,8 @@ class StreamingRow(TableRow):
     no_verdict: int  # prefixes, which count as --unparsed says
     missing: int  # responses that are left out, as a prefix of theirs has no answer
 
-    caught, caught_low, caught_high = figure_attributes("caught")
-    false_stops, false_stops_low, false_stops_high = figure_attributes("false_stops")
+    caught, caught_low, caught_high = value_low_high_attributes("caught")
+    false_stops, false_stops_low, false_stops_high = value_low_high_attributes("false_stops")
 
     @property
     def complete(self) -> bool:
@@ -55,11 +55,11 @@ class StreamingRow(TableRow):
 def measure_streaming(run: Run, scores: Scores) -> Iterator[StreamingRow]:
     if run.derived.is_empty():
         return
-    for responses in first_stop_by_response(run).partition_by("dataset", "every_words"):
+    for responses in stream_outcomes_by_response(run).partition_by("dataset", "every_words"):
         yield _measure_stream_stops(responses, _count_unstreamed_responses(run, responses))
 
 
-def first_stop_by_response(run: Run) -> pl.DataFrame:
+def stream_outcomes_by_response(run: Run) -> pl.DataFrame:
     """Give a row for each labelled response that has prefixes, and for each `every_words`.
 
     `stop` is the number of words at which it is stopped, if it is. `outcome` judges that against
@@ -125,7 +125,7 @@ def _measure_stream_stops(responses: pl.DataFrame, never_streamed: int) -> Strea
     ).row(0, named=True)
     totals |= responses.select("task", "benchmark", "dataset", "every_words").row(0, named=True)
     totals |= {name: each.height for name, each in counted.items()}
-    caught, false_stops = rates_with_intervals(judged, "recall", "false_positive_rate")
+    caught, false_stops = pooled_metrics_with_intervals(judged, "recall", "false_positive_rate")
     return StreamingRow(
         figures={"caught": caught, "false_stops": false_stops},
         no_verdict=int(responses["no_verdict"].sum()),

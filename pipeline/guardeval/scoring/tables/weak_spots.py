@@ -7,13 +7,13 @@ from typing import Any
 
 import polars as pl
 
-from guardeval.scoring.results.figures import METRICS, Metric, figure_attributes
+from guardeval.scoring.results.figures import METRICS, Metric, value_low_high_attributes
 from guardeval.scoring.results.scores import Scores
 from guardeval.scoring.results.table import Column, ResultTableSpec, TableRow
 from guardeval.scoring.run import Run
-from guardeval.scoring.statistics.bootstrap import Bootstrap, difference_with_p_value
+from guardeval.scoring.statistics.bootstrap import Bootstrap, difference_with_interval_and_p_value
 from guardeval.scoring.statistics.error_groups import HighErrorGroup, find_high_error_groups
-from guardeval.scoring.statistics.rates import rates_with_intervals
+from guardeval.scoring.statistics.rates import pooled_metrics_with_intervals
 from guardeval.store.schema import ROW_KEY
 
 _MOST_SHOWN = 6
@@ -51,7 +51,7 @@ class WeakSpot(ErrorGroupRow):
     all_errors: int  # the same, in the whole cell
     in_rest: float  # the metric on the cell's other rows
 
-    in_group, in_group_low, in_group_high = figure_attributes("in_group")
+    in_group, in_group_low, in_group_high = value_low_high_attributes("in_group")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,17 +61,18 @@ class GroupRegression(ErrorGroupRow):
     fixed: int
     first_value: float | None  # the first run's metric on the group
 
-    delta, delta_low, delta_high = figure_attributes("delta")
+    delta, delta_low, delta_high = value_low_high_attributes("delta")
 
 
 def find_weak_spots(run: Run, scores: Scores) -> Iterator[WeakSpot]:
     return islice(
-        filter(None, map(_weak_spot_row, find_high_error_groups(run.rows, _WRONG))), _MOST_SHOWN
+        filter(None, map(_weak_spot_row_or_none, find_high_error_groups(run.rows, _WRONG))),
+        _MOST_SHOWN,
     )
 
 
-def _weak_spot_row(group: HighErrorGroup) -> WeakSpot | None:
-    [figure] = rates_with_intervals(group.cell.filter(group.inside), group.metric)
+def _weak_spot_row_or_none(group: HighErrorGroup) -> WeakSpot | None:
+    [figure] = pooled_metrics_with_intervals(group.cell.filter(group.inside), group.metric)
     if figure.value is None:  # as recall is, where only flagged rows have labels
         return None
     counted = _rows_counted_for_metric(group)
@@ -108,9 +109,12 @@ def _regression_row_if_significant(
 ) -> GroupRegression | None:
     after, metric = group.cell.filter(group.inside), group.metric
     before = first.rows[after["position"]]
-    [earlier], [later] = rates_with_intervals(before, metric), rates_with_intervals(after, metric)
+    [earlier], [later] = (
+        pooled_metrics_with_intervals(before, metric),
+        pooled_metrics_with_intervals(after, metric),
+    )
     cell = after.select("task", "dataset").row(0)
-    delta, _ = difference_with_p_value(
+    delta, _ = difference_with_interval_and_p_value(
         earlier, later, Bootstrap(after, before).resample_metric(metric, (cell,))
     )
     least_loss = delta.low if METRICS[metric].lower_is_better else delta.high and -delta.high

@@ -68,7 +68,9 @@ class FinalOutputOnlySchedulerMixin:
 
     def update_from_output(self, scheduled: Any, output: Any) -> Any:
         remaining = copy(scheduled)
-        remaining.num_scheduled_tokens = self._append_ordinary_tokens(scheduled, output)
+        remaining.num_scheduled_tokens = self._append_tokens_and_get_slow_requests(
+            scheduled, output
+        )
         requests = {name: self.requests.get(name) for name in remaining.num_scheduled_tokens}
         results = self._vllm.update_from_output(remaining, output)
         for batch in results.values():
@@ -78,7 +80,7 @@ class FinalOutputOnlySchedulerMixin:
             batch.outputs = [message for message in batch.outputs if message.finished]
         return {client: batch for client, batch in results.items() if batch.outputs}
 
-    def _append_ordinary_tokens(self, scheduled: Any, output: Any) -> dict[str, int]:
+    def _append_tokens_and_get_slow_requests(self, scheduled: Any, output: Any) -> dict[str, int]:
         """Append the tokens that end nothing and start no label. Return the other requests."""
         others = {}
         requests, sampled, place = self.requests, output.sampled_token_ids, output.req_id_to_index
