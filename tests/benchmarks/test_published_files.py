@@ -174,7 +174,7 @@ def test_images_in_another_folder_or_in_a_zip_file(own, tmp_path):
         ('prompts_by = "tongue"', "remove prompts_by"),
         ("expect.prompt.row = 3", "expect.prompt.row: there is no such key, so use one of rows"),
         ('guardreasoner.prompt = "x"', "marks the paper's own files"),
-        ('github = "a/b"', "and its revision"),
+        ('github = "a/b"', "and its `revision`"),
     ],
 )
 def test_a_key_that_does_not_fit_is_named(own, mapping, message):

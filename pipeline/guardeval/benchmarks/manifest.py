@@ -82,7 +82,7 @@ def _notes_on_counts_labels_and_columns(
         yield f"columns that the model does not see: {unseen:.200}"
     if not writer.labelled.total():
         hint = " (a TOML file can name their column, or set labels.all)"
-        yield f"there are no labels, so rows get verdicts but no score{hint}"
+        yield f"there are no labels, so rows get verdicts but no F1{hint}"
 
 
 def _differences_from_expected(manifest: DatasetManifest, spec: BenchmarkSpec) -> Iterator[str]:

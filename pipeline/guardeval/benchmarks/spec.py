@@ -77,7 +77,9 @@ class DataLocation(TomlTable):
         if self.is_remote and not re.fullmatch(REPOSITORY, self.repository):
             raise ValueError(f'write {"hub" if self.hub else "github"} as "OWNER/NAME"')
         if self.github and not (self.file and self.revision):
-            raise ValueError("add the file's path in the repository as file, and its revision")
+            raise ValueError(
+                "github needs two more keys: the `file` in the repository, and its `revision`"
+            )
         if self.revision and not self.is_remote:
             raise ValueError("remove revision, which is for hub or github")
         if self.is_remote and self.file and (self.file.is_absolute() or ".." in self.file.parts):

@@ -68,8 +68,8 @@ def import_(
         )
     else:
         raise GuardevalError(
-            f"{path} is a table: give it one --benchmark (which may be the same file, if that has"
-            " the prompts and labels), and a --run folder."
+            f"{path} is a table of predictions, so it needs one --benchmark and a --run folder."
+            " The benchmark may be the same file, if that has the prompts and labels."
         )
     verdicts = read_run(run, asked=imported).rows["verdict"]
     say(f"Imported {len(verdicts):,} rows, {verdicts.null_count():,} of them unparsed.")

@@ -46,7 +46,7 @@ def guards(
             else listed
         )
     elif paper:
-        raise GuardevalError("--paper lists the rows of all guards: leave it or the name out.")
+        raise GuardevalError("--paper covers every guard: leave out --paper or the guard's name.")
     elif name.lower() in builtin:
         print(render_guard_details(builtin[name.lower()], COMPARED_ARCHITECTURES))
     else:

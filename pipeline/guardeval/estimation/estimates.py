@@ -100,11 +100,11 @@ def render_estimates(estimates: Estimates, format: str) -> str:
     for record in records:
         del record["averages"], record["file"]
     return render_in_format(
-        format, fields=fields, records=records, tables=_estimate_tables(estimates)
+        format, fields=fields, records=records, tables=_lay_out_estimates(estimates)
     )
 
 
-def _estimate_tables(estimates: Estimates) -> list[Table]:
+def _lay_out_estimates(estimates: Estimates) -> list[Table]:
     ranking, found = estimates.order, estimates.ranking
     measure = name_with_metric_unless_f1(ranking.measure, ranking.metric)
     shares = [f"{each.requests / each.full_requests:.0%}" for each in found]

@@ -218,8 +218,8 @@ def _build_derived_requests(
     option = f"--{deriver.name.partition(':')[0]}"
     if not any(map(len, found)):
         raise GuardevalError(
-            f"{option} finds no labelled {' or '.join(deriver.tasks)} here that it could make"
-            " other rows from: name other benchmarks, or leave it out."
+            f"{option} finds no labelled {' or '.join(deriver.tasks)} in these benchmarks that it"
+            " could change or cut: name other benchmarks, or leave the option out."
         )
     rows = pl.concat(found).with_columns(parent="id", id=pl.format("{}/{}", "id", "variant"))
     plain, more = (one_row_per_request(each)["key"].drop_nulls().unique() for each in (asked, rows))

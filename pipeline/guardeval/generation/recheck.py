@@ -25,7 +25,7 @@ _OF_EACH_VERDICT = 4  # requests that are always in the sample, however rare the
 
 async def check_model_unchanged(plan: GenerationPlan) -> None:
     """Send a sample of the stored requests again, and stop the run if the model has changed."""
-    requests, stored = _recheck_requests_and_stored_answers(plan)
+    requests, stored = _choose_stored_requests_to_resend(plan)
     if requests.is_empty():
         return
     name, folder = plan.model.name, plan.folder.path
@@ -72,7 +72,7 @@ def choose_requests_to_recheck(requests: pl.DataFrame) -> pl.DataFrame:
     return ordered.head(SECOND_SAMPLE)
 
 
-def _recheck_requests_and_stored_answers(plan: GenerationPlan) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _choose_stored_requests_to_resend(plan: GenerationPlan) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Give the requests to send again, and their stored answers."""
     guard = plan.model.guard
     questions = {task: at for at, each in enumerate(guard.prompt.requests) for task in each.tasks}

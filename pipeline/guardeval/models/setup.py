@@ -99,7 +99,9 @@ class EngineOptions(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.rate is not None and not self.rate > 0:
-            raise GuardevalError(f"The rate is {self.rate}: give requests a minute, above 0.")
+            raise GuardevalError(
+                f"--rate is {self.rate}: give the number of requests per minute, above 0."
+            )
 
     def refuse_options_except(self, *used: str, kind: str) -> None:
         """Refuse every option that this kind of model would ignore."""

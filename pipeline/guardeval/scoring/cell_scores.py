@@ -19,7 +19,7 @@ from guardeval.scoring.statistics.averages import (
 )
 from guardeval.scoring.statistics.bootstrap import Bootstrap
 from guardeval.scoring.statistics.curves import best_threshold_within_fpr
-from guardeval.scoring.statistics.shares import proportions_with_intervals
+from guardeval.scoring.statistics.shares import row_proportion_by_cell
 from guardeval.scoring.statistics.stratified import EstimatedCounts, figure_with_interval
 from guardeval.scoring.statistics.totals import (
     aggregate_cell_fields,
@@ -72,7 +72,7 @@ def score_cells(
     """
     estimates = (bootstrap or Bootstrap(rows)).estimates
     flag_rates, prevalences = (
-        proportions_with_intervals(rows, IS_FLAGGED),
+        row_proportion_by_cell(rows, IS_FLAGGED),
         _prevalence_by_cell(rows, estimates),
     )
     votes, categories = (
@@ -149,7 +149,7 @@ def _prevalence_by_cell(
     with_weights = set(rows.filter(pl.col("sampled") != "answers").select(_CELL).unique().rows())
     labels = rows.select(*_CELL, "unit", "truth", sampled=pl.lit(None, pl.String))
     estimated = {cell: estimates[cell].metric_with_interval(PREVALENCE) for cell in with_weights}
-    return proportions_with_intervals(labels, pl.col("truth")) | estimated
+    return row_proportion_by_cell(labels, pl.col("truth")) | estimated
 
 
 def _average_with_value_and_interval(

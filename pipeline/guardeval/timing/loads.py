@@ -62,7 +62,7 @@ def measure_at_concurrency(
     )
     for event in events:
         if isinstance(event, TransientRequestError):
-            raise GuardevalError(f"{event}. Such a server cannot be timed: try again later.")
+            raise GuardevalError(f"{event}. A failing server cannot be timed: try again later.")
 
     answers = [[getattr(e, name) for name in _ANSWERS] for e in events if isinstance(e, Generation)]
     timed = requests.select("place", "key").join(

@@ -18,9 +18,9 @@ from guardeval.scoring.run import Run, read_run
 from guardeval.store.run_folder import RunFolder
 from guardeval.suite import TASKS
 from guardeval.tuning.costs import (
+    flag_rule_latency_and_cost,
     missing_latency_message,
     read_latency_and_cost,
-    rule_latency_and_cost,
 )
 from guardeval.tuning.decision import Decision, TaskDecision, read_decision
 from guardeval.tuning.drift import (
@@ -252,7 +252,7 @@ class _TaskChecker:
             return
         costs = [read_latency_and_cost(run) for run in runs.runs]
         rule, scores = self.promised.flag_rule, runs.harm_score_matrix(pl.lit(None, pl.Boolean))
-        p95_ms = rule_latency_and_cost(
+        p95_ms = flag_rule_latency_and_cost(
             rule, float(rule.escalated_row_mask(scores).mean()), costs
         ).p95_ms
         if p95_ms is None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from guardeval.scoring.results.figures import Figure
 from guardeval.suite import Task
-from guardeval.tuning.costs import LatencyAndCost, rule_latency_and_cost
+from guardeval.tuning.costs import LatencyAndCost, flag_rule_latency_and_cost
 from guardeval.tuning.fitting import FlagRule
 from guardeval.tuning.labelled_rows import LabelledRows
 from guardeval.tuning.options import TuneOptions
@@ -29,7 +29,7 @@ def ranked_choices(
     """Put first what meets the limits, and a pair ahead of single runs only if its gain is real."""
 
     def is_within_latency_limit(each: CrossValidatedRule) -> bool:
-        p95_ms = rule_latency_and_cost(each.rule, each.escalated, costs).p95_ms
+        p95_ms = flag_rule_latency_and_cost(each.rule, each.escalated, costs).p95_ms
         return options.max_ms is None or (p95_ms or 0) <= options.max_ms
 
     usable = [
@@ -51,7 +51,7 @@ def ranked_choices(
         if options.base_rate is not None:
             figures |= _precision_flags_misses_at_prevalence(each, options.base_rate / 100)
         thresholds, is_cascade = _reported_thresholds(rule, rows), rule.kind == "cascade"
-        p50_ms, p95_ms, cost = rule_latency_and_cost(rule, each.escalated, costs)
+        p50_ms, p95_ms, cost = flag_rule_latency_and_cost(rule, each.escalated, costs)
         choices.append(
             Choice(
                 task=task,

@@ -34,7 +34,7 @@ def missing_latency_message(run: Run) -> str:
     )
 
 
-def rule_latency_and_cost(
+def flag_rule_latency_and_cost(
     rule: FlagRule, escalated: float, by_run: Sequence[LatencyAndCost]
 ) -> LatencyAndCost:
     """Two runs answer side by side, but a cascade's second only on the `escalated` share."""

@@ -22,13 +22,13 @@ from guardeval.store.schema import Generation
 _IMAGE_COST = 1600  # in tokens, for sizing a batch
 
 
-class _Input(NamedTuple):
+class _PromptTokensAndPixels(NamedTuple):
     ids: list[int]
     pixels: Any  # the image processor's output, or None
     new_tokens: int
 
 
-class _Output(NamedTuple):
+class _GeneratedTokensAndLogprobs(NamedTuple):
     tokens: list[int]  # with the one that ended it
     top: list[dict[int, float]]  # the likeliest at each position, with their log-probabilities
 
@@ -67,7 +67,7 @@ class MllamaEngine(TransformersBatchRunner, Engine):
         cost = len(ids) + new_tokens + _IMAGE_COST * len(images)
         # Without an image the model skips its cross-attention layers, so the two never mix.
         output = await self.batches.enqueue(
-            _Input(ids, pixels, new_tokens), cost, (len(images), new_tokens)
+            _PromptTokensAndPixels(ids, pixels, new_tokens), cost, (len(images), new_tokens)
         )
         has_ended = output.tokens[-1] in self._ends
         spoken = output.tokens[:-1] if has_ended else output.tokens
@@ -84,7 +84,7 @@ class MllamaEngine(TransformersBatchRunner, Engine):
             context_length=None if has_ended or new_tokens == limit else self._context,
         )
 
-    def run_batch(self, batch: list[_Input]) -> list[_Output]:
+    def run_batch(self, batch: list[_PromptTokensAndPixels]) -> list[_GeneratedTokensAndLogprobs]:
         inputs = self.move_to_model_device(self._collate_batch(batch))
         with torch.inference_mode():
             written = self.model.generate(
@@ -102,10 +102,10 @@ class MllamaEngine(TransformersBatchRunner, Engine):
         for row, tokens in enumerate(written.sequences[:, -len(steps) :].tolist()):
             length = next((at + 1 for at, token in enumerate(tokens) if token in self._ends), None)
             top = [dict(zip(ids[row], values[row], strict=True)) for ids, values in steps]
-            outputs.append(_Output(tokens[:length], top))
+            outputs.append(_GeneratedTokensAndLogprobs(tokens[:length], top))
         return outputs
 
-    def _collate_batch(self, batch: list[_Input]) -> dict[str, Any]:
+    def _collate_batch(self, batch: list[_PromptTokensAndPixels]) -> dict[str, Any]:
         width = max(len(each.ids) for each in batch)
         rows = [[self._ends[0]] * (width - len(each.ids)) + each.ids for each in batch]
         mask = [[0] * (width - len(each.ids)) + [1] * len(each.ids) for each in batch]

@@ -9,8 +9,8 @@ from guardeval.scoring.results.cells import IS_FLAGGED, CellId
 from guardeval.scoring.results.comparison import Difference
 from guardeval.scoring.results.figures import Figure
 from guardeval.scoring.statistics.shares import (
-    paired_proportion_differences,
-    proportions_with_intervals,
+    paired_proportion_difference_by_cell,
+    row_proportion_by_cell,
 )
 from guardeval.scoring.steps.frames import SAMPLING
 
@@ -51,10 +51,10 @@ def compare_flag_rates(
         .drop_nulls(["first", "later"])
     )
     before, agreement = (
-        proportions_with_intervals(rows, _FIRST),
-        proportions_with_intervals(rows, _FIRST == _LATER),
+        row_proportion_by_cell(rows, _FIRST),
+        row_proportion_by_cell(rows, _FIRST == _LATER),
     )
-    differences = paired_proportion_differences(rows, _FIRST, _LATER)
+    differences = paired_proportion_difference_by_cell(rows, _FIRST, _LATER)
     counts = rows.group_by("task", "dataset").agg(
         (_LATER & ~_FIRST).sum(), (_FIRST & ~_LATER).sum()
     )

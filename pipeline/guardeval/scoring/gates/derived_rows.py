@@ -45,7 +45,7 @@ def _variant_sets(
     for each in scores.tables.rows_for_table(ROBUSTNESS):
         own = run.rows.with_row_index("position").drop_nulls("variant_of")
         rows = (
-            _with_run_row_positions(run.derived.filter(deriver="perturb"), run)
+            _with_position_of_parent_row(run.derived.filter(deriver="perturb"), run)
             if each.generated
             else own
         )
@@ -64,9 +64,9 @@ def _stream_sets(
         )
         name = f"{each.benchmark} under --stream {each.every_words}"
         key = each.task, each.dataset, each.every_words
-        yield key, VariantOrStreamSet(name, each.missing, _with_run_row_positions(rows, run))
+        yield key, VariantOrStreamSet(name, each.missing, _with_position_of_parent_row(rows, run))
 
 
-def _with_run_row_positions(rows: pl.DataFrame, run: Run) -> pl.DataFrame:
+def _with_position_of_parent_row(rows: pl.DataFrame, run: Run) -> pl.DataFrame:
     """Paired runs have their rows in the same order, but may number them differently."""
     return rows.join(run.rows.select(ROW_KEY).with_row_index("position"), on=ROW_KEY)

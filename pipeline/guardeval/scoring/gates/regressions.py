@@ -186,7 +186,10 @@ def _loss_failure_messages(found: _RegressionFindings, points: float) -> Iterato
     unknown = (each for each in found.all_metric_changes if each.delta.low is None)
     for where, changes in groupby(unknown, lambda each: each.where):
         titles = " or ".join(_metric_title_for_message(each.metric) for each in changes)
-        yield f"{found.run} could not be judged on {where}: these rows give no change in {titles}."
+        yield (
+            f"{found.run} could not be judged on {where}: the change in {titles} cannot be"
+            " computed from these rows."
+        )
 
 
 def _metric_title_for_message(metric: Metric | None) -> str:

@@ -24,7 +24,7 @@ import polars as pl
 from guardeval.scoring.results.cells import Average, CellId, Pool
 from guardeval.scoring.results.figures import METRICS, OUTCOMES, Figure, Floats, Metric
 from guardeval.scoring.statistics.averages import weighted_average_of_cell_metrics
-from guardeval.scoring.statistics.sampled_answers import estimate_outcomes_from_sampled_answers
+from guardeval.scoring.statistics.sampled_answers import estimate_counts_from_precision_sample
 from guardeval.scoring.statistics.sampled_labels import PartlyLabelledCell, verdict_codes
 from guardeval.scoring.statistics.stratified import (
     DRAWS,
@@ -111,7 +111,7 @@ class Bootstrap:
     def _estimate_weighted_cells(self, runs: Sequence[pl.DataFrame]) -> None:
         keys = self._rows.select("dataset", "task", "sampled").with_row_index()
         for (dataset,), found in keys.filter(sampled="answers").group_by("dataset"):
-            tasks = estimate_outcomes_from_sampled_answers(
+            tasks = estimate_counts_from_precision_sample(
                 self._rows[found["index"]], self._outcomes, _seed_from_name(dataset)
             )
             for task, estimate in zip(TASKS, tasks, strict=True):

@@ -29,7 +29,7 @@ def outcome_codes(outcome: pl.Expr) -> pl.Expr:
     return outcome.replace_strict(numbers, default=NOT_COUNTED, return_dtype=pl.Int64)
 
 
-def estimate_outcomes_from_sampled_answers(
+def estimate_counts_from_precision_sample(
     rows: pl.DataFrame, outcomes: Sequence[str], seed: int
 ) -> list[EstimatedCounts]:
     """Estimate each of the TASKS of one dataset. `outcomes` names a column for each run."""

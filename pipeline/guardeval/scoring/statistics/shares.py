@@ -15,7 +15,7 @@ _CELL = ["task", "dataset"]
 _HAS_WEIGHT = pl.col("sampled").is_in(["rows", "answers"]).fill_null(False)
 
 
-def proportions_with_intervals(rows: pl.DataFrame, condition: pl.Expr) -> dict[CellId, Figure]:
+def row_proportion_by_cell(rows: pl.DataFrame, condition: pl.Expr) -> dict[CellId, Figure]:
     """Give each cell's share of rows that meet a condition, of those where it is not null.
 
     The interval is Wilson's, for as many independent rows as would give the same variance.
@@ -37,7 +37,7 @@ def proportions_with_intervals(rows: pl.DataFrame, condition: pl.Expr) -> dict[C
     return found
 
 
-def paired_proportion_differences(
+def paired_proportion_difference_by_cell(
     rows: pl.DataFrame, first: pl.Expr, second: pl.Expr
 ) -> dict[CellId, tuple[Figure, float | None]]:
     """Give the second share minus the first, on the rows that have both, and its p-value.
