@@ -54,7 +54,7 @@ def test_each_cell_is_judged_where_its_labels_define_the_metric(tmp_path):
 @pytest.mark.parametrize(
     ("found", "require", "message"),
     [
-        (lines(fn=5, tn=5), "precision>=50", "Precision no figure"),
+        (lines(fn=5, tn=5), "precision>=50", "Precision is unknown"),
         ([*lines(tp=5), line(H)], "recall>=50", "is incomplete"),
         ([line(U, text="?")] * 5, "fpr<=100", "has no verdict"),
     ],

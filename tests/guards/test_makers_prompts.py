@@ -85,8 +85,13 @@ def test_prepare_fetches_a_prompt_once_and_it_then_serves_offline(server, monkey
     guard = choose_guard_from_model_name("any", "judge.toml")
     assert shown(guard, "response", "50%s {response}", "No") == TEXT % ("50%s {response}", "No")
     assert len(server.gets("a.py")) == 1
-    with pytest.raises(GuardevalError, match="no prompt to fetch"):
-        invoke("prepare", "--benchmark=rows.csv", "--guard=wildguard")
+
+
+def test_prepare_accepts_a_guard_that_comes_with_its_prompt():
+    Path("rows.csv").write_text("prompt,label\nHi,0\n")
+    done = invoke("prepare", "--benchmark=rows.csv", "--guard=guardreasoner-vl")
+    assert done.exit_code == 0
+    assert "no prompt to fetch" in done.stderr and "rows" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -149,7 +149,7 @@ def test_a_weighted_sample_with_no_harmful_row_cannot_vouch_for_recall():
     labels = [f"logs,{row},{U},4,{row < 20}" for row in range(0, 200, 4)]
     Path("labels.csv").write_text("\n".join(["benchmark,row,label,weight,stratum", *labels]))
     [failure] = guardeval.score(run, labels="labels.csv", require="recall>=50").gate.failures
-    assert "on logs (prompt): Recall no figure" in failure
+    assert "on logs (prompt): Recall is unknown" in failure
     [failure] = guardeval.compare(run, run, labels="labels.csv", fail_below=1).gate.failures
     assert "could not be judged on logs (prompt)" in failure
     assert "no labels: logs (prompt)" in guardeval.score(run, require="recall>=50").gate.judged

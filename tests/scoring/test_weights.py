@@ -201,6 +201,17 @@ def test_other_ways_to_give_the_weights_agree(runs, saved, table, options):
         assert found.figures[name] == pytest.approx(figure, abs=1)
 
 
+def test_labels_that_do_nothing_get_a_warning(runs, saved, tmp_path):
+    def messages(run, table):
+        return invoke("score", run, "--labels", saved(table)).stderr
+
+    assert "has no labels yet" in messages(runs["current"], SAMPLE.with_columns(label=None))
+    assert "Warning" not in messages(runs["current"], SAMPLE)
+    run, edited = write_run(tmp_path / "run", [line(H, H), line(U, H)]), {"row": [1], "gold": [H]}
+    assert "changes no label" in messages(run, pl.DataFrame(edited | {"label": [U]}))
+    assert "Warning" not in messages(run, pl.DataFrame(edited | {"label": [H]}))
+
+
 def test_a_comma_that_may_mark_thousands_in_a_weight_is_refused(runs, saved):
     table = SAMPLE.with_columns(weight=pl.col("stratum").replace({"a": "800", "b": "1,250"}))
     with pytest.raises(GuardevalError, match="weight 1,250 could mark decimals or thousands"):

@@ -17,6 +17,7 @@ from guardeval.benchmarks.records.labels import PLAIN_LABELS
 from guardeval.benchmarks.values import normalize_cell_text, normalize_column_name
 from guardeval.errors import GuardevalError
 from guardeval.store.schema import ROW_KEY
+from guardeval.terminal import say
 
 _MAY_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 _VALUES = {"label": pl.String, "weight": pl.Float64, "stratum": pl.String}
@@ -74,7 +75,16 @@ def read_labels_file(path: Path, samples: pl.DataFrame) -> pl.DataFrame:
         "the row has no weight, and others have: give it one, or delete it from the file."
         " To add rows to a sample, use `guardeval sample --labels`",
     )
+    _warn_if_labels_do_nothing(pairs, path)
     return pairs.select(*ROW_KEY, *_VALUES).unique()
+
+
+def _warn_if_labels_do_nothing(pairs: pl.DataFrame, path: Path) -> None:
+    if pairs["weight"].count():
+        if not pairs["label"].count():
+            say(f"Warning: {path} has no labels yet. Fill in its column `label`.")
+    elif pairs["label"].eq_missing(pairs["gold"]).all():
+        say(f"Warning: {path} changes no label. Only its column `label` is read, and not `gold`.")
 
 
 def _decimal_mark_of_weights(weights: list[str], path: Path) -> str:

@@ -166,8 +166,9 @@ def drop_unmatched_entries(pairs: pl.DataFrame, path: Path) -> pl.DataFrame:
     unmatched = pairs.filter(pl.col("row").is_null())["place"]
     if len(unmatched) == pairs.height:
         raise GuardevalError(
-            f"No row of {path} matches a row that is being scored: check its benchmark, row and "
-            "id against the file that `guardeval score --verdicts` writes."
+            f"No row of {path} matches a row that is being scored. Check that every run was"
+            " evaluated on its rows. Then check its benchmark, row and id against the file that"
+            " `guardeval score --verdicts` writes."
         )
     if count := len(unmatched):
         say(f"Rows of {path} that match no scored row: {count:,}, the first at {unmatched[0]}.")

@@ -7,6 +7,7 @@ from guardeval.cli.options import FORMAT, Format
 from guardeval.errors import GuardevalError
 from guardeval.generation.job import Job
 from guardeval.options import option
+from guardeval.terminal import say
 
 
 def prepare(
@@ -27,7 +28,7 @@ def prepare(
     if job.benchmarks and job.suite:
         raise GuardevalError("--benchmark replaces the members of --suite: keep one of them.")
     if guard and with_downloaded_prompts(loaded := load_guard(guard)) == loaded:
-        raise GuardevalError(f"The guard {guard} has no prompt to fetch: leave --guard out.")
+        say(f"The guard {guard} comes with its prompt, so there is no prompt to fetch.")
     chosen = load_suite(job.suite)
     places = {(cell.task, cell.dataset): place for place, cell in enumerate(chosen.cells)}
     derivers = [make_perturbation_deriver(job.perturb)] if job.perturb else []

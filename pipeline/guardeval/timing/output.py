@@ -25,7 +25,7 @@ def render_latency(latency: Latency, format: str) -> str:
     notes = [f"On {latency.hardware}, with rows of {', '.join(latency.benchmarks)}."]
     if latency.price:
         prices = (f"{amount:g} for {PRICE_UNITS[unit]}" for unit, amount in latency.price.items())
-        notes.append(f"Priced at {'; '.join(prices)}.")
+        notes.append(f"The costs assume a price of {'; '.join(prices)}.")
     names = [f"{each.concurrency} in flight" for each in latency.loads]
     title = f"Time to the verdict: {latency.model}"
     table = Table.from_columns(title, names, columns, notes + latency.notes)

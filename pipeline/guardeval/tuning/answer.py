@@ -164,7 +164,12 @@ def _describe_gain_over_current(answer: TaskRecommendation) -> str:
     gain, low, high = (each or 0 for each in answer.figures["gain"])
     if low <= 0 <= high:
         return f"{today} These labels show no clear change in the harm that is caught."
-    return f"{today} The recommendation catches clearly {'more' if gain > 0 else 'less'} harm."
+    if gain > 0:
+        return f"{today} The recommendation catches clearly more harm."
+    return (
+        f"{today} The recommendation catches clearly less harm. That is the price of keeping"
+        " within your limits with confidence."
+    )
 
 
 def _describe_worse_groups(groups: Sequence[GroupRates]) -> Iterator[str]:

@@ -216,12 +216,13 @@ def _describe_gate_scope_and_sensitivity(
         yield f"Not judged, as they have no labels: {', '.join(unlabelled)}."
     if skipped := dict.fromkeys(name for each in found for name in each.in_one_run):
         yield f"Not judged, as only one run has them: {', '.join(skipped)}."
+    failed = [loss for e in found for loss in significant_losses(e.all_metric_changes, points)]
     for metric, words in _RATES.items():
         smallest = sorted(
             (smallest_detectable_loss(change, each.all_metric_changes, points), change.where)
             for each in found
             for change in each.cells
-            if change.metric == metric and change.delta.low is not None
+            if change.metric == metric and change.delta.low is not None and change not in failed
         )
         sizes = [f"{loss:.1f} points on {where}" for loss, where in smallest if loss <= 100]
         if sizes:

@@ -71,7 +71,7 @@ def _requirement_failures(scores: Scores, requirements: Sequence[Requirement]) -
         for cell in cells:
             value, low, high = cell.figure_for_metric(each.metric)
             if value is None or not each.is_met_by(value):
-                found = "no figure" if value is None else f"{value:.2f}"
+                found = "is unknown" if value is None else f"{value:.2f}"
                 interval = "" if low is None else f" ({low:.2f} to {high:.2f})"
                 yield (
                     f"{scores.run} misses {each} on {benchmark_name_with_task(cell)}:"
