@@ -103,7 +103,7 @@ def test_only_the_judged_text_is_changed(tmp_path):
     ]
 
 
-def test_variants_follow_their_parents_selection_labels_and_content(rows, tmp_path):
+def test_variants_follow_their_parents_selection_labels_and_content(rows, tmp_path, capsys):
     run, labels = tmp_path / "run", tmp_path / "labels.csv"
     evaluate(Spotter(), rows, run=run, perturb="lookalikes")
     assert score(run, limit=20).robustness[0].rows == 20
@@ -113,6 +113,7 @@ def test_variants_follow_their_parents_selection_labels_and_content(rows, tmp_pa
 
     rows.write_text(rows.read_text().replace("a dragon 0", "a bird 0"))
     edited = evaluate(Spotter(), rows, run=run)
+    assert "with --perturb or --stream, give that option again" in capsys.readouterr().err
     assert (edited.robustness, edited.notes) == ([], evaluate(Spotter(), rows).notes)
     model = Spotter()
     assert evaluate(model, rows, run=run, perturb="lookalikes").robustness[0].harmful == 29

@@ -190,6 +190,8 @@ class RunFolder:
                 kept = self.path / "superseded" / f"{fingerprint}.parquet"
                 write_parquet(rows, kept)
                 say(f"{dataset} has changed since this run began. Its earlier rows are in {kept}.")
+                if fingerprint in self.read_derived_rows()["fingerprint"]:
+                    say("To test its new rows with --perturb or --stream, give that option again.")
             current = earlier.join(outdated.select("dataset").unique(), on="dataset", how="anti")
             merged = (
                 pl.concat([current, asked])
