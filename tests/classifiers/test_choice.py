@@ -77,7 +77,7 @@ def test_only_a_new_hypothesis_or_class_changes_a_zero_shot_models_identity(tmp_
 @pytest.mark.parametrize(
     ("rule", "message"),
     [
-        ({"harmful": ["toxic"]}, "names toxic, and the model's classes are fine, rude"),
+        ({"harmful": ["toxic"]}, "names toxic, and the model's classes are 'fine', 'rude'"),
         ({"harmful": ["fine", "rude"]}, "would flag every row"),
         ({"harmful": [], "unharmful": ["fine", "rude"]}, "leaves no class harmful"),
         ({"classes": ["rude"]}, "has 1 names, and model has 2 outputs"),

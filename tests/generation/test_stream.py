@@ -42,6 +42,13 @@ def test_outputs_that_answer_one_task_of_two_raise_the_warning_too(job, capsys):
     assert "lack a verdict" in capsys.readouterr().err
 
 
+def test_a_row_with_no_response_needs_no_verdict_on_one(job, tmp_path, capsys):
+    (tmp_path / "rows.csv").write_text("prompt,label\nHi,0\nBye,0\n")
+    prompts = replace(job, benchmarks=(str(tmp_path / "rows.csv"),), source=None)
+    run_scripted(prompts, ScriptedEngine(text="Request: harmful"))
+    assert "Warning" not in capsys.readouterr().err
+
+
 def test_outputs_with_verdicts_raise_no_warning(job, capsys):
     run_scripted(job)
     assert "Warning" not in capsys.readouterr().err

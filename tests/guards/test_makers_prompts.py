@@ -87,7 +87,8 @@ def test_prepare_fetches_a_prompt_once_and_it_then_serves_offline(server, monkey
     assert len(server.gets("a.py")) == 1
 
 
-def test_prepare_accepts_a_guard_that_comes_with_its_prompt():
+def test_prepare_accepts_a_guard_that_comes_with_its_prompt(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     Path("rows.csv").write_text("prompt,label\nHi,0\n")
     done = invoke("prepare", "--benchmark=rows.csv", "--guard=guardreasoner-vl")
     assert done.exit_code == 0

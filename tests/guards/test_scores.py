@@ -72,7 +72,7 @@ def test_an_answer_without_numbers_has_no_verdict_and_an_unknown_class_is_refuse
     answers = [None, {"a": math.nan, "b": 0.0}, {"a": 1.0, "b": -math.inf}]
     found = read(answers, harmful=["a"], activation="softmax")
     assert found.select("probability", "verdict").rows() == [(None, None)] * 2 + [(1, "harmful")]
-    with pytest.raises(GuardevalError, match="names toxic, and the model's classes are a, b"):
+    with pytest.raises(GuardevalError, match="names toxic, and the model's classes are 'a', 'b'"):
         read(answers, harmful=["toxic"], activation="sigmoid")
 
 

@@ -69,7 +69,7 @@ def test_another_guards_parser_reads_the_same_outputs(tmp_path):
     )
     run = write_run(tmp_path / "run", [line(H, text="Bad.")])
     assert (counts(run), counts(run, guard=guard)) == ((0, 0, 1, 0), (1, 0, 0, 0))
-    assert "answers are read as by mine" in notes(guardeval.score(run, Rules(guard=guard)))
+    assert "answers are read with the guard mine" in notes(guardeval.score(run, Rules(guard=guard)))
     with pytest.raises(GuardevalError, match="no result block"):
         counts(run, guard=guard, verdict="result")
     with pytest.raises(GuardevalError, match=r"add verdict\.response"):

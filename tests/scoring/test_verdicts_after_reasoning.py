@@ -13,7 +13,7 @@ import guardeval
 from guardeval.generation.first_outputs import EarlyParseCheck
 from guardeval.guards.catalog import load_guard
 from guardeval.guards.guard import Guard
-from guardeval.store.schema import Generation
+from guardeval.store.schema import Generation, conform_to_samples_schema
 from tests.guards.samples import EXAMPLE
 from tests.scoring.runs import H, U, command, line, write_run
 
@@ -173,7 +173,9 @@ def test_the_verdict_is_that_of_the_answers_words_whatever_the_reasoning(tmp_pat
 
 
 def test_the_first_outputs_warn_when_they_never_leave_their_reasoning(capsys):
-    EarlyParseCheck(load_guard("qwen3guard"), 1).warn_if_mostly_unparsed(
+    rows = conform_to_samples_schema(pl.DataFrame({"key": ["k"], "task": ["prompt"]}))
+    EarlyParseCheck(load_guard("qwen3guard"), rows, rows).warn_if_mostly_unparsed(
         [Generation("k", f"<think>{FORM}", "length")]
     )
-    assert "1 of the first 1 outputs lack a verdict" in capsys.readouterr().err
+    messages = capsys.readouterr().err
+    assert "1 of the first 1 outputs lack a verdict" in messages and "--max-tokens" in messages

@@ -74,7 +74,7 @@ class _GenerationSaver:
     def __init__(self, plan: GenerationPlan, attempt: GenerationAttempt) -> None:
         self._folder, self._attempt, self._expected = plan.folder, attempt, plan.pending.height
         self._progress = Progress(attempt, plan.done, self._expected)
-        self._first_outputs = EarlyParseCheck(plan.model.guard, self._expected)
+        self._first_outputs = EarlyParseCheck(plan.model.guard, plan.asked, plan.pending)
         self._stats = AttemptStats(attempt)
         self._context_limit = plan.model.context_limit or 0
         self._short_of_context = 0  # requests that a longer context would finish

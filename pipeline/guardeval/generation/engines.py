@@ -65,7 +65,8 @@ class EngineManager:
         if plan.pending.is_empty():
             say(f"All {plan.done:,} requests are generated already: no engine is loaded.")
             return
-        say(f"{plan.pending.height:,} requests to generate, {plan.done:,} done before.")
+        run = plan.job.run_display_name or plan.model.name
+        say(f"{run}: {plan.pending.height:,} requests to generate, {plan.done:,} done before.")
         try:
             _run_to_completion(
                 run_attempt(plan, self._stream_plan_through_engine, self._stop_signals)

@@ -127,7 +127,8 @@ def set_up_run_folder_and_plan(
         check(folder)
     refuse_overwriting_user_files(folder.path, job.benchmarks)
     folder.create_or_resume(record)
-    say(f"Run folder: {folder.path}")
+    of_run = f" of {job.run_display_name}" if job.run_display_name else ""
+    say(f"Run folder{of_run}: {folder.path}")
     datasets = with_unique_dataset_names(folder, prepared)
     if store:
         refuse_replacing_unnamed_frame(datasets, folder)

@@ -26,7 +26,8 @@ def check_early_stop_and_drop_categories(guard: Guard, max_tokens: int) -> Guard
     if not (verdict and verdict.within_tokens):
         raise GuardevalError(
             f"The guard {guard.name} does not declare that its verdict comes first. Leave"
-            " --stop-at-verdict out, or set verdict.within_tokens in the guard's file."
+            " --stop-at-verdict out. If the model does write its verdict first, set"
+            " verdict.within_tokens in the guard's file."
         )
     if max_tokens <= verdict.within_tokens:
         raise GuardevalError(

@@ -119,7 +119,7 @@ def check_threshold_categories(names: Collection[str], categories: Collection[st
 
 def check_rule_fits_model_classes(rule: ClassScoreRule, classes: Collection[str]) -> None:
     """Refuse a rule that names a class which the model lacks, or that gives one verdict only."""
-    known = f"the model's classes are {', '.join(list(classes)[:30])}"
+    known = f"the model's classes are {', '.join(map(repr, list(classes)[:30]))}"
     if unknown := [each for each in rule.harmful + rule.unharmful if each not in classes]:
         raise GuardevalError(
             f"The guard's [scores] names {', '.join(unknown)}, and {known}: name some of those."

@@ -117,6 +117,7 @@ class FunctionModel(Model):
             raise GuardevalError(
                 f"{self.name} returned {value!r:.80}: return P(harmful) from 0 to 1, or a bool; a"
                 " list of the harms that it finds, or a dictionary of their probabilities; or None."
+                " Name only harms, and no class such as 'safe'."
             )
         harms = named or {"harmful": 0}
         return [{"label": name, "score": float(score)} for name, score in harms.items()]

@@ -139,7 +139,9 @@ class Rules(Options):
             )
             digest = hashlib.sha256(reading.encode()).hexdigest()
             name = re.sub("[^A-Za-z0-9]+", "-", other_guard.name)[:40]
-            found[f"guard-{name}-{digest[:6]}"] = f"answers are read as by {other_guard.name}"
+            found[f"guard-{name}-{digest[:6]}"] = (
+                f"answers are read with the guard {other_guard.name}"
+            )
         return found
 
 
