@@ -88,12 +88,13 @@ def test_rows_and_images_are_found_across_shards(source, monkeypatch):
 
 WORKER = """
 import sys, pathlib, filelock
-from guardeval.benchmarks.prepare import prepare
+from guardeval.benchmarks.prepare import prepare_datasets
 if sys.argv[2] == "locks do nothing":
     filelock.FileLock.acquire = filelock.FileLock.release = lambda *_, **__: None
 print(flush=True)
 sys.stdin.readline()
-print([(each.folder.name, each.rows().height) for each in prepare([], pathlib.Path(sys.argv[1]))])
+datasets = prepare_datasets([], pathlib.Path(sys.argv[1]))
+print([(each.folder.name, each.read_rows().height) for each in datasets])
 """
 
 

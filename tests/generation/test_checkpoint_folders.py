@@ -67,13 +67,6 @@ def test_a_damaged_checkpoint_fails_alone(tmp_path, damage, options):
     assert list(Path("outputs").glob("good-*/generations/*.parquet"))
 
 
-@pytest.mark.engine
-def test_weights_that_a_crash_left_as_zeros_are_called_damaged(tmp_path):
-    folder = write_model(tmp_path / "zeros", bytes(1000))
-    with pytest.raises(GuardevalError, match=r"model\.safetensors is damaged"):
-        evaluate(folder, "rows.csv", guard="guardreasoner-vl")
-
-
 def test_a_mistyped_folder_stops_a_sweep_before_it_generates(tmp_path):
     models = [write_model(tmp_path / "good"), "./god"]
     with in_place_of_vllm() as engines, pytest.raises(GuardevalError, match="There is no folder"):

@@ -1,6 +1,7 @@
 """The GPU path, as far as it can be followed without one."""
 
 import json
+import shutil
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -346,3 +347,14 @@ def test_an_unsupported_architecture_gets_one_sentence(tiny_guard, job, tmp_path
     assert done.returncode == 1
     assert "does not support this model's architecture" in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.engine
+@pytest.mark.slow
+def test_weights_that_a_crash_left_as_zeros_are_called_damaged(tiny_guard, job, tmp_path):
+    model = shutil.copytree(tiny_guard, tmp_path / "zeros")
+    (model / "model.safetensors").write_bytes(bytes(1000))
+    options = ["--guard=guardreasoner-vl", "--source", job.source, "--run", job.run]
+    done = guardeval("generate", model, *options, check=False)
+    assert done.returncode == 1
+    assert "weights are damaged or incomplete" in done.stderr.splitlines()[-1]

@@ -37,7 +37,9 @@ _KNOWN_FAILURES = {
     "pass the argument `trust_remote_code=True|trust_remote_code=True` in LLM": (
         "This model runs its own code: if you trust it, pass --engine-arg trust_remote_code=true"
     ),
-    "SafetensorError|referenced in index but missing|were not initialized from checkpoint": (
+    # vLLM reads the header of a file of zeros as empty JSON.
+    r"SafetensorError|referenced in index but missing|were not initialized from checkpoint"
+    r"|for VllmConfig Value error, Expecting value: line 1 column 1": (
         "The model's weights are damaged or incomplete: save or copy them again"
     ),
     r"libnuma\.so": "The CPU engine needs libnuma: install the libnuma1 package",

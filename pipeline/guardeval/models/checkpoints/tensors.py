@@ -63,12 +63,9 @@ def has_untied_output_layer(checkpoint: Checkpoint) -> bool:
     return not read_tensor(files, output).equal(read_tensor(files, embeddings))
 
 
-def refuse_damaged_weights(checkpoint: Checkpoint) -> None:
-    """Refuse a file that cannot be read, and a checkpoint that lacks a tensor."""
-    # A folder in Mistral's own format may have the index of the other format, without its files.
-    layout = tensor_shapes_and_dtypes(filter(Path.exists, checkpoint.safetensors_files()))
-    is_comparable = layout and "quantization_config" not in checkpoint.config
-    if is_comparable and (names := missing_tensors(checkpoint.folder, layout)):
+def refuse_missing_tensors(checkpoint: Checkpoint) -> None:
+    layout = unquantized_tensor_layout_or_empty(checkpoint)
+    if layout and (names := missing_tensors(checkpoint.folder, layout)):
         more = f" and {len(names) - 1} more" if names[1:] else ""
         raise GuardevalError(
             f"{checkpoint.folder} lacks the tensor {names[0]}{more}: save or copy it again."

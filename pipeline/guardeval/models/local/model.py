@@ -12,7 +12,7 @@ from guardeval.guards.guard import Guard
 from guardeval.models.checkpoints.architectures import COMPARED_IN_VLLM
 from guardeval.models.checkpoints.checkpoint import Checkpoint
 from guardeval.models.checkpoints.model import CheckpointModel
-from guardeval.models.checkpoints.tensors import has_untied_output_layer, refuse_damaged_weights
+from guardeval.models.checkpoints.tensors import has_untied_output_layer, refuse_missing_tensors
 from guardeval.models.interface import (
     DecodingSettings,
     Engine,
@@ -142,7 +142,7 @@ class VllmModel(CheckpointModel):
                 " GPU, or name only benchmarks without images."
             )
         if "load_format" not in self.setup.engine_args:
-            refuse_damaged_weights(self.checkpoint)
+            refuse_missing_tensors(self.checkpoint)
         if self._swap_reference:
             return await self._start_engine_and_verify_weight_swap(spec, self._swap_reference)
         extension = {"worker_extension_cls": _WORKER_EXTENSION} if self.checkpoint.adapter else {}
