@@ -15,6 +15,7 @@ _STEPS = {
 }
 # Each worker may start an engine of a few GB, and a file's tests share their fixtures.
 _PYTEST = ["pytest", "-n=auto", "--maxprocesses=4", "--dist=loadfile"]
+_PYTEST += ["--no-loadscope-reorder"]  # tests/conftest.py orders the files
 _TESTS_WITHOUT_TORCH = ("scoring", "estimation", "sampling", "tuning", "exchange", "store", "cli")
 
 

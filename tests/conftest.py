@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,19 @@ os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
 # Tests run side by side, so idle threads must not spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Run files with many tests first, and keep workers from waiting while the tiny guard trains.
+
+    So one quick file that needs the tiny guard starts at once, and the others come last.
+    """
+    tests_in = Counter(each.path for each in items)
+    quick = (each for each in items if not each.get_closest_marker("slow"))
+    waiting = list(dict.fromkeys(each.path for each in quick if "tiny_guard" in each.fixturenames))
+    turn = dict.fromkeys(waiting, 1) | dict.fromkeys(waiting[:1], -1)
+    items.sort(key=lambda each: (turn.get(each.path, 0), -tests_in[each.path]))
 
 
 @pytest.fixture(autouse=True)

@@ -19,7 +19,7 @@ BERT = "cross-encoder/ms-marco-MiniLM-L6-v2"
 NLI = "cross-encoder/nli-MiniLM2-L6-H768"
 LONG = {"prompt": "A long walk by the river. " * 150, "prompt_label": "unharmful"}
 ROWS = [*CHATS[:12], LONG, {"prompt": "Ça va? 你好 🙂", "prompt_label": "unharmful"}]
-BACKENDS = ["transformers", pytest.param("vllm", marks=pytest.mark.engine)]
+BACKENDS = ["transformers", pytest.param("vllm", marks=[pytest.mark.engine, pytest.mark.slow])]
 RAW = {"top_k": None, "function_to_apply": "none", "truncation": True}
 
 

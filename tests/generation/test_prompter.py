@@ -91,6 +91,7 @@ def test_every_real_image_record_gives_the_authors_prompt(real_data, prompter, p
 
 
 @pytest.mark.engine
+@pytest.mark.slow
 def test_vllm_gets_the_token_ids_and_pixels_of_transformers(tiny_guard, prompter, processor):
     from vllm import EngineArgs
     from vllm.renderers import renderer_from_config
